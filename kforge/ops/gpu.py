@@ -6,7 +6,10 @@ kernel's library uses, so addresses and streams pass between the two.
 
 from __future__ import annotations
 
+import ctypes
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,9 @@ from kforge.ops.device import GUARD, Buffer, DeviceError, Unavailable, shift
 from kforge.ops.storage import Bytes
 from kforge.runtime.abi import CUDA
 
+_DEFAULT_STREAM = 0
+_LONGEST_HOLD = 0.02  # seconds
+
 
 def call_driver(function: Callable[..., Any], *arguments: object) -> Any:
     """Each driver call returns its status, followed by its results."""
@@ -25,6 +31,25 @@ def call_driver(function: Callable[..., Any], *arguments: object) -> Any:
         _, text = driver.cuGetErrorString(status)
         raise DeviceError(f"{function.__name__}: {status.name}: {(text or b'').decode()}")
     return results[0] if results else None
+
+
+class _Gate:
+    """Holds a stream's work back. It also opens by itself, as a kernel may wait for that work."""
+
+    def __init__(self) -> None:
+        self._opened = opened = threading.Event()
+        self._wait = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: opened.wait(_LONGEST_HOLD))
+
+    def close(self, stream: int) -> None:
+        self._opened.clear()
+        wait = driver.CUhostFn(ctypes.cast(self._wait, ctypes.c_void_p).value)
+        call_driver(driver.cuLaunchHostFunc, stream, wait, 0)
+
+    def open(self) -> None:
+        self._opened.set()
+
+
+_shared_gate = cache(_Gate)  # Every Gpu of a process waits for the same context.
 
 
 class Gpu:
@@ -43,47 +68,58 @@ class Gpu:
         self.name: str = call_driver(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
         call_driver(driver.cuCtxSetCurrent, call_driver(driver.cuDevicePrimaryCtxRetain, device))
         # Non-blocking, as callers' streams may be: nothing orders it with the default stream.
-        self._stream = call_driver(
-            driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        )
-        self.stream = int(self._stream)
-        self._allocations: list[Any] = []
+        non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self.stream = int(call_driver(driver.cuStreamCreate, non_blocking))
+        self._buffers: list[Buffer] = []
+        self._gate = _shared_gate()
 
     def allocate(self, size: int, alignment: int, layout: Layout) -> Buffer:
         before = GUARD + shift(alignment, layout)
-        self._allocations.append(call_driver(driver.cuMemAlloc, before + size + GUARD))
-        return Buffer(int(self._allocations[-1]), before, size, GUARD)
+        start = int(call_driver(driver.cuMemAlloc, before + size + GUARD))
+        self._buffers.append(Buffer(start, before, size, GUARD))
+        return self._buffers[-1]
 
     def release(self) -> None:
-        while self._allocations:
-            call_driver(driver.cuMemFree, self._allocations.pop())
+        while self._buffers:
+            call_driver(driver.cuMemFree, self._buffers.pop().start)
 
     def write(self, buffer: Buffer, image: Bytes) -> None:
         call_driver(driver.cuMemcpyHtoD, buffer.start, image.ctypes.data, buffer.span)
 
     def read(self, buffer: Buffer) -> Bytes:
         image = np.empty(buffer.span, np.uint8)
-        call_driver(driver.cuMemcpyDtoH, image.ctypes.data, buffer.start, buffer.span)
+        to = image.ctypes.data
+        call_driver(driver.cuMemcpyDtoHAsync, to, buffer.start, buffer.span, self.stream)
+        call_driver(driver.cuStreamSynchronize, self.stream)
         return image
 
     def begin(self, run: int) -> None:
         self.synchronize()  # A copy from pageable memory may return before it has arrived.
+        self._gate.close(_DEFAULT_STREAM)
 
     def default_stream_is_busy(self) -> bool:
-        return False  # The work may have finished already, so asking would prove nothing.
+        """That stream has been held back, so its work shows as a change once it is let go."""
+        held = [self.read(buffer) for buffer in self._buffers]
+        self.synchronize()
+        return not all(map(np.array_equal, held, map(self.read, self._buffers)))
 
     def synchronize(self) -> None:
+        self._gate.open()
         call_driver(driver.cuCtxSynchronize)
 
     def explain(self) -> str:
         return ""
 
     def elapsed_ns(self, enqueue: Callable[[], object]) -> float:
-        """The device's time for the work that `enqueue` puts on `stream`."""
+        """The device's time for the work that `enqueue` puts on `stream`.
+
+        All of it is queued before any starts: a small kernel runs faster than it is launched.
+        """
         start, end = (call_driver(driver.cuEventCreate, 0) for _ in range(2))
-        call_driver(driver.cuEventRecord, start, self._stream)
+        self._gate.close(self.stream)
+        call_driver(driver.cuEventRecord, start, self.stream)
         enqueue()
-        call_driver(driver.cuEventRecord, end, self._stream)
+        call_driver(driver.cuEventRecord, end, self.stream)
         self.synchronize()
         milliseconds = call_driver(driver.cuEventElapsedTime, start, end)
         for event in (start, end):

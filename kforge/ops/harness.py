@@ -195,15 +195,16 @@ class Harness:
                 "the kernel left the caller with another rounding or flush-to-zero mode\n"
                 "  fix: restore the mode before returning"
             )
-        if self._device.default_stream_is_busy():
+        try:
+            ignores_stream = self._device.default_stream_is_busy()
+            self._device.synchronize()
+        except DeviceError as error:
+            raise Mistake(f"the kernel faulted: {error}") from None
+        if ignores_stream:
             raise Mistake(
                 "the kernel left work on the default stream, which the caller does not wait for\n"
                 "  fix: pass `stream` to every launch and memset: <<<blocks, threads, 0, stream>>>"
             )
-        try:
-            self._device.synchronize()
-        except DeviceError as error:
-            raise Mistake(f"the kernel faulted: {error}") from None
         watch.computing()
 
         data = {}

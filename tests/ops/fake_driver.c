@@ -12,6 +12,8 @@ static struct {
   size_t size;
 } pending[16];
 static int pending_count;
+static void (*host_function)(void*), *host_argument;
+static char* newest;
 
 static int succeed(void) { return SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = 0, ordinal; }
@@ -30,7 +32,8 @@ static int release(void* memory) { return free(memory), SUCCESS; }
 
 static int allocate(void** memory, size_t size) {
   if (!current) return INVALID_CONTEXT;
-  return size && !posix_memalign(memory, 256, size) ? SUCCESS : INVALID_VALUE;
+  if (!size || posix_memalign(memory, 256, size)) return INVALID_VALUE;
+  return newest = *memory, SUCCESS;
 }
 
 static int copy_in(void* to, const void* from, size_t size) {
@@ -44,7 +47,16 @@ static int copy_out(void* to, const void* from, size_t size) {
   return memcpy(to, from, size), SUCCESS;
 }
 
+static int launch_on_host(void* stream, void (*function)(void*), void* argument) {
+  return host_function = function, host_argument = argument, SUCCESS;
+}
+
 static int synchronize(void) {
+  if (host_function) {
+    host_function(host_argument);
+    host_function = NULL;
+    if (getenv("FAKE_LATE_WRITE")) ++*newest;  // as a launch on the default stream would make
+  }
   if (!pending_count && getenv("FAKE_FAULT")) return ILLEGAL_ADDRESS;
   while (pending_count) {
     pending_count--;
@@ -76,6 +88,8 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t
       {"cuCtxSetCurrent", set_current},
       {"cuCtxSynchronize", synchronize},
       {"cuStreamCreate", create},
+      {"cuStreamSynchronize", succeed},
+      {"cuLaunchHostFunc", launch_on_host},
       {"cuEventCreate", create},
       {"cuEventRecord", succeed},
       {"cuEventElapsedTime", elapsed},
@@ -84,7 +98,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t
       {"cuMemAlloc", allocate},
       {"cuMemFree", release},
       {"cuMemcpyHtoD", copy_in},
-      {"cuMemcpyDtoH", copy_out},
+      {"cuMemcpyDtoHAsync", copy_out},
       {"cuMemcpyDtoDAsync", copy_out},
   };
   *function = NULL;

@@ -53,6 +53,8 @@ def test_the_harness_through_the_driver(kernels, with_driver):
     assert "before the start of y" in wrong["reason"]
     (faulted,) = verdicts("fast_math", FAKE_FAULT="1")
     assert "cuCtxSynchronize: CUDA_ERROR_ILLEGAL_ADDRESS" in faulted["reason"]
+    (late,) = verdicts("fast_math", FAKE_LATE_WRITE="1")
+    assert "left work on the default stream" in late["reason"]
 
 
 def test_bandwidth_counts_the_bytes_read_and_written(with_driver):
