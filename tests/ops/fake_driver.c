@@ -1,5 +1,6 @@
 // A CUDA driver whose device memory is the host's, for test_gpu.py. It holds its caller to the
 // order that the real one needs: a context first, and a wait between a copy in and the kernel.
+#include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,8 @@ static struct {
   size_t size;
 } pending[16];
 static int pending_count;
-static void (*host_function)(void*), *host_argument;
+static void (*host_function)(void*);
+static pthread_t host_thread;
 static char* newest;
 
 static int succeed(void) { return SUCCESS; }
@@ -47,13 +49,19 @@ static int copy_out(void* to, const void* from, size_t size) {
   return memcpy(to, from, size), SUCCESS;
 }
 
+static void* call_host(void* argument) { return host_function(argument), NULL; }
+
+// On a thread of its own, as the real one does, so a caller that keeps Python's lock hangs here
+// too.
 static int launch_on_host(void* stream, void (*function)(void*), void* argument) {
-  return host_function = function, host_argument = argument, SUCCESS;
+  if (host_function) return INVALID_VALUE;
+  host_function = function;
+  return pthread_create(&host_thread, NULL, call_host, argument);
 }
 
 static int synchronize(void) {
   if (host_function) {
-    host_function(host_argument);
+    pthread_join(host_thread, NULL);
     host_function = NULL;
     if (getenv("FAKE_LATE_WRITE")) ++*newest;  // as a launch on the default stream would make
   }

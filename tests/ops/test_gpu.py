@@ -19,6 +19,7 @@ verdicts = [vars(next(recheck.recheck(path, "", "", 10)).verdict) for path in sy
 print(json.dumps(verdicts))
 if verdicts[0]["status"] == "passed":
     assert gpu.Gpu().elapsed_ns(lambda: None) == 250_000
+    assert gpu.Gpu().elapsed_ns(gpu.driver.cuCtxSynchronize) == 250_000  # a kernel that waits
 """
 
 
