@@ -179,7 +179,7 @@ def analysis_cost(folder: Path, sizes: Sequence[int]) -> dict[str, Cost]:
     projects = {size: Project(folder / f"analysis-{size}", size, None) for size in sizes}
 
     def analyse(project: Project) -> Cost:
-        project.forget("kforge", cache=False)
+        project.forget("kforge", cache=True)  # which would hold the graph
         return project.kforge("--nobuild")
 
     return interleave({str(size): lambda p=p: analyse(p) for size, p in projects.items()}, 3)

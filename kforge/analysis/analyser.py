@@ -19,8 +19,8 @@ from kforge.loading.interpreter import spell_labels
 from kforge.loading.labels import Label, join
 from kforge.loading.loader import Loader
 from kforge.loading.package import Target
-from kforge.loading.reader import decode
 from kforge.state.layout import BIN
+from kforge.state.observer import FILE
 
 _NO_ACTIONS = ("config_setting", "package_group", "test_suite")
 
@@ -218,9 +218,10 @@ class Analyser:
         first, repository, inner = [*path.split("/", 2), "", ""][:3]
         if first == "external" and self._loader.is_opaque(repository):
             self._loader.externals.identity(repository)  # the graph then rests on what it does
-            with open(self._loader.externals.fetch(repository).path, "rb") as file:
-                return decode(file.read())
-        if first == "external" and repository in self._loader.roots:
+            path = self._loader.externals.fetch(repository).path
+            if self._loader.reader.kind(path) != FILE:
+                raise KforgeError(f"ctx.read cannot read @{repository}, which is a folder")
+        elif first == "external" and repository in self._loader.roots:
             path = join(self._loader.root(repository), inner)
         return self._loader.reader.text(path)
 

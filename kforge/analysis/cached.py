@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import kforge
 from kforge.analysis.graph import Graph, Request
 from kforge.cache.digest import digest_of
-from kforge.loading.externals import Site, source_files
+from kforge.cache.disk import DiskCache
+from kforge.loading.externals import Answers, Site
 from kforge.state import store
 from kforge.state.layout import STATE
 from kforge.state.observer import Observed
-from kforge.state.signature import signature_at
 
 if TYPE_CHECKING:
     from kforge.analysis.isolation import Chore
@@ -30,41 +30,43 @@ class Analysis(NamedTuple):
 
 
 def graph_for(
-    site: Site, request: Request, meanwhile: Callable[[Graph], bool] = lambda _: False
+    site: Site,
+    request: Request,
+    disk: DiskCache | None = None,
+    meanwhile: Callable[[Graph], bool] = lambda _: False,
 ) -> Analysis:
-    """While analysis runs, `meanwhile` is a `Chore` on the graph as far as that is known."""
+    """From kforge-out, else from the disk cache, else by analysis.
+
+    While analysis runs, `meanwhile` is a `Chore` on the graph as far as that is known.
+    """
     subject = repr((request, site.workspace, site.home, sys.prefix, kforge.__file__))
     path = f"{STATE}/graph-{digest_of(os.fsencode(subject))[:32]}"
-    saved = store.load(path)
-    if saved and site.observer.confirms(Observed(*saved[0])):
-        os.utime(path)
-        return Analysis(Graph(*saved[1]), saved[2], True)
+    if analysis := _reuse(site, path):
+        return analysis
 
-    from kforge.analysis.backlog import open_backlog
+    from kforge.analysis.engine import engine_files, predate_this_process
+    from kforge.analysis.stored import StoredGraph
 
-    def analyse(loader: Loader) -> tuple[Any, ...]:
-        from kforge.analysis.goals import make_graph
+    engine = {file: site.observer.content(file) for file in engine_files()}
+    stored = disk and StoredGraph(disk, site, subject, engine)
+    serial = os.urandom(16)
 
-        whole = make_graph(loader, request, lambda piece: backlog.put(tuple(piece)))
-        observed = loader.reader.observed
-        observed.include(loader.externals.observed)
-        observed.signatures.update(engine)
-        if not whole.errors:
-            store.save(path, (tuple(observed), tuple(whole), serial))
-        return tuple(observed)
+    def keep(packed: bytes, observed: Observed) -> None:
+        observed.contents.update(engine)
+        store.save(path, (tuple(observed), packed, serial))
 
-    def so_far() -> Graph:
-        while piece := backlog.take():
-            graph.extend(Graph(*piece))
-        return graph
-
-    engine = {file: signature_at(file) for file in _engine_files()}
-    graph, serial = Graph.empty(), os.urandom(16)
-    with open_backlog(f"{STATE}/backlog") as backlog:
-        observed = with_loader(site, analyse, lambda: meanwhile(so_far()))
-        so_far()
+    if stored and (found := stored.load()):
+        graph, packed, observed = found
+        keep(packed, observed)
+        settled = True
+    else:
+        graph, read, observed, answers = _analyse(site, request, keep, meanwhile)
+        settled = site.observer.confirms(observed)
+        sound = settled and not graph.errors and predate_this_process(engine)
+        if stored and sound and (saved := store.load(path)):
+            stored.save(request, read, answers, saved[1])
     _forget_old_graphs()
-    return Analysis(graph, serial, site.observer.confirms(Observed(*observed)))
+    return Analysis(graph, serial, settled)
 
 
 def with_loader(site: Site, job: Callable[[Loader], Any], meanwhile: Chore | None = None) -> Any:
@@ -81,10 +83,43 @@ def with_loader(site: Site, job: Callable[[Loader], Any], meanwhile: Chore | Non
     return start_isolated(start, meanwhile)()
 
 
-def _engine_files() -> list[str]:
-    package = os.path.dirname(kforge.__file__)
-    parts = ("loading", "analysis", "repositories")
-    return [file for part in parts for file in source_files(f"{package}/{part}")]
+def _reuse(site: Site, path: str) -> Analysis | None:
+    saved = store.load(path)
+    if not saved or not site.observer.confirms(Observed(*saved[0])):
+        return None
+    os.utime(path)
+    return Analysis(Graph.unpack(saved[1]), saved[2], True)
+
+
+def _analyse(
+    site: Site,
+    request: Request,
+    keep: Callable[[bytes, Observed], None],
+    meanwhile: Callable[[Graph], bool],
+) -> tuple[Graph, Observed, Observed, Answers]:
+    """The graph, what Starlark read, that with what repositories looked at, and their answers."""
+    from kforge.analysis.backlog import open_backlog
+
+    def analyse(loader: Loader) -> tuple[Any, ...]:
+        from kforge.analysis.goals import make_graph
+
+        whole = make_graph(loader, request, lambda piece: backlog.put(tuple(piece)))
+        read, observed = loader.reader.observed, Observed.nothing()
+        observed.include(read)
+        observed.include(loader.externals.observed)
+        if not whole.errors:
+            keep(whole.pack(), observed)
+        return tuple(read), tuple(observed), loader.externals.answers
+
+    def so_far() -> Graph:
+        while piece := backlog.take():
+            graph.extend(Graph(*piece))
+        return graph
+
+    graph = Graph.empty()
+    with open_backlog(f"{STATE}/backlog") as backlog:
+        read, observed, answers = with_loader(site, analyse, lambda: meanwhile(so_far()))
+        return so_far(), Observed(*read), Observed(*observed), answers
 
 
 def _forget_old_graphs() -> None:

@@ -107,6 +107,14 @@ class Graph(NamedTuple):
     def empty(cls) -> Graph:
         return cls([], [], [], [], {}, [], [], {}, {}, [], [])
 
+    def pack(self) -> bytes:
+        columns: tuple[Any, ...] = tuple(self)
+        return marshal.dumps(columns)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Graph:
+        return cls(*marshal.loads(packed))
+
     def piece(self, first_set: int, first_action: int) -> Graph:
         """The sets and actions from these on, with the repositories that they need."""
         actions = range(first_action, len(self.recipes))

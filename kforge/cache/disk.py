@@ -1,7 +1,8 @@
 """The disk cache: a folder that any number of builds may use at once, and that none of them trusts.
 
-`v1/ac` holds results by action key, `v1/cas` blobs by digest. Every write is an atomic rename and
-every read is verified, so damage is only a miss. A file's mtime is its last use.
+`v1/ac` holds results by action key, `v1/cas` blobs by digest, and `v1/graphs-1` analysed graphs.
+Every write is an atomic rename and every read is verified, so damage is only a miss. A file's mtime
+is its last use.
 """
 
 from __future__ import annotations
@@ -20,8 +21,10 @@ from kforge.cache.digest import CHUNK_BYTES, SMALL_CHUNK_BYTES, Digest, hash_of,
 from kforge.cache.protocol import ActionResult, Blob
 
 FORMAT = "v1"
+GRAPHS = "graphs-1"  # inside FORMAT, where a kforge that does not know them still evicts them
 
 _BLOCK_BYTES = 4096  # what the smallest file really takes
+_SEAL_BYTES = 32
 _ABANDONED_SECONDS = 3600
 _TRIM_TO = 0.9  # of the limit, so that not every build has to scan the cache
 
@@ -51,6 +54,22 @@ class DiskCache:
 
     def forget(self, key: Digest) -> None:
         _discard(self._path("ac", key))
+
+    def lookup_graph(self, key: Digest) -> memoryview | None:
+        path = self._path(GRAPHS, key)
+        try:
+            with open(path, "rb", buffering=0) as file:
+                entry = memoryview(file.read())
+        except OSError:
+            return None
+        seal, body = entry[:_SEAL_BYTES], entry[_SEAL_BYTES:]
+        if seal != _seal(key, body):
+            return None
+        _touch(path)
+        return body
+
+    def store_graph(self, key: Digest, body: bytes) -> None:
+        self._write(self._path(GRAPHS, key), [_seal(key, body), body], None)
 
     def blob_path(self, digest: Digest) -> str:
         return self._path("cas", digest)
@@ -133,7 +152,8 @@ class DiskCache:
         stored = False
         try:
             for chunk in chunks:
-                hasher.update(chunk)
+                if expected:
+                    hasher.update(chunk)
                 size += len(chunk)
                 if self._attempt(lambda: write_all(descriptor, chunk)) is None:  # noqa: B023
                     return False
@@ -193,6 +213,13 @@ def _create(path: str) -> int:
 def _checksum(key: Digest, body: bytes) -> bytes:
     """Covers the key, so that an entry copied over another is damage too."""
     return b"%08x" % crc32(body, crc32(key.encode()))
+
+
+def _seal(key: Digest, body: bytes | memoryview) -> bytes:
+    """The same for `marshal` data, where damage that slipped through could crash Python."""
+    hasher = sha256(key.encode())
+    hasher.update(body)
+    return hasher.digest()
 
 
 def _on_disk(size: int) -> int:

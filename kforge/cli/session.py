@@ -126,26 +126,16 @@ class Session:
         base = Request(tuple(patterns), self.folder, purpose, output_groups=tuple(output_groups))
         return configuration.request(base, self.options, defines or {}, self.site.observer)
 
-    def analyse(
-        self, request: Request, meanwhile: Callable[[Graph], bool] = lambda _: False
-    ) -> tuple[Files, cached.Analysis]:
-        with self.console.profile.span("Loading and analysis"):
-            analysis = cached.graph_for(self.site, request, meanwhile)
-        graph = analysis.graph
-        for warning in graph.warnings:
-            self.console.warn(warning)
-        for fields in graph.errors:
-            self.fail(KforgeError.from_fields(fields))
-        return Files(graph, self.site), analysis
+    def analyse(self, request: Request) -> tuple[Files, cached.Analysis]:
+        analysed = self._analyse(request, lambda _: False)
+        self._disk.enforce_limit(self.options.disk_cache_size)
+        return analysed
 
     def build(self, request: Request) -> Outcome:
         """Build, show any failure, and add the result to what --json prints."""
-        settings = configuration.settings(self)
-        # Remote transfers pass through a disk cache, so with none they get one for this build.
-        folder = self.disk_cache_folder or f"{OUT}/transfers"
-        disk = DiskCache(folder, self.console.warn)
+        settings, disk = configuration.settings(self), self._disk
         head_start = HeadStart(self.site, self.ledger, disk, settings)
-        files, analysis = self.analyse(request, head_start.advance)
+        files, analysis = self._analyse(request, head_start.advance)
         build = Build(files, self.ledger, disk, settings, self.console, head_start.restored)
         self.console.postponed = (UndeclaredInputError,)
         try:
@@ -205,6 +195,24 @@ class Session:
         if self.program:
             sys.stdout.flush()
             replay.execute(self.program, self.rest)
+
+    @cached_property
+    def _disk(self) -> DiskCache:
+        """Remote transfers pass through a disk cache, so with none they get one for each build."""
+        return DiskCache(self.disk_cache_folder or f"{OUT}/transfers", self.console.warn)
+
+    def _analyse(
+        self, request: Request, meanwhile: Callable[[Graph], bool]
+    ) -> tuple[Files, cached.Analysis]:
+        disk = self._disk if self.disk_cache_folder else None
+        with self.console.profile.span("Loading and analysis"):
+            analysis = cached.graph_for(self.site, request, disk, meanwhile)
+        graph = analysis.graph
+        for warning in graph.warnings:
+            self.console.warn(warning)
+        for fields in graph.errors:
+            self.fail(KforgeError.from_fields(fields))
+        return Files(graph, self.site), analysis
 
     def _note(self, error: KforgeError) -> None:
         self.result["errors"].append({"label": error.label, "message": str(error)})

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 _MOST_GUARDED = 64
 
+IDENTITY, PLACE = "identity", "place"
+Answers = dict[tuple[str, str], str]  # by a repository's name and one of those two, as first asked
+
 
 class External(NamedTuple):
     """One call in a WORKSPACE file, in a form that state files can hold."""
@@ -47,9 +50,9 @@ class Site:
 class Externals:
     def __init__(self, site: Site, declared: Mapping[str, External]) -> None:
         self.declared = declared
+        self.answers: Answers = {}
         self.observed = Observed.nothing()  # what the answers so far rest on
         self._site = site
-        self._identities: dict[str, str] = {}
         self._guards: dict[str, dict[str, int]] = {}
         self._fetched: dict[str, Fetched | KforgeError] = {}
         self._locks = {name: threading.RLock() for name in declared}
@@ -57,11 +60,11 @@ class Externals:
     def identity(self, name: str) -> str:
         """What stands for an opaque repository in keys. It is remembered until the next reboot."""
         with self._locks[name]:
-            if name not in self._identities:
-                self._identities[name], observed = self._recall_identity(name)
+            if (name, IDENTITY) not in self.answers:
+                self.answers[name, IDENTITY], observed = self._recall_identity(name)
                 self.observed.include(observed)
                 self._guards[name] = _worth_guarding(observed.signatures)
-            return self._identities[name]
+            return self.answers[name, IDENTITY]
 
     def unchanged(self, name: str) -> bool:
         """Whether the programs behind an identity are still those that it was taken from."""
@@ -75,12 +78,20 @@ class Externals:
                     with self._open(name) as (repository, host):
                         self._fetched[name] = fetched = repository.fetch(host)
                     tree.link(f"{EXTERNAL}/{name}", fetched.path)
+                    self.answers[name, PLACE] = fetched.path
                 except KforgeError as error:
                     self._fetched[name] = error
             outcome = self._fetched[name]
         if isinstance(outcome, KforgeError):
             raise outcome
         return outcome
+
+    def confirms(self, answers: Answers) -> bool:
+        """Whether the repositories answer as they did. It may fetch them."""
+        return all(
+            answer == (self.identity(name) if question == IDENTITY else self.fetch(name).path)
+            for (name, question), answer in answers.items()
+        )
 
     def _recall_identity(self, name: str) -> tuple[str, Observed]:
         path = f"{STATE}/repository-{name}"

@@ -19,6 +19,8 @@ from kforge.state.observer import (
 
 MAX_FILE_BYTES = 16 << 20
 
+_TORN = "torn"  # in place of the content of a file that was seen in two states; nothing has it
+
 
 def decode(data: bytes) -> str:
     """Text as editors save it: UTF-8, UTF-16 with a mark, or Windows-1252; any line ending."""
@@ -43,9 +45,16 @@ class Reader:
             kinds[path] = kind_at(path)
         return kinds[path]
 
+    def real_path(self, path: str) -> str:
+        paths = self.observed.real_paths
+        if path not in paths:
+            paths[path] = os.path.realpath(path)
+        return paths[path]
+
     def text(self, path: str) -> str | None:
         if kind_at(path) != FILE:
-            self.kind(path)
+            if self.kind(path) == FILE:
+                self.observed.contents[path] = _TORN
             return None
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
@@ -57,7 +66,8 @@ class Reader:
                 )
             data = file.read()
         content = file_content(digest_of(data), status.st_mode & stat.S_IXUSR)
-        self.observed.contents.setdefault(path, content)
+        if self.observed.contents.setdefault(path, content) != content:
+            self.observed.contents[path] = _TORN
         return decode(data)
 
     def listing(self, folder: str) -> dict[str, str]:

@@ -50,7 +50,7 @@ def find_packages(reader: Reader, root: str, start: str) -> Iterator[str]:
             and not name.startswith(".")
             and name != "__pycache__"
             and join(path, name) not in ignored
-            and _may_enter(folder, name)
+            and _may_enter(reader, folder, name)
         ]
 
 
@@ -58,14 +58,14 @@ def _has_file(names: Mapping[str, str], wanted: Sequence[str]) -> bool:
     return any(names.get(name) == FILE for name in wanted)
 
 
-def _may_enter(folder: str, name: str) -> bool:
+def _may_enter(reader: Reader, folder: str, name: str) -> bool:
     """Links are followed, except Bazel's own and those that lead back to a folder on the way."""
     path = os.path.join(folder, name)
     if not os.path.islink(path):
         return True
     parts = folder.split("/")
-    above = {os.path.realpath("/".join(parts[:n]) or ".") + "/" for n in range(len(parts) + 1)}
-    target = os.path.realpath(path).rstrip("/") + "/"
+    above = {reader.real_path("/".join(parts[:n]) or ".") + "/" for n in range(len(parts) + 1)}
+    target = reader.real_path(path).rstrip("/") + "/"
     return not name.startswith("bazel-") and not any(real.startswith(target) for real in above)
 
 
@@ -107,5 +107,5 @@ def _matches(
         if kind != FOLDER:
             if not rest:
                 yield join(path, name), kind
-        elif _may_enter(folder, name):
+        elif _may_enter(reader, folder, name):
             yield from _matches(reader, root, join(path, name), segments if first == "**" else rest)

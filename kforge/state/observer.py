@@ -31,16 +31,18 @@ class Observed(NamedTuple):
     kinds: dict[str, str]
     signatures: dict[str, int]
     variables: dict[str, str | None]
+    real_paths: dict[str, str]
 
     @classmethod
     def nothing(cls) -> Observed:
-        return cls({}, {}, {}, {})
+        return cls({}, {}, {}, {}, {})
 
     def include(self, other: Observed) -> None:
         self.contents.update(other.contents)
         self.kinds.update(other.kinds)
         self.signatures.update(other.signatures)
         self.variables.update(other.variables)
+        self.real_paths.update(other.real_paths)
 
 
 def file_content(digest: Digest, executable: object) -> str:
@@ -137,10 +139,15 @@ class Observer:
             and all(self.watch(path) == value for path, value in observed.signatures.items())
             and all(self.content(path) == value for path, value in observed.contents.items())
             and all(self._kind(path) == value for path, value in observed.kinds.items())
+            and all(self._real(path) == value for path, value in observed.real_paths.items())
         )
 
     def _kind(self, path: str) -> str:
         return NOTHING if self.watch(path) == ABSENT else kind_at(path)
+
+    def _real(self, path: str) -> str:
+        self.watch(path)
+        return os.path.realpath(path)
 
     def _saw(self, path: str, found: int) -> None:
         if self.seen.setdefault(path, found) != found:
