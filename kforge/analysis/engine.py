@@ -12,6 +12,7 @@ from kforge.loading.externals import source_files
 
 _PARTS = ("analysis", "loading", "repositories", "state")
 _MODULES = ("__init__.py", "errors.py", "cache/digest.py")
+_START_TIME = 19  # among the fields of /proc/self/stat that follow the name
 
 
 def engine_files() -> list[str]:
@@ -24,8 +25,8 @@ def predate_this_process(files: Iterable[str]) -> bool:
     """If not, as after an upgrade while it waited for the lock, it may be running older code."""
     try:
         with open("/proc/self/stat", "rb") as file:
-            started = int(file.read().rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
-        age = time.clock_gettime(time.CLOCK_BOOTTIME) - started
+            tick = int(file.read().rpartition(b")")[2].split()[_START_TIME])  # since the boot
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - (tick + 1) / os.sysconf("SC_CLK_TCK")
         return max(map(os.path.getctime, files)) < time.time() - age
     except OSError:
         return False

@@ -20,7 +20,9 @@ from kforge.state.observer import Observed
 
 
 class StoredGraph:
-    def __init__(self, disk: DiskCache, site: Site, subject: str, engine: Mapping[str, str]) -> None:
+    def __init__(
+        self, disk: DiskCache, site: Site, subject: str, engine: Mapping[str, str]
+    ) -> None:
         self._disk, self._site = disk, site
         self._key = digest_of(os.fsencode(repr((subject, sys.version, sorted(engine.items())))))
 

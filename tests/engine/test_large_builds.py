@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from pathlib import Path
 
 from workspace import built, wait_for
@@ -32,6 +33,12 @@ def write_pairs(ws, count, source, more=""):
     ws.write({"rules.bzl": RULES, "BUILD": f'load(":rules.bzl", "gate", "pair")\n{pairs}\n{more}'})
 
 
+def clean_with_graphs(ws):
+    """So that the next build has to analyse."""
+    ws.run("clean")
+    shutil.rmtree(ws.disk_cache / "v1/graphs-1", ignore_errors=True)
+
+
 def test_a_restore_on_several_cores_is_checked_like_any_other(ws):
     count = LEAST_SHARE + 1
     more = (
@@ -42,19 +49,14 @@ def test_a_restore_on_several_cores_is_checked_like_any_other(ws):
     ws.write({"shared": "old @", "last": "last @"})
     total = 2 * count + 2
 
-    def clean_but_analysed():
-        """So that helpers get all the actions, and none is restored during analysis."""
-        ws.run("clean")
-        ws.run("build", "//...", "--nobuild")
-
     assert built(ws, "-j2") == {"executed": total}
-    clean_but_analysed()
+    ws.run("clean")  # the graph is stored, so helpers share all the actions
     again = ws.run("build", "//...", "-j2", "--json")
     assert json.loads(again.stdout)["actions"]["disk_cache"] == total
     assert again.stderr.count("hear me") == 1
     assert built(ws, "-j3") == {"up_to_date": total}
 
-    clean_but_analysed()
+    ws.run("clean")
     for blob in Path(ws.disk_cache, "v1/cas").glob("*/*"):
         if blob.read_text() == f"old t{count - 2}":
             blob.write_text("damaged")
@@ -73,7 +75,7 @@ def test_what_was_restored_during_analysis_is_checked_after_it(ws):
     write_pairs(ws, count, '"s%d" % n', 'gate(name = "gate")')
     ws.write({f"s{n}": "old @" for n in range(count)})
     assert built(ws, "-j2") == {"executed": 2 * count}
-    ws.run("clean")
+    clean_with_graphs(ws)
     with ws.start("build", "//...", "-j2", "--json") as process:
         try:
             wait_for((ws.path / "kforge-bin/t2.2").exists)

@@ -173,6 +173,11 @@ class Model:
             self.damage(self.ws.disk_cache)
         shutil.rmtree(self.ws.path / "kforge-bin", ignore_errors=True)
 
+    def remove_state(self):
+        """What is then reused, the graph included, comes from the disk cache."""
+        self.history.append("remove_state")
+        shutil.rmtree(self.ws.path / "kforge-out")
+
     def build_one_package(self):
         self.edit_source()
         self.ws.run("build", "//b:all", *self.flags()[1:], env=self.env())
@@ -202,6 +207,8 @@ class Model:
         for edit in self.rng.sample(edits, self.rng.choice([1, 1, 2])):
             self.history.append(edit.__name__)
             edit()
+        if self.rng.random() < 0.3:
+            self.remove_state()
 
     def check(self, ws):
         ws.run("build", *self.flags(), env=self.env())
