@@ -31,6 +31,8 @@ BASE_ENV = {
 # Raise it, and the state files' FORMAT_VERSION, when a recipe could give another result.
 KEY_VERSION = 1
 
+_TAG = itemgetter(0)  # of an encoded field
+
 
 class Key(NamedTuple):
     digest: Digest
@@ -51,9 +53,11 @@ class Keys:
     def __init__(self, files: Files) -> None:
         self._files = files
         self._trees: dict[int, _Folder] = {}
+        self._unions: dict[tuple[_Folder, ...], _Folder] = {}  # a target's actions share theirs
         self._runfiles: dict[tuple[str, int], _Folder] = {}
         properties = (("ISA", os.uname().machine), ("OSFamily", "linux"))
-        self._platform = b"".join(_field(1, _pair(*pair)) for pair in properties)
+        platform = b"".join(_field(1, _pair(*pair)) for pair in properties)
+        self._command_platform, self._action_platform = _field(5, platform), _field(10, platform)
 
     def key(self, action: int, recipe: Recipe) -> Key:
         graph = self._files.graph
@@ -64,7 +68,7 @@ class Keys:
             [
                 *map(_first_text, recipe.argv),
                 _environment(tuple(recipe.env.items())),
-                _field(5, self._platform),
+                self._command_platform,
                 *[_text(7, path) for path in recipe.outputs],
             ]
         )
@@ -78,28 +82,35 @@ class Keys:
         )
         roles += (recipe.executable,) if recipe.executable else ()
         salt = ascii((KEY_VERSION, roles, recipe.test_log, recipe.timeout, is_sandboxed(recipe)))
-        message = (
-            _field(1, _digest_of(command))
-            + _field(2, _digest_of(_directory(root)))
-            + _text(9, salt)
-            + _field(10, self._platform)
-        )
+        digests = _digest_of(1, command) + _digest_of(2, _directory(root))
+        message = digests + _text(9, salt) + self._action_platform
         return Key(digest_of(message), (message, command))
 
     def _tree(self, root: int) -> _Folder:
-        sets, trees = self._files.graph.sets, self._trees
-        contents = self._files.contents
-        for number in bottom_up(sets, root, trees.__contains__):
-            own, nested = [], []
-            for member in sets[number]:
-                if isinstance(member, int):
-                    nested.append(trees[member])
-                elif member.count("/") == 1 and member.startswith("external/"):
-                    nested.append(_repository(member, contents[member]))
-                else:
-                    own.append((member, _file_node(member, contents[member])))
-            trees[number] = _merge([_folder_of(own), *nested])
+        trees = self._trees
+        if root not in trees and not self._try(root):
+            for number in bottom_up(self._files.graph.sets, root, trees.__contains__):
+                self._try(number)
         return trees[root]
+
+    def _try(self, number: int) -> bool:
+        """Make a set's tree, unless one that it holds has to be made first."""
+        trees, contents = self._trees, self._files.contents
+        own, nested = [], []
+        for member in self._files.graph.sets[number]:
+            if isinstance(member, int):
+                if member not in trees:
+                    return False
+                nested.append(trees[member])
+            elif member.startswith("external/") and member.count("/") == 1:
+                nested.append(_repository(member, contents[member]))
+            else:
+                own.append((member, _file_node(member, contents[member])))
+        union = self._unions.get(parts := tuple(nested))
+        if union is None:
+            union = self._unions[parts] = _merge(nested or [_Folder({})])
+        trees[number] = _adding(union, own) if own else union
+        return True
 
     def _runfiles_tree(self, tool: tuple[str, int]) -> _Folder:
         if tool not in self._runfiles:
@@ -127,15 +138,23 @@ def environment(recipe: Recipe, root: str, private: str = "") -> Mapping[str, st
 
 
 def _folder_of(nodes: Iterable[tuple[str, bytes]]) -> _Folder:
-    root = _Folder({})
+    return _adding(_Folder({}), nodes)
+
+
+def _adding(base: _Folder, nodes: Iterable[tuple[str, bytes]]) -> _Folder:
+    """A tree with more files. Only the folders on their way are copied."""
+    root = _Folder(base.entries.copy())
+    copies = set()
     for path, node in nodes:
         *parents, name = path.split("/")
         entries = root.entries
         for parent in parents:
             folder = entries.get(parent)
             if not isinstance(folder, _Folder):
-                folder = entries[parent] = _Folder({})
-            entries = folder.entries
+                copies.add(folder := _Folder({}))
+            elif folder not in copies:
+                copies.add(folder := _Folder(folder.entries.copy()))
+            entries[parent], entries = folder, folder.entries
         entries[name] = node
     return root
 
@@ -165,21 +184,24 @@ def _merge(folders: list[_Folder]) -> _Folder:
 
 
 def _directory(folder: _Folder) -> bytes:
-    nodes = []
-    for name, entry in sorted(folder.entries.items()):
-        if isinstance(entry, _Folder):
-            if not entry.node:
-                entry.node = _field(2, _node(name, _digest_of(_directory(entry))))
-            entry = entry.node
-        nodes.append(entry)
-    nodes.sort(key=itemgetter(0))  # files, then folders, then links; each still by name
+    entries = folder.entries
+    nodes = [
+        entry if isinstance(entry := entries[name], bytes) else entry.node or _encode(name, entry)
+        for name in sorted(entries)
+    ]
+    nodes.sort(key=_TAG)  # files, then folders, then links; each still by name
     return b"".join(nodes)
+
+
+def _encode(name: str, folder: _Folder) -> bytes:
+    folder.node = _field(2, _first_text(name) + _digest_of(2, _directory(folder)))
+    return folder.node
 
 
 @lru_cache(maxsize=1024)
 def _file_node(path: str, content: str) -> bytes:
     digest, executable = split_content(content)
-    node = _node(path.rpartition("/")[2], _digest(hash_of(digest), size_of(digest)))
+    node = _first_text(path.rpartition("/")[2]) + _digest(2, hash_of(digest), size_of(digest))
     return _field(1, node + b"\x20\x01" if executable else node)
 
 
@@ -200,23 +222,26 @@ def _field(number: int, body: bytes) -> bytes:
 
 
 def _text(number: int, text: str) -> bytes:
-    return _field(number, text.encode(errors="surrogateescape"))
-
-
-def _node(name: str, digest: bytes) -> bytes:
-    return b"%b\x12%c%b" % (_first_text(name), len(digest), digest)
+    return _field(number, text.encode("utf-8", "surrogateescape"))
 
 
 def _pair(name: str, value: str) -> bytes:
     return _text(1, name) + (_text(2, value) if value else b"")
 
 
-def _digest(hexadecimal: str, size: int) -> bytes:
-    return b"\x0a\x40%b%b" % (hexadecimal.encode(), b"\x10" + _varint(size) if size else b"")
+def _digest(number: int, hexadecimal: str, size: int) -> bytes:
+    return hexadecimal.encode().join(_around_hash(number, size))
 
 
-def _digest_of(message: bytes) -> bytes:
-    return _digest(sha256(message).hexdigest(), len(message))
+def _digest_of(number: int, message: bytes) -> bytes:
+    return _digest(number, sha256(message).hexdigest(), len(message))
+
+
+@lru_cache(maxsize=4096)
+def _around_hash(number: int, size: int) -> tuple[bytes, bytes]:
+    """What comes before and after the 64 digits, in a field that holds a Digest."""
+    after = b"\x10" + _varint(size) if size else b""
+    return b"%c%c\x0a\x40" % (number << 3 | 2, 66 + len(after)), after
 
 
 @lru_cache(maxsize=4096)

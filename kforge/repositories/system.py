@@ -76,9 +76,10 @@ class SystemToolchain:
         for path in paths:
             host.watch(path)
         real = {os.path.realpath(path) for path in paths}
-        contents = sorted(store.fingerprint(list(_stamps(host, path))) for path in _outermost(real))
-        digests = {path: _digest(path) for path in set(found.values())}
-        programs = {name: (os.path.basename(path), digests[path]) for name, path in found.items()}
+        with ThreadPoolExecutor(1) as pool:  # hashing leaves the interpreter free for the walk
+            digests = {path: pool.submit(_digest, path) for path in set(found.values())}
+            contents = sorted(store.fingerprint(list(_stamps(host, p))) for p in _outermost(real))
+        programs = {name: (os.path.basename(p), digests[p].result()) for name, p in found.items()}
         return store.fingerprint("system", programs, list(versions), contents)
 
     def fetch(self, host: Host) -> Fetched:
