@@ -92,13 +92,15 @@ class Build:
         return [goal for goal in self._goals if complete[goal.needs]]
 
     def _attempt(self) -> None:
-        helpers, count = Helpers(self.files, self._ledger, self._results), len(self._graph.recipes)
-        shared = helpers.start(self._settings.restoring_cores)
+        helpers = Helpers(self.files, self._ledger, self._results)
+        share = helpers.start(self._settings.restoring_cores)
         try:
-            self._stale = self._restore(range(shared))
+            self._stale = self._restore(share)
         finally:
             self._helped |= helpers.finish()
-        self._stale += self._restore(range(shared, count))
+        self._freshness.look_again()
+        outputs, settled = self._graph.outputs, self.files.contents
+        self._stale = self._restore(n for n, paths in enumerate(outputs) if paths[0] not in settled)
         self._check_sources()
         if self._stale and (self._settings.keep_going or not self.errors):
             self._schedule()

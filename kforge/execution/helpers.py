@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from kforge.analysis.graph import Graph
@@ -19,10 +19,11 @@ from kforge.execution.keys import Keys
 from kforge.execution.ledger import Ledger
 from kforge.execution.results import Results
 from kforge.execution.settings import Settings
+from kforge.execution.shares import Shares
 from kforge.loading.externals import Site
 from kforge.state.observer import file_content
 
-STEP = 25  # actions between two looks at whether analysis has ended
+STEP = 25  # actions between two looks at whether analysis has ended, or at what is left to share
 LEAST_SHARE = 400  # actions; fewer do not repay the fork
 MOST_PROCESSES = 4  # past that, checking the helpers' work takes longer than doing it
 
@@ -53,29 +54,39 @@ class HeadStart:
 
 
 class Helpers:
-    """Forked copies of this process. Each takes a slice of the actions, and returns its ledger."""
+    """Forked copies of this process. Each takes a share of the actions, and returns its ledger."""
 
     def __init__(self, files: Files, ledger: Ledger, results: Results) -> None:
         self._files, self._ledger, self._results = files, ledger, results
         self._waits: list[Callable[[], Any]] = []
+        self._shares: Shares | None = None
 
-    def start(self, cores: int) -> int:
-        """Share out the actions that were never built here. Returns the first that a helper has."""
+    def start(self, cores: int) -> Iterable[int]:
+        """Share out the actions if many were never built here. Yields this process's share."""
         outputs, records = self._files.graph.outputs, self._ledger.records
         new = [action for action, paths in enumerate(outputs) if paths[0] not in records]
         processes = min(cores, MOST_PROCESSES, len(new) // LEAST_SHARE)
         if processes < 2:
-            return len(outputs)
+            return ()
         from kforge.analysis.isolation import start_isolated
 
         self._identify_repositories()
-        starts = [new[len(new) * number // processes] for number in range(1, processes)]
-        for actions in itertools.starmap(range, itertools.pairwise([*starts, len(outputs)])):
+        bounds = [0, *new[STEP::STEP], len(outputs)]
+        parts = list(itertools.starmap(range, itertools.pairwise(bounds)))
+        self._shares = shares = Shares(len(parts))
+
+        def share(number: int) -> Iterator[int]:
+            for part in shares.take(len(parts) * number // processes):
+                yield from parts[part]
+
+        for actions in map(share, range(1, processes)):
             self._waits.append(start_isolated(lambda _: self._help(actions)))  # noqa: B023
-        return starts[0]
+        return share(0)
 
     def finish(self) -> set[str]:
         """Returns the first outputs of the actions that were restored."""
+        if self._shares:
+            self._shares.close()
         restored: set[str] = set()
         while self._waits:
             with contextlib.suppress(KforgeError):  # this process will meet the same trouble
@@ -92,7 +103,7 @@ class Helpers:
             with contextlib.suppress(KforgeError):  # it is reported for each action that needs it
                 files.content(path)
 
-    def _help(self, actions: range) -> tuple[Any, ...]:
+    def _help(self, actions: Iterable[int]) -> tuple[Any, ...]:
         self._ledger.observer.seen.clear()  # or the excerpt would repeat what the parent saw
         restorer = _Restorer(self._files, self._ledger, self._results)
         return self._ledger.excerpt(restorer.restore(actions))
@@ -104,7 +115,7 @@ class _Restorer:
         self._records = ledger.records
         self._freshness, self._keys = Freshness(files, ledger), Keys(files)
 
-    def restore(self, actions: range) -> Iterator[str]:
+    def restore(self, actions: Iterable[int]) -> Iterator[str]:
         """Yields the first outputs of the actions that it restores.
 
         It replaces nothing that an earlier build made, as this one may fail, or not want it.

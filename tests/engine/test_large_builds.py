@@ -9,6 +9,7 @@ from workspace import built, wait_for
 
 from kforge.analysis.goals import PIECE_ACTIONS
 from kforge.execution.helpers import LEAST_SHARE
+from kforge.execution.shares import Shares
 from kforge.state.tables import Tables
 
 RULES = """
@@ -140,3 +141,13 @@ def test_tables_load_as_they_were_saved_or_without_their_changes_as_they_once_we
             assert tables == history[saved_at]
             fell_back += saved_at < step
     assert fell_back
+
+
+def test_each_part_goes_to_one_process_and_none_waits_for_a_slow_one():
+    shares = Shares(100)
+    slow, fast = shares.take(0), shares.take(50)
+    first = [next(slow) for _ in range(10)]
+    rest = list(fast)
+    assert first == list(range(10)) and rest[:70] == [*range(50, 100), *range(30, 50)]
+    assert sorted(first + rest) == list(range(100)) and not list(slow)
+    shares.close()
