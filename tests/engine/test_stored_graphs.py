@@ -50,8 +50,8 @@ def entries(ws):
 
 
 def test_it_is_reused_until_something_that_analysis_read_has_changed(ws):
-    write_note(ws, 'words = ["one"] + glob(["in/*"]), read = ["a.txt", "b.txt"]')
-    ws.write({"a.txt": "old", "in/x": ""})
+    write_note(ws, 'words = ["one"] + glob(["in/*"]), read = ["a.txt", "far/b.txt"]')
+    ws.write({"a.txt": "old", "in/x": "", "far/c.txt": ""})
     assert restore(ws) == (True, "one in/x old absent")
     ws.write({"in/x": "only listed", "a.txt": "old"})
     assert restore(ws) == (False, "one in/x old absent")
@@ -64,7 +64,7 @@ def test_it_is_reused_until_something_that_analysis_read_has_changed(ws):
     assert restore(ws) == (True, "two in/x old lacked")
     edit_unseen(ws.path / "a.txt", "old", "new")
     assert restore(ws) == (True, "two in/x new lacked")
-    ws.write({"b.txt": "here"})
+    ws.write({"far/b.txt": "here"})
     assert restore(ws) == (True, "two in/x new here")
     (ws.path / "in/x").rename(ws.path / "in/y")
     assert restore(ws) == (True, "two in/y new here")
