@@ -20,8 +20,6 @@ from kforge.state.signature import BOOT, signature_at
 if TYPE_CHECKING:
     from kforge.repositories.protocol import Fetched, Repository
 
-_MOST_GUARDED = 64
-
 IDENTITY, PLACE = "identity", "place"
 Answers = dict[tuple[str, str], str]  # by a repository's name and one of those two, as first asked
 
@@ -47,6 +45,12 @@ class Site:
     events: Events
 
 
+class _Identified(NamedTuple):
+    identity: str
+    facts: tuple[Any, ...]  # an Observed
+    guards: dict[str, int]  # the signatures to compare after each action
+
+
 class Externals:
     def __init__(self, site: Site, declared: Mapping[str, External]) -> None:
         self.declared = declared
@@ -61,9 +65,9 @@ class Externals:
         """What stands for an opaque repository in keys. It is remembered until the next reboot."""
         with self._locks[name]:
             if (name, IDENTITY) not in self.answers:
-                self.answers[name, IDENTITY], observed = self._recall_identity(name)
-                self.observed.include(observed)
-                self._guards[name] = _worth_guarding(observed.signatures)
+                identity, facts, self._guards[name] = self._recall_identity(name)
+                self.observed.include(Observed(*facts))
+                self.answers[name, IDENTITY] = identity
             return self.answers[name, IDENTITY]
 
     def unchanged(self, name: str) -> bool:
@@ -93,17 +97,18 @@ class Externals:
             for (name, question), answer in answers.items()
         )
 
-    def _recall_identity(self, name: str) -> tuple[str, Observed]:
+    def _recall_identity(self, name: str) -> _Identified:
         path = f"{STATE}/repository-{name}"
         subject = (self._site.home, self._site.workspace, sys.prefix, tuple(self.declared[name]))
-        saved = store.load(path)
-        if saved and saved[0] == subject and self._site.observer.confirms(Observed(*saved[1])):
-            return saved[2], Observed(*saved[1])
+        about, *saved = store.load(path) or [None]
+        if about == subject and self._site.observer.confirms(Observed(*saved[1])):
+            return _Identified(*saved)
         with self._open(name) as (repository, host):
             host.getenv(BOOT)
             identity = repository.identity(host)
-        store.save(path, (subject, tuple(host.observed), identity), writer=f".{os.getpid()}")
-        return identity, host.observed
+        found = _Identified(identity, tuple(host.observed), host.guards)
+        store.save(path, (subject, *found), writer=f".{os.getpid()}")
+        return found
 
     @contextmanager
     def _open(self, name: str) -> Iterator[tuple[Repository, _Host]]:
@@ -111,8 +116,10 @@ class Externals:
 
         external = self.declared[name]
         host = _Host(self._site)
-        for path in [*external.files, *source_files(os.path.dirname(kinds.__file__))]:
+        for path in external.files:
             host.watch(path)
+        for path in source_files(os.path.dirname(kinds.__file__)):
+            host.watch(path, guard=False)
         try:
             declaration = protocol.Declaration(external.kind, name, external.attrs, external.where)
             yield kinds.KINDS[external.kind].create(declaration), host
@@ -128,28 +135,23 @@ class _Host:
     def __init__(self, site: Site) -> None:
         self.home, self.workspace, self.offline = site.home, site.workspace, site.offline
         self.observed = Observed.nothing()
+        self.guards: dict[str, int] = {}
         self._site = site
 
     def getenv(self, name: str) -> str | None:
         return self.observed.variables.setdefault(name, self._site.observer.variable(name))
 
-    def watch(self, path: str) -> None:
-        self.observed.signatures.setdefault(path, self._site.observer.watch(path))
+    def watch(self, path: str, guard: bool = True) -> int:
+        found = self.observed.signatures.setdefault(path, self._site.observer.watch(path))
+        if guard:
+            self.guards[path] = found
+        return found
 
     def warn(self, message: str) -> None:
         self._site.events.warn(message)
 
     def download(self, what: str) -> AbstractContextManager[Callable[[int, int], None]]:
         return self._site.events.download(what)
-
-
-def _worth_guarding(watched: Mapping[str, int]) -> dict[str, int]:
-    """What is cheap to look at after every command: not a tree of hundreds of header folders."""
-    own = os.path.dirname(os.path.dirname(__file__)) + "/"
-    paths = [path for path in watched if not path.startswith(own)]
-    if len(paths) > _MOST_GUARDED:
-        paths = [path for path in paths if not os.path.isdir(path)]
-    return {path: watched[path] for path in paths}
 
 
 def source_files(folder: str) -> list[str]:

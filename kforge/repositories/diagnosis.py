@@ -20,6 +20,7 @@ from kforge.repositories.probes import gpu_facts, machine_facts
 from kforge.repositories.protocol import Declaration, Host
 from kforge.repositories.python import installed, site_folders
 from kforge.repositories.system import SystemToolchain
+from kforge.state.signature import signature_at
 
 COMFORTABLE_BYTES = 4 << 30
 LIBRARIES = ("huggingface_hub", "ml_dtypes", "ninja", "numpy", "py_rattler", "starlark_pyo3")
@@ -42,8 +43,8 @@ class _Onlooker:
     def getenv(self, name: str) -> str | None:
         return os.environ.get(name)
 
-    def watch(self, path: str) -> None:
-        """Nothing is remembered."""
+    def watch(self, path: str, guard: bool = True) -> int:
+        return signature_at(path)
 
     def warn(self, message: str) -> None:
         print(f"warning: {message}", file=sys.stderr)

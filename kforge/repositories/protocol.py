@@ -34,8 +34,11 @@ class Host(Protocol):
     def getenv(self, name: str) -> str | None:
         """Read a variable. The next command looks again if its value changes."""
 
-    def watch(self, path: str) -> None:
-        """Have the next command look again if this file or folder appears, changes or goes."""
+    def watch(self, path: str, guard: bool = True) -> int:
+        """Have the next command look again if this file or folder appears, changes or goes.
+
+        With `guard`, so does each action that uses the repository. Returns the path's signature.
+        """
 
     def warn(self, message: str) -> None: ...
 

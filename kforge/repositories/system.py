@@ -16,8 +16,7 @@ from functools import cache
 from glob import escape, glob
 from typing import NamedTuple
 
-from kforge.cache.digest import digest_of_file
-from kforge.repositories import store
+from kforge.repositories import installed, store
 from kforge.repositories.attributes import Attributes, error_in
 from kforge.repositories.protocol import Declaration, Fetched, Host
 
@@ -54,7 +53,7 @@ class SystemToolchain:
         """Each tool's path."""
         folders = [path for path in (host.getenv("PATH") or "").split(":") if os.path.isabs(path)]
         for folder in folders:
-            host.watch(folder)
+            host.watch(folder, guard=False)
         numbered = cache(lambda: [each for folder in folders for each in _numbered_in(folder)])
 
         def first(candidates: list[str]) -> str | None:
@@ -75,12 +74,11 @@ class SystemToolchain:
                 paths.update(glob(os.path.join(escape(root), pattern)))
         for path in paths:
             host.watch(path)
-        real = {os.path.realpath(path) for path in paths}
-        with ThreadPoolExecutor(1) as pool:  # hashing leaves the interpreter free for the walk
-            digests = {path: pool.submit(_digest, path) for path in set(found.values())}
-            contents = sorted(store.fingerprint(list(_stamps(host, p))) for p in _outermost(real))
-        programs = {name: (os.path.basename(p), digests[p].result()) for name, p in found.items()}
-        return store.fingerprint("system", programs, list(versions), contents)
+        real = {path: os.path.realpath(path) for path in paths}
+        tops = {*_outermost(set(real.values())), *(real[path] for path in found.values())}
+        digests = installed.digests(host, tops)
+        programs = {name: (os.path.basename(p), digests[real[p]]) for name, p in found.items()}
+        return store.fingerprint("system", programs, list(versions), sorted(digests.values()))
 
     def fetch(self, host: Host) -> Fetched:
         found = self.find(host)
@@ -205,28 +203,3 @@ def _driver_parts(driver: str) -> list[str]:
 
 def _outermost(paths: set[str]) -> list[str]:
     return [path for path in paths if not any(path.startswith(other + "/") for other in paths)]
-
-
-def _digest(path: str) -> str:
-    try:
-        return digest_of_file(path)
-    except OSError:
-        return "unreadable"
-
-
-def _stamps(host: Host, top: str) -> Iterator[tuple[str, int, int]]:
-    """Name, size and time of each file. Package managers keep times equal across machines."""
-    walk = (
-        os.walk(top)
-        if os.path.isdir(top)
-        else [(os.path.dirname(top), [], [os.path.basename(top)])]
-    )
-    for folder, children, names in walk:
-        children.sort()
-        host.watch(folder)
-        for name in sorted(names):
-            try:
-                status = os.stat(f"{folder}/{name}")
-            except OSError:
-                continue
-            yield folder[len(top) :] + "/" + name, status.st_size, status.st_mtime_ns

@@ -128,19 +128,25 @@ class Observer:
         return self.variables.setdefault(name, variable(name))
 
     def suspects_first(self) -> dict[str, int]:
-        """`seen`, in the order in which to look for the next edit: outputs are seldom edited."""
+        """`seen`, in the order in which to look for the next edit: the workspace's sources first."""
         seen = self.seen
-        sources = [path for path in seen if not path.startswith(BIN)]
+        sources = [path for path in seen if not path.startswith((BIN, "/"))]
         return {path: seen[path] for path in (*self.edited, *sources) if path in seen} | seen
 
     def confirms(self, observed: Observed) -> bool:
         return (
             all(self.variable(name) == value for name, value in observed.variables.items())
-            and all(self.watch(path) == value for path, value in observed.signatures.items())
+            and self._still_has(observed.signatures)
             and all(self.content(path) == value for path, value in observed.contents.items())
             and all(self._kind(path) == value for path, value in observed.kinds.items())
             and all(self._real(path) == value for path, value in observed.real_paths.items())
         )
+
+    def _still_has(self, signatures: dict[str, int]) -> bool:
+        """One look is enough for a command: a toolchain has thousands of headers."""
+        if signatures.items() <= self.seen.items():
+            return True
+        return all(self.watch(path) == value for path, value in signatures.items())
 
     def _kind(self, path: str) -> str:
         return NOTHING if self.watch(path) == ABSENT else kind_at(path)

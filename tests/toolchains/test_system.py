@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from workspace import built
 
 from kforge.repositories.probes import X86_LEVELS, parse_cpu
 
@@ -45,6 +46,38 @@ def test_the_system_toolchain_downloads_nothing_and_notices_a_changed_compiler(
         result = ws.run("run", "--toolchain=system", "--offline", "//:main", env=env)
         assert result.stdout == str(3 * n)
     assert not Path(home["KFORGE_HOME"], "toolchains").exists()
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+def test_a_system_header_counts_by_its_content(ws, home, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    for name in ("bin", "include", "elsewhere"):
+        (prefix / name).mkdir()
+    (prefix / "include/linked").symlink_to(prefix / "elsewhere")
+    (prefix / "elsewhere/loop").symlink_to(prefix / "include")
+    program(prefix / "bin/mine", f'exec {shutil.which("gcc")} -isystem {prefix}/include "$@"')
+    ws.write(
+        {
+            "WORKSPACE": """system_toolchain(
+                name = "t", tools = {"cc": ["$CC"]}, compilers = ["cc"])""",
+            "BUILD": """genrule(name = "g", srcs = ["@t"], outs = ["out"],
+                cmd = "echo '#include <linked/n.h>' | $</bin/cc -E -P - > $@")""",
+        }
+    )
+    env, header = home | {"CC": f"{prefix}/bin/mine"}, prefix / "elsewhere/n.h"
+
+    def executed_after(text, time):
+        header.write_text(text)
+        os.utime(header, (time, time))
+        executed = built(ws, env=env).get("executed", 0)
+        assert ws.read("kforge-bin/out").strip() == text
+        return executed
+
+    assert executed_after("one", 1000) == 1
+    assert executed_after("two", 1000) == 1
+    assert executed_after("two", 2000) == 0
+    ws.run("clean")
+    assert executed_after("six", 2000) == 1
 
 
 def test_a_declared_tool_is_found_again_when_path_changes(ws, home, tmp_path_factory):
