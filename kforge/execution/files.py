@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kforge.analysis.graph import Graph, runfiles_path
 from kforge.cache.digest import digest_of, digest_of_file
@@ -44,10 +44,10 @@ class Files:
             self.contents[path] = content = "" if content.startswith(FOLDER) else content
         return content
 
-    def unchanged(self, path: str) -> bool:
-        """Whether an input is still what its action's key says."""
+    def unchanged(self, path: str, read: Iterable[str]) -> bool:
+        """Whether an input is still what its action's key says. `read` is from the depfile."""
         if name := self.opaque_name(path):
-            return self.externals.unchanged(name)
+            return self.externals.unchanged(name, read)
         if self.observer.unchanged(self.locate(path)):
             return True
         # Only kforge writes outputs, but a command may have run chmod on one that it reads.

@@ -7,7 +7,7 @@ import json
 import os
 import shlex
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kforge.analysis.graph import Caption, Recipe
@@ -16,6 +16,7 @@ from kforge.cache.protocol import ActionResult, Blob
 from kforge.errors import KforgeError
 from kforge.events import Events
 from kforge.execution import builtin, process, sandbox, undeclared
+from kforge.execution.depfile import take_depfile
 from kforge.execution.files import Files
 from kforge.execution.keys import environment, is_sandboxed
 from kforge.execution.landlock import Landlock
@@ -38,6 +39,7 @@ class Ran(NamedTuple):
     keep: bool  # whether another build may reuse the result
     remote: bool = False
     shown: int = 0  # how much of the log the user has already seen
+    read: Sequence[str] = ()  # as its depfile says
 
 
 class _Job(NamedTuple):
@@ -77,7 +79,7 @@ class Runner:
         ran = self._run_remotely(job, names) if portable else None
         ran = ran or self._run_here(job, names, trees, on_start)
         for path in job.inputs:
-            if not files.unchanged(path):
+            if not files.unchanged(path, ran.read):
                 self._events.warn(f"{path} changed while {job.caption.label} was reading it")
                 return ran._replace(keep=False)
         return ran
@@ -112,9 +114,11 @@ class Runner:
             end = end._replace(log=end.log.replace(root + "/", ""))
             if end.code == 0:
                 self._workers.succeeded_here(job.action)
-            if end.code == 0 and recipe.depfile and ruleset is None:
-                self._check_depfile(job, root)
-            return self._collect(job, root, end)
+            read = take_depfile(f"{root}/{recipe.depfile}") if recipe.depfile else []
+            unconfined = end.code == 0 and ruleset is None
+            if unconfined and (found := undeclared.among(read, set(job.inputs), [*opaque, *trees])):
+                raise self._undeclared(job, found, "")
+            return self._collect(job, root, end)._replace(read=read)
 
     @contextlib.contextmanager
     def _turn(self, job: _Job) -> Iterator[None]:
@@ -177,14 +181,6 @@ class Runner:
         if job.recipe.status or job.recipe.executable:
             return self._collect(job, ".", Exit(0, done.result.log))._replace(remote=True)
         return Ran(done.result, "external" not in job.recipe.tags, remote=True, shown=done.shown)
-
-    def _check_depfile(self, job: _Job, root: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            with open(path := f"{root}/{job.recipe.depfile}", "rb") as file:
-                text = os.fsdecode(file.read())
-            os.unlink(path)
-            if found := undeclared.in_depfile(self._files, text, set(job.inputs)):
-                raise self._undeclared(job, found, "")
 
     def _failure(self, job: _Job, end: Exit) -> KforgeError:
         known = {*job.inputs, *job.recipe.outputs}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from kforge.errors import KforgeError
 from kforge.execution.files import Files
@@ -14,7 +14,6 @@ _COMPLAINT = re.compile(
     r"no such file|not found|permission denied|can(no|')t (open|read|find)", re.I
 )
 _QUOTED = re.compile("['\"`\u2018]([^'\"`\u2019]+)['\"`\u2019]")
-_DEPFILE_WORD = re.compile(r"(?:\\.|[^\s\\])+")
 _MOST_LINES = 20
 
 
@@ -42,13 +41,11 @@ def in_log(files: Files, log: str, inputs: Collection[str], cwd: str) -> str | N
     return None
 
 
-def in_depfile(files: Files, text: str, inputs: Collection[str]) -> str | None:
-    """A file of the workspace that a make-style dependency list names, and that is no input."""
-    opaque = tuple(f"{path}/" for path in inputs if files.opaque_name(path))
-    prerequisites = re.split(r":(?:\s|$)", text.replace("\\\n", " "), maxsplit=1)[-1]
-    for word in _DEPFILE_WORD.findall(prerequisites.partition("\n")[0]):
-        path = _in_workspace(re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$"))
-        if path and path not in inputs and not path.startswith(opaque):
+def among(read: Iterable[str], inputs: Collection[str], trees: Iterable[str]) -> str | None:
+    """A file of the workspace that was read, and that is no input and lies in no declared tree."""
+    declared = tuple(f"{path}/" for path in map(_in_workspace, trees) if path)
+    for path in map(_in_workspace, read):
+        if path and path not in inputs and not path.startswith(declared):
             return path
     return None
 

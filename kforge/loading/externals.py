@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kforge.errors import KforgeError
 from kforge.events import Events
 from kforge.state import store, tree
+from kforge.state.guard import Guard
 from kforge.state.layout import EXTERNAL, STATE
 from kforge.state.observer import Observed, Observer
-from kforge.state.signature import BOOT, signature_at
+from kforge.state.signature import BOOT
 
 if TYPE_CHECKING:
     from kforge.repositories.protocol import Fetched, Repository
@@ -57,7 +58,7 @@ class Externals:
         self.answers: Answers = {}
         self.observed = Observed.nothing()  # what the answers so far rest on
         self._site = site
-        self._guards: dict[str, dict[str, int]] = {}
+        self._guards: dict[str, Guard] = {}
         self._fetched: dict[str, Fetched | KforgeError] = {}
         self._locks = {name: threading.RLock() for name in declared}
 
@@ -65,14 +66,15 @@ class Externals:
         """What stands for an opaque repository in keys. It is remembered until the next reboot."""
         with self._locks[name]:
             if (name, IDENTITY) not in self.answers:
-                identity, facts, self._guards[name] = self._recall_identity(name)
-                self.observed.include(Observed(*facts))
+                identity, facts, guarded = self._recall_identity(name)
+                self.observed.include(observed := Observed(*facts))
+                self._guards[name] = Guard(guarded, observed.signatures)
                 self.answers[name, IDENTITY] = identity
             return self.answers[name, IDENTITY]
 
-    def unchanged(self, name: str) -> bool:
-        """Whether the programs behind an identity are still those that it was taken from."""
-        return all(signature_at(path) == before for path, before in self._guards[name].items())
+    def unchanged(self, name: str, read: Iterable[str]) -> bool:
+        """Whether an identity still fits its programs, and the files that a command read."""
+        return self._guards[name].holds(read)
 
     def fetch(self, name: str) -> Fetched:
         """Fetch a repository, and link it below kforge-out/external."""

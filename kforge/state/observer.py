@@ -128,7 +128,7 @@ class Observer:
         return self.variables.setdefault(name, variable(name))
 
     def suspects_first(self) -> dict[str, int]:
-        """`seen`, in the order in which to look for the next edit: the workspace's sources first."""
+        """`seen`, in the order in which to look for the next edit: the sources first."""
         seen = self.seen
         sources = [path for path in seen if not path.startswith((BIN, "/"))]
         return {path: seen[path] for path in (*self.edited, *sources) if path in seen} | seen

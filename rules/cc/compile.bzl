@@ -50,6 +50,10 @@ def as_argument(file):
     """The path of a file, such that no tool takes it for an option."""
     return "./" + file.path if file.path[0] in "-@" else file.path
 
+def depfile_flags(depfile, flags):
+    """Lists system headers too, unless `flags` say otherwise: clang warns if given both ways."""
+    return ["-MMD" if "-MMD" in flags else "-MD", "-MF", depfile.path]
+
 def _names_a_cpu(flags):
     return any([flag.startswith(("-march=", "-mcpu=")) for flag in flags])
 
@@ -118,7 +122,8 @@ def compile(
         depfile = ctx.actions.declare_file(name + ".d")
 
         # -pipe spares gcc a temporary file, and starts its assembler meanwhile. clang ignores it.
-        arguments += ["-pipe", "-MMD", "-MF", depfile.path] + (info.flags.to_list() if info else [])
+        arguments += ["-pipe"] + depfile_flags(depfile, arguments + flags)
+        arguments += info.flags.to_list() if info else []
     arguments += flags
 
     # What "native" means depends on the machine, so the machine joins the key.

@@ -1,7 +1,7 @@
 """The interface for rules that compile CUDA for GPUs. Add CUDA_ATTRS to the rule's attributes."""
 
 load("//rules/cc:cc.bzl", "CC_ATTRS", "CcInfo", "cc")
-load("//rules/cc:compile.bzl", "FP_FLAGS", "as_argument", "choose")
+load("//rules/cc:compile.bzl", "FP_FLAGS", "as_argument", "choose", "depfile_flags")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/general:shell.bzl", "join")
 load(":toolchain.bzl", "CudaToolchainInfo")
@@ -117,7 +117,7 @@ def _nvcc_command(ctx, job):
     for flag in job.flags:
         argv.append(flag if passed_on else _nvcc_spelling(flag))
         passed_on = flag.startswith("-X") and "=" not in flag or flag.endswith("-options")
-    argv += ["-MMD", "-MF", job.depfile.path, "-x", "cu", "-c", as_argument(job.src)]
+    argv += depfile_flags(job.depfile, job.flags) + ["-x", "cu", "-c", as_argument(job.src)]
     argv += ["-o", job.output.path]
     return struct(argv = argv, inputs = nvcc.inputs + host.inputs, env = host.env)
 
@@ -140,7 +140,7 @@ def _clang_command(ctx, job):
     host = ["--cuda-host-only", "-c", "-o", job.output.path]
     host += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", ".tmp/code.fatbin"]
     host += ["-O0", "-g"] if debug else ["-O2"]
-    steps.append(argv + host + ["-MMD", "-MF", job.depfile.path] + rest)
+    steps.append(argv + host + depfile_flags(job.depfile, job.flags) + rest)
     script = " && ".join([join(step) for step in steps])
     return struct(argv = ["/bin/sh", "-c", script], inputs = clang.inputs, env = clang.env)
 

@@ -56,6 +56,12 @@ def test_an_undeclared_header_names_the_dependency_to_add(ws, tags):
     assert 'fix: add "//lib:simd" to deps' in shown
 
 
+def test_a_target_may_ask_for_a_depfile_of_its_own_kind(ws):
+    rule = 'cc_library(name = "a" + flag, srcs = ["a.c"], copts = [flag, "-Werror"])'
+    ws.write({"BUILD": f'[{rule} for flag in ["-MD", "-MMD"]]', "a.c": "int a;"})
+    assert len(ws.json("build", "//...")["targets"]) == 2
+
+
 def forbid_landlock():
     """Make its system call fail as on an older kernel, by a seccomp filter."""
     steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50000 | 38), (6, 0, 0, 0x7FFF0000)]

@@ -108,3 +108,41 @@ def test_a_cpu_has_a_level_only_with_all_those_below_it(levels, expected):
     )
     assert facts["level"] == expected
     assert "2445" not in str(facts)
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "echo '#define N 2' > second/sub/n.h",
+        "echo '#define N 2' > first/sub/n.h",  # hides the other
+    ],
+)
+def test_a_result_is_not_kept_if_a_system_header_changed_meanwhile(
+    ws, home, tmp_path_factory, edit
+):
+    prefix = tmp_path_factory.mktemp("prefix")
+    for name in ("bin", "first/sub", "second/sub"):
+        (prefix / name).mkdir(parents=True)
+    folders = f"-isystem {prefix}/bin/../first -isystem {prefix}/bin/../second"
+    program(prefix / "bin/mine", f'exec {shutil.which("gcc")} {folders} "$@"')
+    ws.write(
+        {
+            "BUILD": f"""
+                genrule(name = "upgrade", outs = ["m.c"], srcs = ["m.c.in"], local = 1,
+                        cmd = "cp $< $@; cd {prefix}; if [ -e due ]; then rm due; {edit}; fi")
+                cc_binary(name = "m", srcs = ["m.c"])
+            """,
+            "m.c.in": "#include <sub/n.h>\nint main() { return N; }",
+        }
+    )
+
+    def run_from_the_first_version(code):
+        (prefix / "first/sub/n.h").unlink(missing_ok=True)
+        (prefix / "second/sub/n.h").write_text("#define N 1")
+        env = home | {"CC": f"{prefix}/bin/mine"}
+        return ws.run("run", "--toolchain=system", "//:m", env=env, code=code).stderr
+
+    (prefix / "due").touch()
+    assert "external/system_cc changed while //:m was reading it" in run_from_the_first_version(2)
+    assert "changed while" not in run_from_the_first_version(1)

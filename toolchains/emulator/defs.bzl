@@ -4,7 +4,7 @@ Link the objects with `ctx.attr._emulator_runtime`, in place of CUDA's own libra
 """
 
 load("//rules/cc:cc.bzl", "cc")
-load("//rules/cc:compile.bzl", "as_argument")
+load("//rules/cc:compile.bzl", "as_argument", "depfile_flags")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
 load("//rules/general:runfiles.bzl", "runfiles_path")
@@ -42,7 +42,7 @@ def _step(job, suffix, mnemonic, tool, arguments, inputs, reads_source = False):
     depfile = ctx.actions.declare_file(job.name + suffix + ".d") if reads_source else None
     status = ctx.actions.declare_file(job.name + suffix + ".status") if job.may_fail else None
     if depfile:
-        arguments = arguments + ["-MMD", "-MF", depfile.path, as_argument(job.src)]
+        arguments = arguments + depfile_flags(depfile, arguments) + [as_argument(job.src)]
         inputs = inputs + [job.src]
     if status:
         job.statuses.append(status)
