@@ -19,6 +19,7 @@ from typing import NamedTuple
 from kforge.repositories import installed, store
 from kforge.repositories.attributes import Attributes, error_in
 from kforge.repositories.protocol import Declaration, Fetched, Host
+from kforge.state.signature import ABSENT
 
 QUESTION_TIMEOUT_SECONDS = 30
 
@@ -68,17 +69,15 @@ class SystemToolchain:
         with ThreadPoolExecutor() as pool:
             # A wrapper script stays the same when the compiler behind it changes.
             versions = pool.map(lambda path: _ask(path, "--version").partition("\n")[0], drivers)
-            paths = set(found.values()).union(*pool.map(_driver_parts, drivers))
-        for pattern in self._watch:
-            for root in {_root(path) for path in found.values()}:
-                paths.update(glob(os.path.join(escape(root), pattern)))
-        for path in paths:
-            host.watch(path)
-        real = {path: os.path.realpath(path) for path in paths}
-        tops = {*_outermost(set(real.values())), *(real[path] for path in found.values())}
-        digests = installed.digests(host, tops)
-        programs = {name: (os.path.basename(p), digests[real[p]]) for name, p in found.items()}
-        return store.fingerprint("system", programs, list(versions), sorted(digests.values()))
+            parts = [("", path) for paths in pool.map(_driver_parts, drivers) for path in paths]
+        parts += [(f"{name}={os.path.basename(path)}", path) for name, path in found.items()]
+        for root in dict.fromkeys(map(_root, found.values())) if self._watch else ():
+            parts += [match for pattern in self._watch for match in _matches(host, root, pattern)]
+        present = {path for path in {path for _, path in parts} if host.watch(path) != ABSENT}
+        digests = installed.digests(host, present)
+        # In order, as a compiler takes the first header that it finds.
+        contents = [(name, digests[path]) for name, path in parts if path in present]
+        return store.fingerprint("system", list(versions), contents)
 
     def fetch(self, host: Host) -> Fetched:
         found = self.find(host)
@@ -178,7 +177,7 @@ def _ask(*command: str) -> str:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={"PATH": "/usr/bin:/bin", "LC_ALL": "C"},
-            errors="replace",
+            errors="surrogateescape",
             timeout=QUESTION_TIMEOUT_SECONDS,
         ).stdout.strip()
     except (OSError, subprocess.TimeoutExpired):
@@ -186,20 +185,28 @@ def _ask(*command: str) -> str:
 
 
 def _driver_parts(driver: str) -> list[str]:
-    """The header folders, programs and libraries behind a gcc-like compiler."""
-    report = _ask(driver, "-E", "-v", "-xc++", os.devnull) + _ask(
-        driver, "-E", "-v", "-xc", os.devnull
-    )
-    answers = re.findall(r"^ (/\S+)$", report, re.MULTILINE)
+    """The header folders, programs and libraries behind a gcc-like compiler. Some may not exist."""
+    answers = []
+    for language in ("c++", "c"):
+        report = _ask(driver, "-E", "-v", f"-x{language}", os.devnull)
+        answers += re.findall(r"^ (/.*)$", report.partition("search starts here")[2], re.MULTILINE)
+        answers += re.findall(r'^ignoring nonexistent directory "(.*)"$', report, re.MULTILINE)
     answers += [_ask(driver, f"-print-file-name={name}") for name in _DRIVER_FILES]
     for name in _DRIVER_PROGRAMS:
         answers.append(
             shutil.which(_ask(driver, f"-print-prog-name={name}"), path="/usr/bin:/bin") or ""
         )
     # clang's own code is mostly in shared libraries.
-    answers += re.findall(r"=> (/\S+)", _ask("ldd", driver))
-    return [path for path in answers if os.path.isabs(path) and os.path.exists(path)]
+    answers += re.findall(r"=> (/.*) \(0x", _ask("ldd", driver))
+    return [path for path in answers if os.path.isabs(path)]
 
 
-def _outermost(paths: set[str]) -> list[str]:
-    return [path for path in paths if not any(path.startswith(other + "/") for other in paths)]
+def _matches(host: Host, root: str, pattern: str) -> list[tuple[str, str]]:
+    """Each one's name below the root, and its path. The folders above are watched for more."""
+    above = pattern
+    while above.strip("/"):
+        above = os.path.dirname(above)
+        for folder in glob(os.path.join(escape(root), above)):
+            host.watch(folder, guard=False)
+    paths = sorted(glob(os.path.join(escape(root), pattern)))
+    return [(path.removeprefix(root), path) for path in paths]

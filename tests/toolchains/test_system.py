@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,80 @@ def test_a_system_header_counts_by_its_content(ws, home, tmp_path_factory):
     assert executed_after("two", 2000) == 0
     ws.run("clean")
     assert executed_after("six", 2000) == 1
+
+
+SEARCHED = {
+    "an edit": ("echo one > a/n.h", "echo two > a/n.h"),
+    "a new folder": ("echo one > a/n.h", "mkdir new; echo two > new/n.h"),
+    "a swap": ("echo one > a/n.h; echo two > b/n.h", "mv a c; mv b a; mv c b"),
+    "a link to another version": (
+        """mkdir a/1 a/2; echo one > a/1/v.h; echo two > a/2/v.h
+           ln -s 1 a/0; ln -s 2 a/9; ln -s 1 a/1a; echo '#include <1a/v.h>' > a/n.h""",
+        "ln -sfn 2 a/1a",
+    ),
+}
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+@pytest.mark.parametrize("change", SEARCHED)
+def test_whatever_changes_the_header_that_is_found_rebuilds(ws, home, tmp_path_factory, change):
+    prefix = tmp_path_factory.mktemp("prefix") / "a b é"
+    for name in ("bin", "a", "b"):
+        (prefix / name).mkdir(parents=True)
+    (prefix / "b/project").symlink_to(ws.path)
+    folders = " ".join(f"-isystem '{prefix}/{name}'" for name in ("new", "a", "b"))
+    program(prefix / "bin/mine", f'exec {shutil.which("gcc")} {folders} "$@"')
+    ws.write(
+        {
+            "WORKSPACE": """system_toolchain(
+                name = "t", tools = {"cc": ["$CC"]}, compilers = ["cc"])""",
+            "BUILD": """genrule(name = "g", srcs = ["@t"], outs = ["out"],
+                cmd = "echo '#include <n.h>' | $</bin/cc -E -P - > $@")""",
+        }
+    )
+    env = home | {"CC": f"{prefix}/bin/mine"}
+    for script, text in zip(SEARCHED[change], ("one", "two"), strict=True):
+        subprocess.run(["sh", "-ec", script], cwd=prefix, check=True)
+        assert built(ws, env=env) == {"executed": 1}
+        assert ws.read("kforge-bin/out").strip() == text
+    assert built(ws, env=env) == {"up_to_date": 1}
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+def test_a_compiler_in_the_workspace_counts_though_it_searches_all_of_that(ws, home):
+    ws.write(
+        {
+            "WORKSPACE": """system_toolchain(
+                name = "t", tools = {"cc": ["$CC"]}, compilers = ["cc"])""",
+            "BUILD": """genrule(name = "g", srcs = ["@t"], outs = ["out"],
+                cmd = "echo N | $</bin/cc -E -P - > $@")""",
+        }
+    )
+    for n in "12":
+        ws.write({"cc/bin/mine": f'#!/bin/sh\nexec {shutil.which("gcc")} -I{ws.path} -DN={n} "$@"'})
+        built(ws, env=home | {"CC": f"{ws.path}/cc/bin/mine"})
+        assert ws.read("kforge-bin/out").strip() == n
+
+
+def test_a_watched_pattern_follows_its_matches(ws, home, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    for name in ("bin", "share/a"):
+        (prefix / name).mkdir(parents=True)
+    program(prefix / "bin/mytool", f"cd {prefix}/share; echo */*.cfg")
+    ws.write(
+        {
+            "WORKSPACE": 'system_toolchain(name = "t", tools = ["mytool"], watch = ["s*/*/*.cfg"])',
+            "BUILD": 'genrule(name = "g", srcs = ["@t"], outs = ["o"], cmd = "$</bin/mytool > $@")',
+        }
+    )
+    for script, listed in {
+        "touch a/1.cfg": "a/1.cfg",
+        "touch a/2.cfg": "a/1.cfg a/2.cfg",
+        "mkdir b; mv a/2.cfg b": "a/1.cfg b/2.cfg",
+    }.items():
+        subprocess.run(["sh", "-ec", script], cwd=prefix / "share", check=True)
+        built(ws, env=home | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"})
+        assert ws.read("kforge-bin/o").strip() == listed
 
 
 def test_a_declared_tool_is_found_again_when_path_changes(ws, home, tmp_path_factory):
