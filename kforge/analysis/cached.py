@@ -45,7 +45,7 @@ def graph_for(
         return analysis
 
     from kforge.analysis.engine import engine_files, predate_this_process
-    from kforge.analysis.stored import StoredGraph
+    from kforge.analysis.stored import StoredGraph, may_hold_secrets
 
     engine = {file: site.observer.content(file) for file in engine_files()}
     stored = disk and StoredGraph(disk, site, subject, engine)
@@ -63,8 +63,9 @@ def graph_for(
         graph, read, observed, answers = _analyse(site, request, keep, meanwhile)
         settled = site.observer.confirms(observed)
         sound = settled and not graph.errors and predate_this_process(engine)
-        if stored and sound and (saved := store.load(path)):
-            stored.save(request, read, answers, saved[1])
+        shareable = sound and not may_hold_secrets(request, graph, read)
+        if stored and shareable and (saved := store.load(path)):
+            stored.save(read, answers, saved[1])
     _forget_old_graphs()
     return Analysis(graph, serial, settled)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import re
 import sys
 from collections.abc import Mapping
 
@@ -17,6 +18,8 @@ from kforge.cache.disk import DiskCache
 from kforge.errors import KforgeError
 from kforge.loading.externals import Answers, External, Externals, Site
 from kforge.state.observer import Observed
+
+_URL_WITH_SECRET = re.compile(r"://(?:[^/\s]*@|\S*\?)")  # a password, or a query that may be signed
 
 
 class StoredGraph:
@@ -48,7 +51,11 @@ class StoredGraph:
         observed.include(externals.observed)
         return graph, packed, observed
 
-    def save(self, request: Request, read: Observed, answers: Answers, packed: bytes) -> None:
-        """Not a graph with values from the environment: they may be secret, and caches travel."""
-        if not (request.action_env or request.test_env or any(read.variables.values())):
-            self._disk.store_graph(self._key, marshal.dumps((tuple(read), answers, packed)))
+    def save(self, read: Observed, answers: Answers, packed: bytes) -> None:
+        self._disk.store_graph(self._key, marshal.dumps((tuple(read), answers, packed)))
+
+
+def may_hold_secrets(request: Request, graph: Graph, read: Observed) -> bool:
+    """Such a graph is not stored, as caches travel."""
+    from_environment = request.action_env or request.test_env or any(read.variables.values())
+    return bool(from_environment or _URL_WITH_SECRET.search(repr(graph.externals)))

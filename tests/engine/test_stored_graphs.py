@@ -113,6 +113,15 @@ def test_values_from_the_environment_are_noticed_and_never_stored(ws):
     assert entries(ws) == [entry] and b"hunter2" not in entry.read_bytes()
 
 
+@pytest.mark.parametrize("url", ["me:hunter2@example.invalid/x.zip", "example.invalid/x?s=hunter2"])
+def test_a_secret_in_a_url_is_never_stored(ws, url):
+    write_note(ws, "")
+    for address, stored in ((url, 0), ("example.invalid/v@1/x.zip", 1)):
+        archive = f'http_archive(name = "x", url = "https://{address}", sha256 = "{"0" * 64}")'
+        restore(ws.write({"WORKSPACE": archive}))
+        assert len(entries(ws)) == stored
+
+
 def test_another_checkout_has_its_own(ws, tmp_path):
     write_note(ws, 'read = ["@outer//:a.txt"]')
     ws.write({"WORKSPACE": 'local_repository(name = "outer", path = "outer")'})
