@@ -151,6 +151,9 @@ class Runner:
 
     def _collect(self, job: _Job, root: str, end: Exit) -> Ran:
         recipe = job.recipe
+        if recipe.test_log and end.status != "ok" and (found := self._missed(job, end)):
+            note = f'note: the test reads "{found}", which no dependency declares\n'
+            end = end._replace(log=f"{end.log}{note}  fix: add it to data\n")
         if recipe.status:
             _write_status(recipe, root, end)
         elif end.status != "ok":
@@ -182,9 +185,13 @@ class Runner:
             return self._collect(job, ".", Exit(0, done.result.log))._replace(remote=True)
         return Ran(done.result, "external" not in job.recipe.tags, remote=True, shown=done.shown)
 
-    def _failure(self, job: _Job, end: Exit) -> KforgeError:
+    def _missed(self, job: _Job, end: Exit) -> str | None:
+        """An undeclared file that a failed command complains about."""
         known = {*job.inputs, *job.recipe.outputs}
-        if found := undeclared.in_log(self._files, end.log, known, job.recipe.cwd):
+        return undeclared.in_log(self._files, end.log, known, job.recipe.cwd)
+
+    def _failure(self, job: _Job, end: Exit) -> KforgeError:
+        if found := self._missed(job, end):
             return self._undeclared(job, found, end.log)
         what = f"failed: {job.caption.message}: the command {end.describe(job.recipe.timeout)}"
         return self._error(job, what, end.log)

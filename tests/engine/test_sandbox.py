@@ -56,6 +56,15 @@ def test_an_undeclared_header_names_the_dependency_to_add(ws, tags):
     assert 'fix: add "//lib:simd" to deps' in shown
 
 
+def test_a_test_that_misses_an_undeclared_file_names_it(ws):
+    ws.write({"p/t.sh": "#!/bin/sh\ncat p/words.txt", "p/words.txt": ""})
+    ws.write({"p/BUILD": 'sh_test(name = "t", srcs = ["t.sh"])'})
+    failed = ws.run("test", "//p:t", code=3)
+    assert 'reads "p/words.txt", which no dependency declares' in failed.stdout + failed.stderr
+    ws.write({"p/BUILD": 'sh_test(name = "t", srcs = ["t.sh"], data = ["words.txt"])'})
+    ws.run("test", "//p:t")
+
+
 def test_a_target_may_ask_for_a_depfile_of_its_own_kind(ws):
     rule = 'cc_library(name = "a" + flag, srcs = ["a.c"], copts = [flag, "-Werror"])'
     ws.write({"BUILD": f'[{rule} for flag in ["-MD", "-MMD"]]', "a.c": "int a;"})
