@@ -26,6 +26,7 @@ Job = Callable[[Callable[[str], None]], Any]  # takes a function to tell what it
 Chore = Callable[[], bool]  # does a little work, and says whether there was any
 
 _IDLE_MILLISECONDS = 5
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def start_isolated(job: Job, meanwhile: Chore | None = None) -> Callable[[], Any]:
@@ -38,9 +39,15 @@ def start_isolated(job: Job, meanwhile: Chore | None = None) -> Callable[[], Any
 
     read_end, write_end = os.pipe()
     sys.stderr.flush()
-    child = os.fork()
-    if child == 0:
-        _serve(job, on_evaluate, write_end)
+    parent = os.getpid()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)  # until the child has its handlers
+    try:
+        child = os.fork()
+        if child == 0:
+            os.close(read_end)
+            _serve(job, on_evaluate, write_end, parent)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     os.close(write_end)
     return lambda: _wait(child, read_end, place, meanwhile)
 
@@ -66,11 +73,11 @@ def _wait(child: int, read_end: int, place: mmap.mmap, meanwhile: Chore | None) 
     return value
 
 
-def _serve(job: Job, on_evaluate: Callable[[str], None], pipe: int) -> NoReturn:
+def _serve(job: Job, on_evaluate: Callable[[str], None], pipe: int, parent: int) -> NoReturn:
     code = 1
     try:
-        die_with_parent(signal.SIGKILL)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        die_with_parent(parent, signal.SIGKILL)
+        _leave_stopping_to_the_parent()
         gc.disable()
         _limit_memory()
         # Rust reports a panic on descriptor 2 before Python hears of it.
@@ -99,6 +106,13 @@ def _serve(job: Job, on_evaluate: Callable[[str], None], pipe: int) -> NoReturn:
 _OUT_OF_MEMORY, _TOO_DEEP = 3, 4
 
 
+def _leave_stopping_to_the_parent() -> None:
+    for number in _STOPS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+
+
 def _limit_memory() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft == resource.RLIM_INFINITY or soft > MAX_MEMORY_BYTES:
@@ -111,5 +125,8 @@ def _death(code: int, where: str) -> KforgeError:
         return KforgeError(what, where=where, fix="keep nesting under 100 levels")
     if code in (_OUT_OF_MEMORY, -signal.SIGABRT):
         what = f"Starlark needed more memory than the limit of {MAX_MEMORY_BYTES >> 30} GB"
+        return KforgeError(what, where=where, fix="move the work into an action")
+    if code == -signal.SIGVTALRM:
+        what = "one Starlark call ran far past the time limit"
         return KforgeError(what, where=where, fix="move the work into an action")
     return KforgeError(f"evaluation stopped with status {code}", where=where)

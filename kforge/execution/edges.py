@@ -8,6 +8,7 @@ The waiting edge is also the command's guard: if kforge dies, the edge kills it.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import select
 import signal
@@ -74,7 +75,7 @@ class Schedule:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             process_group=0,
-            preexec_fn=lambda: die_with_parent(signal.SIGTERM),
+            preexec_fn=functools.partial(die_with_parent, os.getpid(), signal.SIGTERM),
         )
         assert process.stdout
         try:

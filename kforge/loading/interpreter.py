@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -91,20 +92,31 @@ class Interpreter:
         loader = starlark.FileLoader(loads.__getitem__)
         self._raised = None
         self._deadline = time.process_time() + MAX_SECONDS
+        _kill_after(2 * MAX_SECONDS)
         try:
             return starlark.eval_with(self._options, module, source, _GLOBALS, loader).value
         except starlark.StarlarkError as error:
             raise _translate(str(error), self._raised, names) from None
+        finally:
+            _kill_after(0)
 
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
+            left = _kill_after(0)  # the function may unpack a large archive
             try:
                 return function(*arguments)
             except KforgeError as error:
                 self._raised = error  # Starlark passes on only its text
                 raise
+            finally:
+                _kill_after(left)
 
         return call
+
+
+def _kill_after(cpu_seconds: float) -> float:
+    """For builtins, which never look at the deadline. 0 is never. Returns what was left."""
+    return signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)[0]
 
 
 def _translate(text: str, raised: KforgeError | None, names: Iterable[str]) -> KforgeError:

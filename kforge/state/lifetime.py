@@ -13,10 +13,13 @@ from kforge.state.layout import BIN, STATE
 _PR_SET_PDEATHSIG = 1
 
 
-def die_with_parent(signal_number: int) -> None:
+def die_with_parent(parent: int, signal_number: int) -> None:
+    """Call it in a new child. The kernel sends no signal for a parent that has already died."""
     import ctypes
 
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal_number)
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 @contextmanager

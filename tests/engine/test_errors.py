@@ -85,6 +85,7 @@ CASES = {
     "aspect": ({"a/BUILD": RULE, "a/r.bzl": "r = aspect(None)"}, "aspects are not supported"),
     "transition": ({"a/BUILD": RULE, "a/r.bzl": "r = transition()"}, "transitions are not"),
     "endless": (build("[0 for _ in range(2000000000) for _ in range(99) if False]"), "5 seconds"),
+    "endless builtin": (build("max(range(-2000000000, 2000000000))"), "a/BUILD", "time limit"),
     "recursion": ({"a/BUILD": RULE, "a/r.bzl": "def r(name): r(name)"}, "calls nest deeper"),
     "enormous": (build("x = [0] * 2000000000"), "a/BUILD: Starlark needed more memory"),
     "nesting": (build("[" * 200_000 + "]" * 200_000), "a/BUILD: an expression or value nests"),

@@ -3,13 +3,18 @@
 import json
 import os
 import resource
+import select
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from workspace import KFORGE, Workspace, built, wait_for
+
+from kforge.cache.digest import digest_of
+from kforge.state import observer
 
 COPY = 'genrule(name = "copy", srcs = ["in.txt"], outs = ["out.txt"], cmd = "cat $< > $@")\n'
 
@@ -55,6 +60,17 @@ def test_an_edit_shows_under_an_equal_or_older_timestamp(ws):
     assert built(ws) == {"disk_cache": 1}
 
 
+def test_an_edit_shows_within_one_tick_of_the_file_clock(tmp_path, monkeypatch):
+    file, known = tmp_path / "file", {}
+    file.write_text("one")
+    status = file.stat()
+    monkeypatch.setattr(observer, "_file_system_time", lambda: status.st_ctime_ns)
+    monkeypatch.setattr(observer, "signature", lambda _: 1)  # as the clock stands still
+    observer.Observer(known).content(str(file))
+    file.write_text("two")
+    assert observer.Observer(known).content(str(file)) == digest_of(b"two")
+
+
 def test_an_unchanged_output_cuts_the_build_short(ws):
     second = 'genrule(name = "next", srcs = [":copy"], outs = ["next.txt"], cmd = "cp $< $@")'
     ws.write({"BUILD": COPY.replace("cat $<", "head -c1 $<") + second, "in.txt": "ab"})
@@ -72,6 +88,10 @@ def test_globs_follow_files_and_links(ws, tmp_path):
         built(ws)
         return ws.read("kforge-bin/o").split()
 
+    assert listed() == ["a.in"]
+    ws.write({"b.in": ""})
+    assert listed() == ["a.in", "b.in"]
+    (ws.path / "b.in").unlink()
     assert listed() == ["a.in"]
     ws.write({"deep/er/b.in": "", "../elsewhere/c.in": ""})
     (ws.path / "deep/loop").symlink_to("..")
@@ -236,13 +256,60 @@ def test_a_stopped_build_takes_its_commands_with_it(ws, tmp_path, stop):
     assert ws.read("kforge-bin/out.txt") == "old\nold\n"
 
 
+def test_a_killed_build_takes_its_starlark_with_it(ws):
+    ws.write({"BUILD": 'print("running")\n[n for n in range(1 << 30) if n < 0]'})
+    with ws.start("build", "//...") as process:
+        assert "running" in process.stderr.readline()
+        child = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+        os.kill(child, signal.SIGSTOP)  # or it would end by itself, at the time limit
+        process.kill()
+    wait_for(lambda: not is_running(child))
+
+
+STOP_AT_FORK = """
+import os, signal, sys, time
+from kforge.cli.main import main
+
+def stop():
+    if number != signal.SIGKILL:
+        return os.killpg(0, number)
+    os.kill(parent, number)
+    while os.getppid() == parent:
+        time.sleep(0.01)
+
+parent, number = os.getpid(), int(sys.argv.pop())
+os.register_at_fork(after_in_child=stop)
+main()
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_build_that_is_stopped_as_it_forks_leaves_no_child_and_no_traceback(ws, stop):
+    ws.write({"BUILD": COPY + '[n for n in range(1 << 22) if n < 0]\nprint("ran")', "in.txt": ""})
+    command = [sys.executable, "-c", STOP_AT_FORK, "build", "//...", str(int(stop))]
+    done = subprocess.run(
+        command,
+        cwd=ws.path,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # even under nohup
+    )
+    killed = stop == signal.SIGKILL
+    assert (done.returncode, done.stderr) == (
+        (-stop, "") if killed else (8, "error: interrupted\n")
+    )
+    assert built(ws) == {"executed": 1}
+
+
 def test_a_second_command_waits_for_the_first(ws, tmp_path):
     gate = Gate(ws, tmp_path)
     with ws.start("build", "//...", gate.flag) as first:
         gate.wait()
         with ws.start("build", "//...", "--json", gate.flag) as second:
-            assert "waiting" in second.stderr.readline()
+            said = select.select([second.stderr], [], [], 120)[0] and second.stderr.readline()
             gate.open()
+            assert "waiting" in said
             assert json.loads(second.communicate()[0])["actions"]["up_to_date"] == 1
         assert first.wait() == 0
 
