@@ -73,7 +73,7 @@ class SystemToolchain:
         parts += [(f"{name}={os.path.basename(path)}", path) for name, path in found.items()]
         for root in dict.fromkeys(map(_root, found.values())) if self._watch else ():
             parts += [match for pattern in self._watch for match in _matches(host, root, pattern)]
-        present = {path for path in {path for _, path in parts} if host.watch(path) != ABSENT}
+        present = {path for _, path in parts if host.watch(path) != ABSENT}
         digests = installed.digests(host, present)
         # In order, as a compiler takes the first header that it finds.
         contents = [(name, digests[path]) for name, path in parts if path in present]

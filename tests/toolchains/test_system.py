@@ -8,6 +8,16 @@ from workspace import built
 
 from kforge.repositories.probes import X86_LEVELS, parse_cpu
 
+needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+
+
+def write_preprocessing(ws, line):
+    """`out` is what $CC makes of the line."""
+    toolchain = 'system_toolchain(name = "t", tools = {"cc": ["$CC"]}, compilers = ["cc"])'
+    command = f"echo '{line}' | $</bin/cc -E -P - > $@"
+    rule = f'genrule(name = "g", srcs = ["@t"], outs = ["out"], cmd = "{command}")'
+    ws.write({"WORKSPACE": toolchain, "BUILD": rule})
+
 
 def program(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
@@ -49,7 +59,7 @@ def test_the_system_toolchain_downloads_nothing_and_notices_a_changed_compiler(
     assert not Path(home["KFORGE_HOME"], "toolchains").exists()
 
 
-@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+@needs_gcc
 def test_a_system_header_counts_by_its_content(ws, home, tmp_path_factory):
     prefix = tmp_path_factory.mktemp("prefix")
     for name in ("bin", "include", "elsewhere"):
@@ -57,14 +67,7 @@ def test_a_system_header_counts_by_its_content(ws, home, tmp_path_factory):
     (prefix / "include/linked").symlink_to(prefix / "elsewhere")
     (prefix / "elsewhere/loop").symlink_to(prefix / "include")
     program(prefix / "bin/mine", f'exec {shutil.which("gcc")} -isystem {prefix}/include "$@"')
-    ws.write(
-        {
-            "WORKSPACE": """system_toolchain(
-                name = "t", tools = {"cc": ["$CC"]}, compilers = ["cc"])""",
-            "BUILD": """genrule(name = "g", srcs = ["@t"], outs = ["out"],
-                cmd = "echo '#include <linked/n.h>' | $</bin/cc -E -P - > $@")""",
-        }
-    )
+    write_preprocessing(ws, "#include <linked/n.h>")
     env, header = home | {"CC": f"{prefix}/bin/mine"}, prefix / "elsewhere/n.h"
 
     def executed_after(text, time):
@@ -93,7 +96,7 @@ SEARCHED = {
 }
 
 
-@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+@needs_gcc
 @pytest.mark.parametrize("change", SEARCHED)
 def test_whatever_changes_the_header_that_is_found_rebuilds(ws, home, tmp_path_factory, change):
     prefix = tmp_path_factory.mktemp("prefix") / "a b é"
@@ -102,14 +105,7 @@ def test_whatever_changes_the_header_that_is_found_rebuilds(ws, home, tmp_path_f
     (prefix / "b/project").symlink_to(ws.path)
     folders = " ".join(f"-isystem '{prefix}/{name}'" for name in ("new", "a", "b"))
     program(prefix / "bin/mine", f'exec {shutil.which("gcc")} {folders} "$@"')
-    ws.write(
-        {
-            "WORKSPACE": """system_toolchain(
-                name = "t", tools = {"cc": ["$CC"]}, compilers = ["cc"])""",
-            "BUILD": """genrule(name = "g", srcs = ["@t"], outs = ["out"],
-                cmd = "echo '#include <n.h>' | $</bin/cc -E -P - > $@")""",
-        }
-    )
+    write_preprocessing(ws, "#include <n.h>")
     env = home | {"CC": f"{prefix}/bin/mine"}
     for script, text in zip(SEARCHED[change], ("one", "two"), strict=True):
         subprocess.run(["sh", "-ec", script], cwd=prefix, check=True)
@@ -118,16 +114,9 @@ def test_whatever_changes_the_header_that_is_found_rebuilds(ws, home, tmp_path_f
     assert built(ws, env=env) == {"up_to_date": 1}
 
 
-@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+@needs_gcc
 def test_a_compiler_in_the_workspace_counts_though_it_searches_all_of_that(ws, home):
-    ws.write(
-        {
-            "WORKSPACE": """system_toolchain(
-                name = "t", tools = {"cc": ["$CC"]}, compilers = ["cc"])""",
-            "BUILD": """genrule(name = "g", srcs = ["@t"], outs = ["out"],
-                cmd = "echo N | $</bin/cc -E -P - > $@")""",
-        }
-    )
+    write_preprocessing(ws, "N")
     for n in "12":
         ws.write({"cc/bin/mine": f'#!/bin/sh\nexec {shutil.which("gcc")} -I{ws.path} -DN={n} "$@"'})
         built(ws, env=home | {"CC": f"{ws.path}/cc/bin/mine"})
@@ -185,7 +174,7 @@ def test_a_cpu_has_a_level_only_with_all_those_below_it(levels, expected):
     assert "2445" not in str(facts)
 
 
-@pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+@needs_gcc
 @pytest.mark.parametrize(
     "edit",
     [
