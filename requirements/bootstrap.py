@@ -65,6 +65,8 @@ def ensure(pins: Path, folder: Path) -> None:
     """The copy of the pins is removed first and written last: it marks a complete environment."""
     wanted, marker = pins.read_bytes(), folder / "installed.txt"
     folder.mkdir(exist_ok=True)
+    if any(folder.iterdir()) and not (folder / "lock").exists():  # installing would empty it
+        raise BootstrapError(f"{folder} holds files that kforgew did not make\n  fix: move it away")
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         is_complete = marker.exists() and (folder / "bin/python").exists()

@@ -11,6 +11,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,8 @@ from kforge.cache.protocol import ActionResult, Blob
 FORMAT = "v1"
 GRAPHS = "graphs-1"  # inside FORMAT, where a kforge that does not know them still evicts them
 
+# An entry, or a writer's draft of one. No other file is kforge's to evict.
+_ENTRY = r"/[\w-]+/([0-9a-f]{2})/\1[0-9a-f]{62}(\.\d+-\d+)?"
 _BLOCK_BYTES = 4096  # what the smallest file really takes
 _SEAL_BYTES = 32
 _ABANDONED_SECONDS = 3600
@@ -124,9 +127,12 @@ class DiskCache:
         """Above `limit`, evict the least recently used down to `goal`. Gives bytes freed, kept."""
         files = []
         for folder, _, names in os.walk(self._root):
-            for name in names if folder != self._root else ():
+            for name in names:
+                path = f"{folder}/{name}"
+                if not re.fullmatch(_ENTRY, path[len(self._root) :]):
+                    continue
                 with contextlib.suppress(OSError):
-                    status = os.stat(path := f"{folder}/{name}")
+                    status = os.lstat(path)
                     if "." not in name:
                         files.append((status.st_mtime_ns, _on_disk(status.st_size), path))
                     elif status.st_mtime < time.time() - _ABANDONED_SECONDS:

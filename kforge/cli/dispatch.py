@@ -20,6 +20,8 @@ from kforge.state.layout import find_workspace
 
 INTERRUPTED = 8
 
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 _USAGE = """\
 kforge builds, checks, tunes and links ML kernels.
 
@@ -40,13 +42,15 @@ def dispatch(session: Session) -> int:
     gc.disable()  # a build makes millions of objects and next to no cycles
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _STOPS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, a child's id is freed unasked
     try:
         code = _run(session)
     except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for number in _STOPS:
+            signal.signal(number, signal.SIG_IGN)
         session.fail(KforgeError("interrupted"))
         code = INTERRUPTED
     except BrokenPipeError:

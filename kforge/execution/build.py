@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from kforge.analysis.graph import Goal, Recipe
@@ -231,18 +231,18 @@ class Build:
         self._over.clear()
         done = 0
 
-        def handle(action: int, on_start: Callable[[int], None]) -> bool:
+        def handle(action: int) -> bool:
             nonlocal done
-            succeeded = self._carry_out(runner, action, on_start)
+            succeeded = self._carry_out(runner, action)
             done += 1
             self._events.progress(done, len(actions))
             return succeeded
 
         self._events.progress(0, len(actions))
         try:
-            settings = self._settings
-            complaint = schedule.run(handle, settings.jobs, settings.keep_going, self._over.set)
+            complaint = schedule.run(handle, self._settings.jobs, self._settings.keep_going)
         finally:
+            self._over.set()
             runner.close()
         if complaint and not self.errors and not self._lost:
             self._report(KforgeError(f"Ninja stopped: {complaint}"))
@@ -273,7 +273,7 @@ class Build:
                 needs[f"a{action}"] = [f"s{root}"] if root in visited else []
         return needs
 
-    def _carry_out(self, runner: Runner, action: int, on_start: Callable[[int], None]) -> bool:
+    def _carry_out(self, runner: Runner, action: int) -> bool:
         try:
             if action not in self._missed:
                 # Its inputs have only just settled, and may have come out as they were.
@@ -286,7 +286,7 @@ class Build:
                     return True
             trace, recipe, key = self._missed.pop(action)
             started = time.monotonic()
-            ran = runner.run(action, recipe, on_start)
+            ran = runner.run(action, recipe)
             self.seconds[action] = time.monotonic() - started
             if ran.keep:
                 self._results.store(key, recipe, ran.result)

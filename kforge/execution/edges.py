@@ -2,7 +2,6 @@
 
 Each edge asks kforge to carry out its action, and waits. Only the process that starts a command can
 put it under Landlock, and a Python wrapper for each edge would cost as much as a small compile.
-The waiting edge is also the command's guard: if kforge dies, the edge kills it.
 """
 
 from __future__ import annotations
@@ -16,20 +15,16 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterable, Mapping
 
-from kforge.errors import KforgeError
-from kforge.execution.process import kill_group
 from kforge.state.lifetime import die_with_parent
 
-# Runs an action and says whether it succeeded. Its second argument takes the command's group.
-Handler = Callable[[int, Callable[[int], None]], bool]
+Handler = Callable[[int], bool]  # runs an action, and says whether it succeeded
 
 _HEADER = """\
 pool exclusive
   depth = 1
 
 rule ask
-  command = trap 'kill -9 -$$group' TERM; echo $out >ask; $
-    { read group; read status; } <$out.reply || kill -9 -$$group; exit $${status:-1}
+  command = echo $out >ask && read reply <$out.reply && [ "$$reply" = ok ]
 
 """
 
@@ -39,8 +34,6 @@ class Schedule:
 
     def __init__(self, folder: str, needs: Mapping[str, Iterable[str]], alone: set[str]) -> None:
         self._folder = folder
-        self._groups: set[int] = set()
-        self._stopped = False
         self._crashes: list[BaseException] = []
         os.mkdir(folder)
         os.mkfifo(f"{folder}/ask")
@@ -55,10 +48,8 @@ class Schedule:
                 if node[0] == "a":
                     os.mkfifo(f"{folder}/{node}.reply")
 
-    def run(
-        self, handler: Handler, jobs: int, keep_going: bool, on_stop: Callable[[], None]
-    ) -> str:
-        """Returns what Ninja printed, if it failed. `on_stop` comes before any kill."""
+    def run(self, handler: Handler, jobs: int, keep_going: bool) -> str:
+        """Returns what Ninja printed, if it failed."""
         import ninja
 
         asks = os.open(f"{self._folder}/ask", os.O_RDWR)
@@ -84,10 +75,6 @@ class Schedule:
             process.terminate()
             raise
         finally:
-            on_stop()
-            self._stopped = True
-            for group in list(self._groups):
-                kill_group(group)
             os.close(asks)
         if self._crashes:
             raise self._crashes[0]
@@ -113,23 +100,13 @@ class Schedule:
                     printed = (printed + data)[-2000:]
 
     def _answer(self, node: str, handler: Handler) -> None:
-        started: list[int] = []
-
-        def on_start(group: int) -> None:
-            started.append(group)
-            self._groups.add(group)
-            if self._stopped:
-                raise KforgeError("the build has stopped")
-            os.write(reply, b"%d\n" % group)
-
         reply = os.open(f"{self._folder}/{node}.reply", os.O_WRONLY)
         succeeded = False
         try:
-            succeeded = handler(int(node[1:]), on_start)
+            succeeded = handler(int(node[1:]))
         except BaseException as error:
             self._crashes.append(error)
         finally:
-            self._groups.difference_update(started)
             with contextlib.suppress(BrokenPipeError):
-                os.write(reply, b"%b%d\n" % (b"" if started else b"\n", not succeeded))
+                os.write(reply, b"ok\n" if succeeded else b"failed\n")
             os.close(reply)

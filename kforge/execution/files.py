@@ -83,6 +83,7 @@ class Files:
         """Make the tree beside an executable hold its runfiles and nothing else."""
         links = dict(self.links(executable, runfiles))
         folders = []
+        tree.cut_links(f"{executable}.runfiles/")
         for folder, inner, names in os.walk(f"{executable}.runfiles"):
             for path in (f"{folder}/{name}" for name in (*inner, *names)):
                 if path not in links and (os.path.islink(path) or not os.path.isdir(path)):

@@ -1,23 +1,29 @@
-"""Runs one command to its end, and leaves nothing of it behind."""
+"""Runs commands to their end, as children of the warden, which leaves nothing of them behind."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import marshal
 import os
 import select
 import signal
+import socket
 import subprocess
-import threading
+import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from kforge.execution import landlock
+import kforge
+from kforge.errors import KforgeError
 
 MAX_LOG_BYTES = 1 << 20  # of a longer log, the start and the end are kept
 
-_POLL_SECONDS = 0.1
+_LONGEST_POLL_SECONDS = 3600
+_START_WARDEN = (
+    "import sys; sys.path.append(sys.argv[1]); from kforge.execution.warden import main; main()"
+)
 _CRASHES = {signal.SIGSEGV, signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE}
 _CRASHES |= {signal.SIGTRAP}
 _FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ}
@@ -66,103 +72,76 @@ class Exit(NamedTuple):
         return f"exited with status {self.code}"
 
 
-def run(command: Command, on_start: Callable[[int], None]) -> Exit:
-    """`on_start` learns the process group, in order to kill it if the build is stopped."""
-    read_end, write_end = os.pipe()
-    try:
-        try:
-            process = _start_program_or_script(command, write_end)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            program = os.path.join(command.cwd, command.argv[0])
-            if isinstance(error, FileNotFoundError) and os.path.isfile(program):
-                reason = "its #! line names no program here, or ends in a carriage return"
-            return Exit(127, f"cannot run {command.argv[0]}: {reason}\n")
-        finally:
-            os.close(write_end)
-        try:
-            on_start(process.pid)
-            log, timed_out = _follow(process.pid, read_end, command.timeout)
-        finally:
-            kill_group(process.pid)  # it is not yet reaped, so the number is still its own
-            code = process.wait()
-        return Exit(code, log.decode(errors="replace"), timed_out)
-    finally:
-        os.close(read_end)
+class Processes:
+    """The commands of one build. None outlives `close`, or this process."""
+
+    def __init__(self) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        root = os.path.dirname(os.path.dirname(kforge.__file__))
+        with theirs:
+            self._warden = subprocess.Popen(
+                [sys.executable, "-ISXutf8", "-c", _START_WARDEN, root, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # out of reach of a signal to kforge's whole group
+            )
+
+    def run(self, command: Command) -> Exit:
+        channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        read_end, write_end = os.pipe()
+        with channel, open(read_end, "rb", buffering=0):
+            with theirs, open(write_end, "wb", buffering=0):
+                self._ask(command, theirs.fileno(), write_end)
+            log, timed_out = _follow(channel.fileno(), read_end, command.timeout)
+            channel.shutdown(socket.SHUT_WR)  # ends the command, if it still runs
+            reply = channel.recv(1 << 12)
+        if not reply:
+            raise _stopped()
+        if isinstance(outcome := marshal.loads(reply), int):
+            return Exit(outcome, log.decode(errors="replace"), timed_out)
+        number, reason = outcome
+        if number == errno.ENOENT and os.path.isfile(os.path.join(command.cwd, command.argv[0])):
+            reason = "its #! line names no program here, or ends in a carriage return"
+        return Exit(127, f"cannot run {command.argv[0]}: {reason}\n")
+
+    def close(self) -> None:
+        self._control.shutdown(socket.SHUT_RDWR)  # not closed: a thread may be about to use it
+        self._warden.wait()
+
+    def _ask(self, command: Command, channel: int, log: int) -> None:
+        """The request travels as a file, since a command line can outgrow a message."""
+        with open(os.memfd_create("command"), "r+b") as request:
+            argv, env = list(command.argv), dict(command.env)
+            marshal.dump((argv, env, command.cwd, command.stdout), request)
+            request.seek(0)
+            ruleset = [] if command.ruleset is None else [command.ruleset]
+            try:
+                socket.send_fds(self._control, [b"."], [request.fileno(), channel, log, *ruleset])
+            except ConnectionError:
+                raise _stopped() from None
 
 
-def kill_group(group: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
+def _stopped() -> KforgeError:
+    return KforgeError("the process that runs the build's commands was killed", fix="build again")
 
 
-def _start_program_or_script(command: Command, log: int) -> subprocess.Popen[bytes]:
-    try:
-        return _start(command, log)
-    except OSError as error:
-        if error.errno != errno.ENOEXEC:  # a script without #!, which Bazel runs too
-            raise
-    return _start(command._replace(argv=["/bin/bash", *command.argv]), log)
-
-
-def _start(command: Command, log: int) -> subprocess.Popen[bytes]:
-    """Start from a thread of its own: the command inherits a restriction that cannot be lifted."""
-    outcome: list[subprocess.Popen[bytes] | Exception] = []
-
-    def start() -> None:
-        try:
-            if command.ruleset is not None:
-                landlock.restrict(command.ruleset)
-            with (
-                open(command.stdout, "wb") if command.stdout else contextlib.nullcontext(log) as out
-            ):
-                process = subprocess.Popen(
-                    command.argv,
-                    cwd=command.cwd,
-                    env=command.env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=out,
-                    stderr=log,
-                    process_group=0,
-                    umask=0o022,
-                )
-            outcome.append(process)
-        except Exception as error:
-            outcome.append(error)
-
-    thread = threading.Thread(target=start, daemon=True)
-    thread.start()
-    thread.join()
-    if isinstance(outcome[0], Exception):
-        raise outcome[0]
-    return outcome[0]
-
-
-def _follow(pid: int, pipe: int, timeout: float | None) -> tuple[bytes, bool]:
-    """Collect what a process prints until it exits or its time is up."""
+def _follow(channel: int, pipe: int, timeout: float | None) -> tuple[bytes, bool]:
+    """Collect what a command prints until the warden reports its end, or its time is up."""
     deadline = time.monotonic() + (timeout or float("inf"))
     log = bytearray()
     poller = select.poll()
-    poller.register(pipe, select.POLLIN)
-    is_open, pause = True, 1e-4
+    for descriptor in (channel, pipe):
+        poller.register(descriptor, select.POLLIN)
+    os.set_blocking(pipe, False)
     while (left := deadline - time.monotonic()) > 0:
-        if not is_open:
-            if _has_exited(pid, block=timeout is None):
-                break
-            time.sleep(pause := min(2 * pause, _POLL_SECONDS))
-            continue
-        exited = _has_exited(pid, block=False)  # a background child may keep the pipe open
-        if poller.poll(0 if exited else 1000 * min(left, _POLL_SECONDS)):
-            chunk = os.read(pipe, MAX_LOG_BYTES)
-            is_open = bool(chunk)
-            log += chunk
-            if len(log) > MAX_LOG_BYTES:
-                log[MAX_LOG_BYTES // 4 : -MAX_LOG_BYTES // 4] = b"\n[...]\n"
-        if exited:
+        ready = dict(poller.poll(1000 * min(left, _LONGEST_POLL_SECONDS)))
+        with contextlib.suppress(BlockingIOError):
+            if chunk := os.read(pipe, MAX_LOG_BYTES):
+                log += chunk
+            elif pipe in ready:
+                poller.unregister(pipe)
+        if len(log) > MAX_LOG_BYTES:
+            log[MAX_LOG_BYTES // 4 : -MAX_LOG_BYTES // 4] = b"\n[...]\n"
+        if channel in ready:
             break
     return bytes(log), left <= 0
-
-
-def _has_exited(pid: int, *, block: bool) -> bool:
-    flags = os.WEXITED | os.WNOWAIT | (0 if block else os.WNOHANG)
-    return os.waitid(os.P_PID, pid, flags) is not None

@@ -7,7 +7,7 @@ import json
 import os
 import shlex
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kforge.analysis.graph import Caption, Recipe
@@ -52,6 +52,7 @@ class _Job(NamedTuple):
 class Runner:
     def __init__(self, files: Files, results: Results, settings: Settings, events: Events) -> None:
         self._files, self._results, self._settings, self._events = files, results, settings, events
+        self._processes = process.Processes()
         self._resources = Resources(settings.local_jobs, settings.memory)
         self._workspace = os.getcwd()
         self._sandboxes = sandbox.Sandboxes()
@@ -68,7 +69,7 @@ class Runner:
             )
             tree.make_folder(f"{STATE}/no-landlock")
 
-    def run(self, action: int, recipe: Recipe, on_start: Callable[[int], None]) -> Ran:
+    def run(self, action: int, recipe: Recipe) -> Ran:
         files = self._files
         job = _Job(action, recipe, files.graph.caption(action), files.inputs(action))
         self._results.bring(job.inputs)
@@ -77,7 +78,7 @@ class Runner:
         trees = [path for each in fetched.values() for path in (each.path, *each.readable)]
         portable = len(trees) == len(fetched) and all(map(os.path.isdir, trees))
         ran = self._run_remotely(job, names) if portable else None
-        ran = ran or self._run_here(job, names, trees, on_start)
+        ran = ran or self._run_here(job, names, trees)
         for path in job.inputs:
             if not files.unchanged(path, ran.read):
                 self._events.warn(f"{path} changed while {job.caption.label} was reading it")
@@ -85,12 +86,11 @@ class Runner:
         return ran
 
     def close(self) -> None:
+        self._processes.close()
         self._workers.close()
         self._sandboxes.close()
 
-    def _run_here(
-        self, job: _Job, opaque: Collection[str], trees: list[str], on_start: Callable[[int], None]
-    ) -> Ran:
+    def _run_here(self, job: _Job, opaque: Collection[str], trees: list[str]) -> Ran:
         recipe, files = job.recipe, self._files
         with self._root(job) as (root, private):
             if recipe.argv[0] == builtin.PROGRAM:
@@ -107,11 +107,14 @@ class Runner:
                 tree.make_folder(cwd)  # no input need lie in it
                 command = process.Command(recipe.argv, env, cwd, stdout, recipe.timeout, ruleset)
                 with self._turn(job):
-                    end = process.run(command, on_start)
+                    end = self._processes.run(command)
             finally:
                 if ruleset is not None:
                     os.close(ruleset)
             end = end._replace(log=end.log.replace(root + "/", ""))
+            home = root.removeprefix(f"{self._workspace}/") + "/" if root == private else ""
+            for path in filter(None, (*recipe.outputs, recipe.depfile)):
+                tree.cut_links(home + path)  # or collecting it would take a file from elsewhere
             if end.code == 0:
                 self._workers.succeeded_here(job.action)
             read = take_depfile(f"{root}/{recipe.depfile}") if recipe.depfile else []

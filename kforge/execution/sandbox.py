@@ -38,8 +38,9 @@ class Sandboxes:
     def __init__(self) -> None:
         tree.make_folder(_FOLDERS)
         tree.make_folder(_LINKS)
-        paths = (f"{_FOLDERS}/{name}" for name in os.listdir(_FOLDERS))
-        self._spare = [path for path in paths if os.path.isdir(path) and not os.listdir(path)]
+        with os.scandir(_FOLDERS) as entries:
+            folders = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+        self._spare = [path for path in folders if not os.listdir(path)]
         self._idle: list[str] = []
         self._numbers = itertools.count(time.time_ns())
 
@@ -59,7 +60,8 @@ class Sandboxes:
         for path in links.keys() - present:
             _make_link(f"{root}/{path}", links[path])
         yield root
-        self._idle.append(root)
+        if os.path.isdir(root) and not os.path.islink(root):  # an unconfined command may swap it
+            self._idle.append(root)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # the next build empties the scratch folder

@@ -49,8 +49,8 @@ def isolated(work: Callable[[Progress], Any], limit: float) -> Ending:
         finally:
             os.close(reading)
             os.kill(child, signal.SIGKILL)  # Harmless once it has ended: it is not reaped yet.
-            exit_code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             _forget_openmp(child)
+            exit_code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
         text = output.read().decode(errors="replace").strip()
     return Ending(last["result"], last["doing"], None if ended else last["limit"], exit_code, text)

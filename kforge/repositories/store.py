@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from kforge.errors import KforgeError
 from kforge.repositories.protocol import Host
+from kforge.state import tree
 
 LAYOUT_VERSION = 1
 
@@ -57,21 +58,12 @@ def link_farm(host: Host, name: str, links: Mapping[str, str]) -> str:
 
 def _publish(path: str, fill: Callable[[str], None]) -> None:
     draft = path + ".partial"
-    _remove(draft)
+    tree.remove(draft)
     try:
         fill(draft)
         os.rename(draft, path)
     finally:
-        _remove(draft)
-
-
-def _remove(path: str) -> None:
-    import shutil
-
-    if os.path.isdir(path):
-        shutil.rmtree(path, ignore_errors=True)
-    elif os.path.lexists(path):
-        os.unlink(path)
+        tree.remove(draft)
 
 
 @contextmanager

@@ -1,11 +1,9 @@
 """The executor against buildbox-casd, with faults put in between where it has none of its own."""
 
-import os
 import signal
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import grpc
 import pytest
@@ -161,10 +159,9 @@ def test_a_worker_that_is_killed_is_replaced(cluster, client):
         (first,) = eventually(lambda: cluster.running("sleep"))
         (runner,) = cluster.running("buildbox-run")
         for pid in [runner, *descendants(runner)]:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+            cluster.signal(pid, signal.SIGKILL)
         (second,) = eventually(lambda: set(cluster.running("sleep")) - {first} or output.done())
-        os.kill(second, signal.SIGTERM)
+        cluster.signal(second, signal.SIGTERM)
         assert output.result() == b"done\n"
     assert machine.warnings == []
 

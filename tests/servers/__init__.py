@@ -117,8 +117,15 @@ class Server:
         found = descendants(self.process.pid).items()
         return [pid for pid, path in found if os.path.basename(path) == program]
 
+    def signal(self, pid, number):
+        """Reaches the process only if it is still one that this server has started."""
+        with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb") as handle:
+            if pid in descendants(self.process.pid):
+                signal.pidfd_send_signal(handle.fileno(), number)
+
     def freeze(self):
         """Keep the port open, and answer nothing."""
+        assert self.process.poll() is None  # or its id could be another's by now
         os.killpg(self.process.pid, signal.SIGSTOP)
 
     def kill(self):

@@ -47,10 +47,12 @@ def test_the_environment_is_made_once_after_an_interruption_and_follows_the_pins
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen([command, "a b"], cwd=elsewhere, env=env, **pipes)
 
-    # What an interrupted first run leaves.
+    # Without its lock, another's environment. With it, what an interrupted first run leaves.
     (checkout / ".venv-runtime/bin").mkdir(parents=True)
     (checkout / ".venv-runtime/bin/python").symlink_to(sys.executable)
     pins.write_text("tiny==1\n")
+    assert "holds files that kforgew did not make" in start("./link").communicate()[1]
+    (checkout / ".venv-runtime/lock").touch()
     both = [start("./link"), start("../a checkout/kforgew")]
     results = [each.communicate() for each in both]
     assert [out for out, _ in results] == [f"1 {elsewhere} ['a b']\n"] * 2
