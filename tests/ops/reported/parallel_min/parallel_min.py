@@ -1,0 +1,2 @@
+def parallel_min(x):
+    return x.min()

@@ -1,0 +1,2 @@
+def persistent_gemm(a, b):
+    return a @ b

@@ -1,0 +1,2 @@
+def q4_matvec(w, x):
+    return w @ x
