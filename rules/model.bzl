@@ -163,7 +163,7 @@ It builds only if no kernel fails its check. `NAME_test` compares its logits wit
 def _test_device(ctx, model):
     if model.backend == "cpu":
         return "cpu"
-    devices = cuda.host_gpu(ctx)["devices"] if default_flavour(ctx) == "gpu" else []
+    devices = cuda.usable_gpus(ctx) if default_flavour(ctx) == "gpu" else []
     return devices[0]["name"] if devices else "emulated"
 
 def _model_test_impl(ctx):

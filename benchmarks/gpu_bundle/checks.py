@@ -11,8 +11,8 @@ from pathlib import Path
 
 from cuda import pathfinder
 
+from kforge.checking.recheck import recheck
 from kforge.errors import KforgeError
-from kforge.ops.recheck import recheck
 from kforge.runtime.abi import read_manifest
 from models import llama
 from models.testing.compare import Mismatch, compare_seeded

@@ -23,10 +23,10 @@ import numpy as np
 from gpu_bundle.checkpoint import SHAPES, bytes_per_token, size_in_bytes, write_seeded
 from gpu_bundle.checks import run_checks
 
+from kforge.checking.device import DeviceError, Unavailable
+from kforge.checking.gpu import Gpu
+from kforge.checking.isolation import isolated
 from kforge.errors import KforgeError
-from kforge.ops.device import DeviceError, Unavailable
-from kforge.ops.gpu import Gpu
-from kforge.ops.isolation import isolated
 from kforge.tuning.gpu import Gpu as TimedGpu
 from models.testing.checkpoint import Array
 from models.testing.library import Library, ModelError

@@ -11,6 +11,7 @@ from kforge.analysis.collector import Pruner, execution_tags
 from kforge.analysis.graph import (
     MAIN_RUNFILES,
     ROOT,
+    RUN_VALIDATIONS,
     RUNFILES,
     Caption,
     Goal,
@@ -80,6 +81,8 @@ class _Goals:
         sets, request = self._loader.sets, self._request
         node = self._analyser.actual(find(self._loader, label))
         summary, validations = self._summarise(node)
+        if (RUN_VALIDATIONS, "0") in request.variables:
+            validations = 0
         groups = {"default": summary["files"], **summary.get("groups", {})}
         files = sets.add(groups.get(name) for name in _chosen(request.output_groups))
         runfiles = sets.add([summary["runfiles"]] if "executable" in summary else [])

@@ -14,6 +14,9 @@ MAIN_RUNFILES = "_main"
 RUNFILES = "%runfiles%/"  # in a goal's args and env: the folder of its main runfiles
 
 
+RUN_VALIDATIONS = "RUN_VALIDATIONS"  # among the variables: "0" or "1"
+
+
 class Request(NamedTuple):
     """What a command asks for, and the one configuration that it asks in."""
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kforge.analysis.graph import Request
+from kforge.analysis.graph import RUN_VALIDATIONS, Request
 from kforge.execution.resources import memory_budget, usable_cpus
 from kforge.execution.settings import Settings
 from kforge.state.observer import Observer
@@ -29,6 +29,7 @@ def request(
         "BINDIR": "kforge-bin",
         "GENDIR": "kforge-bin",
         "COMPILATION_MODE": options.compilation_mode,
+        RUN_VALIDATIONS: str(int(options.run_validations)),
         "TARGET_CPU": os.uname().machine,
         "TOOLCHAIN": options.toolchain,
     }

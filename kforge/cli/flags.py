@@ -144,6 +144,8 @@ def add_build_flags(parser: Parser) -> None:
     _many(what, "--cxxopt", "FLAG", "a flag for every C++ compile")
     _many(what, "--linkopt", "FLAG", "a flag for every link")
     _words(what, "--output_groups", "build these groups of outputs; +NAME adds to the default")
+    help_text = "default: true; --norun_validations builds without checks, for debugging"
+    parser.switch("--run_validations", default=True, help=help_text, group=what)
 
     tests = parser.add_argument_group("tests")
     help_text = "whose logs to show (default: errors)"

@@ -43,7 +43,7 @@ py_binary(
     main_module = "kforge.onnx.check",
     deps = [
         ":host",
-        "//kforge/ops:harness",
+        "//kforge/checking:harness",
     ],
 )
 

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
+from kforge.checking.cases import Layout
+from kforge.checking.device import WELL_ALIGNED, Buffer
+from kforge.checking.staging import Mistake
+from kforge.checking.subject import open_device
 from kforge.onnx.host import Host, Refusal, Tensor
 from kforge.onnx.operators import Operator
 from kforge.onnx.values import attribute, element_type, stored_shape
-from kforge.ops.cases import Layout
-from kforge.ops.device import WELL_ALIGNED, Buffer
 from kforge.ops.dtypes import DTYPES
-from kforge.ops.harness import Mistake
 from kforge.ops.route import Route
 from kforge.ops.signature import Parameter
-from kforge.ops.verdict import open_device
 from kforge.runtime.abi import DRY_RUN, Context, DLTensor, Status
 
 _BY_DLPACK = {dtype.dlpack: dtype for dtype in DTYPES.values()}

@@ -12,13 +12,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kforge.checking.cases import Theme
+from kforge.checking.device import Device
+from kforge.checking.oracle import Oracle
+from kforge.checking.subject import Subject, open_device
+from kforge.checking.suite import read_suite
+from kforge.checking.verdict import Verdict, judge_calls
 from kforge.errors import KforgeError
 from kforge.onnx.caller import Caller
 from kforge.onnx.host import Host, Refusal, find_runtime, runtime_version
 from kforge.onnx.operators import Operator, read_operators
-from kforge.ops.oracle import Oracle
-from kforge.ops.suite import read_suite
-from kforge.ops.verdict import Subject, Verdict, judge
 
 Job = Mapping[str, Any]
 
@@ -39,10 +42,15 @@ class InRuntime(Subject):
         setattr(library, f"kf_{self.contract.name}_packed", caller)
         return library
 
+    def open_device(self, library: ctypes.CDLL) -> Device:
+        return open_device(self.route, library)
+
 
 def _check(job: Job, operator: Operator, device: str) -> Verdict:
     """A kernel that no call reaches on this machine is passed over, if another one is reached."""
     oracle, shared = Oracle(operator.contract), read_suite(job["suites"][operator.name])
+    # Unusual values and sizes are the kernel's own check. This one is of the way to the kernel.
+    cases = [case for case, _ in shared if case.theme <= Theme.SCALAR]
     verdicts = []
     for route in operator.routes_on(device):
         subject = InRuntime(
@@ -55,8 +63,8 @@ def _check(job: Job, operator: Operator, device: str) -> Verdict:
             shim=job["host"],
             runtime=find_runtime(job["runtime"]),
         )
-        suite = subject.suite(subject.select([case for case, _ in shared]), shared)
-        verdicts.append(judge(subject, suite, whole=False))
+        suite = subject.suite(subject.select(cases), shared)
+        verdicts.append(judge_calls(subject, suite))
     verdict = _combine([each for each in verdicts if each.status != "skipped"] or verdicts)
     if verdict.reason:
         reason = f"{operator.name} ({device}):\n{textwrap.indent(verdict.reason, '  ')}"

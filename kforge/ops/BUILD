@@ -7,6 +7,7 @@ py_library(
     srcs = [
         "__init__.py",
         "contract.py",
+        "domain.py",
         "dtypes.py",
         "expression.py",
         "route.py",
@@ -29,6 +30,7 @@ py_binary(
         "generate.py",
         "glue.py",
         "manifest.py",
+        "require.py",
     ],
     isolated = True,
     main_module = "kforge.ops.generate",
@@ -38,51 +40,10 @@ py_binary(
     ],
 )
 
-py_library(
-    name = "references",
-    srcs = [
-        "bound.py",
-        "cases.py",
-        "draw.py",
-        "oracle.py",
-        "storage.py",
-        "suite.py",
-    ],
-    deps = [
-        ":contract",
-        "//toolchains/python:ml_dtypes",
-        "//toolchains/python:numpy",
-    ],
-)
-
 py_binary(
-    name = "suite",
+    name = "require",
+    srcs = ["require.py"],
     isolated = True,
-    main_module = "kforge.ops.suite",
-    deps = [":references"],
-)
-
-py_library(
-    name = "harness",
-    srcs = [
-        "compare.py",
-        "device.py",
-        "gpu.py",
-        "harness.py",
-        "isolation.py",
-        "verdict.py",
-    ],
-    deps = [
-        ":references",
-        "//kforge/runtime:abi",
-        "//toolchains/python:cuda_bindings",
-    ],
-)
-
-py_binary(
-    name = "check",
-    srcs = ["check.py"],
-    isolated = True,
-    main_module = "kforge.ops.check",
-    deps = [":harness"],
+    main_module = "kforge.ops.require",
+    deps = [":contract"],
 )

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kforge.errors import KforgeError, did_you_mean
+from kforge.ops.domain import Domain
 from kforge.ops.dtypes import DTYPES, DType
 from kforge.ops.expression import Expression, Values
 from kforge.ops.signature import Parameter, Scalar, Signature, require_identifier
 
 VERSION = 1
 EXTENT = "kfi_extent"  # stands for a tensor's real extent in `Binding.value`
+
+_MOST_ELEMENTS = 2**31 - 1  # in a tensor, unless a larger shape is declared, and so checked
+_MOST_DECLARED = 2**34
 
 _TAKEN_NAMES = (
     *("main", "manifest", "abi_version", "threads", "torch"),
@@ -56,6 +61,7 @@ class Contract:
     types: Mapping[str, Sequence[str]]
     shapes: Sequence[Mapping[str, Scalar]]
     where: tuple[Expression, ...]
+    domains: tuple[Domain, ...]
     tolerance: Tolerance | None
     oracle: Sequence[str]  # the oracle's file, then the files that it imports
     data: Mapping[str, Any]  # the JSON that it was read from
@@ -77,12 +83,35 @@ class Contract:
                 types=data["types"],
                 shapes=data["shapes"],
                 where=tuple(map(Expression.parse, data["where"])),
+                domains=(),
                 tolerance=Tolerance.from_json(data["tolerance"]),
                 oracle=data["oracle"],
                 data=data,
             )
             contract._validate()
-        return contract
+            return contract.narrowed(data.get("domain", {}))
+
+    def narrowed(self, domain: Mapping[str, object]) -> Contract:
+        """With a `domain` attribute added to what holds already."""
+        tensors = [p.name for p in self.signature.arguments if p.is_tensor]
+        domains = [Domain.parse(name, value) for name, value in domain.items()]
+        for each in domains:
+            if each.tensor not in tensors:
+                raise KforgeError(
+                    f'domain has "{each.tensor}", which is no tensor among the arguments',
+                    fix=did_you_mean(each.tensor, tensors) or "for a scalar, use `where`",
+                )
+            for limit in each.expressions:
+                self.require_known(limit)
+        return replace(self, domains=(*self.domains, *domains)) if domains else self
+
+    def domains_of(self, tensor: str) -> list[Domain]:
+        return [domain for domain in self.domains if domain.tensor == tensor]
+
+    def most_elements(self, tensor: Parameter) -> int:
+        """An entry point refuses more, as no check has run with more."""
+        counts = (math.prod(self.extents(tensor, self._completed(s))) for s in self.shapes)
+        return max([_MOST_ELEMENTS, *counts])
 
     def type_combinations(self) -> list[dict[str, str]]:
         choices = itertools.product(*self.types.values())
@@ -187,7 +216,7 @@ class Contract:
             whole = name not in signature.scalar_names("float")
             if (whole and not isinstance(size, int)) or (name in signature.dims and size < 0):
                 raise KforgeError(f'shapes gives "{name}" the size {size}', fix="use 0, 1, 2, ...")
-        values = {p.name: p.default for p in signature.scalars if p.default is not None} | {**shape}
+        values = self._completed(shape)
         for name in (name for p in signature.tensors for dim in p.dims for name in dim.names):
             if name not in values:
                 raise KforgeError(f"the shape {shape} lacks {name}", fix=f'add "{name}" to it')
@@ -197,6 +226,16 @@ class Contract:
                     f'the shape {shape} breaks the op\'s own "{condition.text}"',
                     fix="change the shape or the condition",
                 )
+        for tensor in signature.tensors:
+            if (count := math.prod(self.extents(tensor, values))) > _MOST_DECLARED:
+                raise KforgeError(
+                    f"the shape {shape} gives {tensor.name} {count:,} elements, too many to check",
+                    fix=f"declare one with at most {_MOST_DECLARED:,} in each tensor",
+                )
+
+    def _completed(self, shape: Mapping[str, Scalar]) -> dict[str, Scalar]:
+        scalars = self.signature.scalars
+        return {p.name: p.default for p in scalars if p.default is not None} | {**shape}
 
 
 def _check_name(name: str) -> None:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from kforge.ops.contract import EXTENT, Binding, Contract
+from kforge.ops.domain import Domain
 from kforge.ops.dtypes import DTYPES
 from kforge.ops.expression import Expression
 from kforge.ops.render import one_line, quoted, render
@@ -51,7 +52,12 @@ class Entry:
     @property
     def notes(self) -> list[str]:
         types = [f"{name} is {_either(choices)}" for name, choices in self.contract.types.items()]
-        return types + [f"where {condition.text}" for condition in self.contract.where]
+        where = [f"where {condition.text}" for condition in self.contract.where]
+        domains = [
+            f"the caller sees to it that {domain}"
+            for domain in domains_of(self.contract, self.kernels)
+        ]
+        return types + where + domains
 
     @property
     def names(self) -> list[str]:
@@ -216,6 +222,7 @@ class Entry:
         return {
             "name": tensor.name,
             "role": tensor.role,
+            "most": self.contract.most_elements(tensor),
             "declared": self._declared(tensor),
             "declaration": ", ".join(f if isinstance(f, str) else json.dumps(f) for f in fields),
             "type": code,
@@ -248,6 +255,12 @@ class Entry:
         params = [f"{name}={value}" for name, value in route.params.items()]
         comment = one_line(" ".join([route.kernel, *params]))
         return {"kernel": route.kernel, "comment": comment, "tests": tests}
+
+
+def domains_of(contract: Contract, kernels: Sequence[Route]) -> list[Domain]:
+    """Any of the kernels may get a call, so the caller must suit them all."""
+    narrowed = [contract, *(contract.narrowed(route.domain) for route in kernels)]
+    return list(dict.fromkeys(domain for each in narrowed for domain in each.domains))
 
 
 def _c_type(parameter: Parameter) -> str:

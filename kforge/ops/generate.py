@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ from kforge.ops.contract import Contract, blaming
 from kforge.ops.entry import Entry, entry_header, entry_source
 from kforge.ops.glue import Recipe, glue
 from kforge.ops.manifest import manifest
+from kforge.ops.require import require_checks, routes_of
 from kforge.ops.route import Route
 
 Job = Mapping[str, Any]
@@ -49,12 +48,14 @@ def _kernel(job: Job) -> dict[str, str]:
 
 
 def _library(job: Job) -> dict[str, str]:
-    ops = [
-        (Contract.read(op["contract"]), [route for part in op["parts"] for route in _routes(part)])
-        for op in job["ops"]
-    ]
+    ops = [(Contract.read(op["contract"]), routes_of(op["parts"])) for op in job["ops"]]
     if job["checked"]:
-        _require_checks([route for _, routes in ops for route in routes])
+        cleared = iter(
+            require_checks(
+                [route for _, routes in ops for route in routes], job["label"], job["waivers"]
+            )
+        )
+        ops = [(contract, [next(cleared) for _ in routes]) for contract, routes in ops]
     described = manifest(ops)
     entries = [Entry(contract, routes) for contract, routes in ops]
     record = [
@@ -67,33 +68,6 @@ def _library(job: Job) -> dict[str, str]:
         "header": entry_header(job["label"], entries, Path(job["abi"]).read_text()),
         "record": json.dumps({"version": 1, "kernels": record}, indent=1) + "\n",
     }
-
-
-def _routes(part: Mapping[str, Any]) -> list[Route]:
-    verdict = json.loads(Path(part["verdict"]).read_bytes()) if part["verdict"] else None
-    failed = verdict and verdict["status"] not in ("passed", "skipped")
-    return [
-        replace(
-            route, target=part["target"], checked=verdict if failed else route.checked or verdict
-        )
-        for route in Route.read_all(part["routes"])
-    ]
-
-
-def _require_checks(routes: Sequence[Route]) -> None:
-    failures: dict[str, None] = {}
-    skips: dict[str, None] = {}
-    for route in routes:
-        verdict = route.checked or {"status": "failed", "reason": "it has no verdict"}
-        if verdict["status"] == "skipped":
-            skips[f"warning: {route.title} was not checked: {verdict['reason']}"] = None
-        elif verdict["status"] != "passed":
-            reason = textwrap.indent(verdict["reason"], "  ")
-            failures[f"{route.title} failed its check, so it cannot ship:\n{reason}"] = None
-    if failures:
-        raise KforgeError("\n".join(failures))
-    for skip in skips:
-        print(skip, file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -41,8 +41,14 @@ def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, Any]:
 def _kernel(route: Route) -> dict[str, Any]:
     # Only what is the same on every machine of a kind, so that libraries stay reproducible.
     verdict = route.checked or {"status": "unchecked"}
-    checked = {key: verdict[key] for key in ("status", "device", "reason") if verdict.get(key)}
-    fields = {key: value for key, value in vars(route).items() if key not in ("emulated", "number")}
+    checked = {
+        key: verdict[key] for key in ("status", "device", "reason", "allowed") if verdict.get(key)
+    }
+    fields = {
+        key: value
+        for key, value in vars(route).items()
+        if key not in ("emulated", "matrix", "number")
+    }
     return fields | {"checked": checked}
 
 

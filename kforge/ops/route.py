@@ -22,7 +22,10 @@ class Route:
     when: Sequence[str] = ()  # the entry point tests these
     params: Mapping[str, Any] = field(default_factory=dict)
     tolerance: Mapping[str, float] | None = None
+    precision: str = ""
+    domain: Mapping[str, Any] = field(default_factory=dict)
     target: str = ""  # the CPU or GPU among a library's `targets`
+    matrix: str = ""  # the label of the tuning matrix that chose it
     emulated: bool = False  # in the library at hand; a routes file serves both flavours
     number: int = 0  # among the op's routes in that library, from 1
     checked: Mapping[str, Any] | None = None  # its verdict

@@ -67,9 +67,21 @@ def examine_machine(home: str) -> Iterator[Finding]:
     targets = ", ".join(filter(None, [cpu["level"], cpu["core"]]))
     yield Finding("cpu", "ok", f"{cpu['model']} ({targets}), {cpu['cores']} cores")
     if devices := ", ".join(f"{each['name']} ({each['arch']})" for each in gpu["devices"]):
-        yield Finding("gpu", "ok", f"{devices}, driver {gpu['driver']}")
+        yield _gpu(f"{devices}, driver {gpu['driver']}", gpu["devices"][0]["arch"], gpu["driver"])
     else:
         yield Finding("gpu", "absent", "CUDA is compiled as usual, and tested in the emulator")
+
+
+def _gpu(found: str, arch: str, driver: str) -> Finding:
+    """As `cuda.usable_gpus` decides it, for the locked toolkit and the default `archs`."""
+    emulated = "so CUDA is tested in the emulator"
+    if int(driver.partition(".")[0]) < 13:
+        fix = "install a driver for CUDA 13, or build with --toolchain=system"
+        return Finding("gpu", "absent", f"{found}: the driver is too old, {emulated}", fix)
+    if int(arch.removeprefix("sm_")) < 80:
+        fix = f'add "{arch}" to a kernel\'s archs to check it on this GPU'
+        return Finding("gpu", "absent", f"{found}: older than the default archs, {emulated}", fix)
+    return Finding("gpu", "ok", found)
 
 
 def _libraries() -> Finding:

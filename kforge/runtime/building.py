@@ -21,6 +21,7 @@ def build(label: str, flags: Sequence[str]) -> Path:
     """The shared library that the target gives."""
     installed = str(Path(__file__).parents[2])
     command = [sys.executable, "-P", "-c", _CLI, installed, "build", "--json", *flags, label]
+    command.append("--output_groups=+checked")  # a bare kernel builds without its check
     child = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if child.returncode:
         raise LoadError(f"cannot build {label}:\n{child.stderr.strip()}")

@@ -29,7 +29,7 @@ py_binary(
     main_module = "kforge.tuning.prepare",
     deps = [
         ":workload",
-        "//kforge/ops:references",
+        "//kforge/checking:references",
     ],
 )
 
@@ -63,7 +63,7 @@ py_binary(
     main_module = "kforge.tuning.measure",
     deps = [
         ":timing",
-        "//kforge/ops:harness",
+        "//kforge/checking:harness",
     ],
 )
 

@@ -6,8 +6,8 @@ import weakref
 
 from cuda.bindings import driver  # type: ignore[import-untyped]
 
-from kforge.ops.gpu import Gpu as CheckingGpu
-from kforge.ops.gpu import call_driver
+from kforge.checking.gpu import Gpu as CheckingGpu
+from kforge.checking.gpu import call_driver
 from kforge.runtime.abi import CUDA
 from kforge.tuning.device import Launch, Operand
 

@@ -10,11 +10,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from kforge.checking.cases import Case
+from kforge.checking.draw import draw
+from kforge.checking.oracle import Oracle
+from kforge.checking.styles import Style
 from kforge.errors import KforgeError, did_you_mean
-from kforge.ops.cases import Case
 from kforge.ops.contract import Contract, blaming
-from kforge.ops.draw import Style, draw
-from kforge.ops.oracle import Oracle
 from kforge.tuning.names import assignments
 from kforge.tuning.workload import ALIGNMENT, Scalar, Tensor, Workload, write_workloads
 

@@ -3,6 +3,7 @@
 load("//rules/cuda:test.bzl", "CUDA_TEST_ATTRS", "cuda_test_result")
 load("//rules/general:runfiles.bzl", "collect_runfiles")
 load(":cc.bzl", "CC_ATTRS", "cc")
+load(":checks.bzl", "CHECKED_ATTRS", "require_checks")
 load(
     ":sources.bzl",
     "COMMON_ATTRS",
@@ -14,14 +15,16 @@ load(
     "shared_libraries",
 )
 
-def _program(ctx):
+def _program(ctx, checked = False):
     """Compiles the sources. `link(name, flavour, shared)` then gives a File and its runfiles."""
     target = read_target(ctx, is_library = False)
     objects = compile_sources(ctx, target, target.sources, target.copts) + target.objects
     info = exported_info(target, own_linkable(ctx, target, []))
+    checks = [check for part in info.links.to_list() for check in part.checks] if checked else []
+    stamps = require_checks(ctx, checks)
 
     def link(name, flavour = None, shared = False):
-        output = cc.link(ctx, name, objects, info, shared = shared, flavour = flavour)
+        output = cc.link(ctx, name, objects, info, shared = shared, inputs = stamps, flavour = flavour)
         runtime = [file for part in cc.linkables(ctx, info, flavour) for file in part.runtime]
         files = [output] + shared_libraries(target) + runtime
         return output, collect_runfiles(ctx, files, ctx.attr.deps)
@@ -32,13 +35,13 @@ def _cc_binary_impl(ctx):
     name = ctx.label.name
     if ctx.attr.linkshared and not (name.endswith(".so") or ".so." in name):
         name = library_name(ctx, "so")
-    output, runfiles = _program(ctx).link(name, shared = ctx.attr.linkshared)
+    output, runfiles = _program(ctx, checked = True).link(name, shared = ctx.attr.linkshared)
     return [DefaultInfo(files = depset([output]), executable = output, runfiles = runfiles)]
 
 cc_binary = rule(
     implementation = _cc_binary_impl,
-    doc = "Links an executable, or a shared library.",
-    attrs = CC_ATTRS | COMMON_ATTRS | {
+    doc = "Links an executable, or a shared library. A kernel among its `deps` must pass its check.",
+    attrs = CC_ATTRS | COMMON_ATTRS | CHECKED_ATTRS | {
         "linkshared": attr.bool(doc = "Link `libNAME.so`, or `NAME` if that ends in `.so`."),
         "stamp": attr.int(doc = "Accepted for Bazel's sake: outputs are never stamped."),
     },

@@ -9,7 +9,7 @@ CcInfo = provider(
     },
 )
 
-def linkable(files = [], flags = [], inputs = [], alwayslink = False, flavour = "", runtime = []):
+def linkable(files = [], flags = [], inputs = [], alwayslink = False, flavour = "", runtime = [], branches = {}, checks = []):
     """One library's share of a link.
 
     Args:
@@ -19,6 +19,9 @@ def linkable(files = [], flags = [], inputs = [], alwayslink = False, flavour = 
       alwayslink: link all members of the archives, used or not.
       flavour: "gpu" or "emulated", to take part only in links of that flavour.
       runtime: repositories whose lib/ folder holds shared libraries to run with.
+      branches: for an emulated link, a GPU architecture to the `files` that were compiled for it.
+      checks: what must hold before a program may link it: structs of a `tool`, and the `arguments`
+        and `inputs` with which it says whether they do. See `require_checks`.
     """
     return struct(
         files = tuple(files),
@@ -27,6 +30,8 @@ def linkable(files = [], flags = [], inputs = [], alwayslink = False, flavour = 
         alwayslink = alwayslink,
         flavour = flavour,
         runtime = tuple(runtime),
+        branches = tuple([(arch, tuple(its)) for arch, its in branches.items()]),
+        checks = tuple(checks),
     )
 
 def info(deps = [], headers = [], includes = [], defines = [], flags = [], links = []):

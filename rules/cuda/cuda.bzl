@@ -13,6 +13,8 @@ CUDA_ATTRS = CC_ATTRS | {
 
 DEFAULT_ARCHS = ["sm_80", "sm_89", "sm_90"]
 
+_LEAST_DRIVER = 13  # the CUDA version that the locked runtime needs
+
 _NVCC_FP_FLAGS = {
     "strict": ["--fmad=false"],
     "contract": ["--fmad=true"],
@@ -53,6 +55,15 @@ def _runtime(ctx):
 def _host_gpu(ctx):
     """This machine's `driver`, its `devices` (`name`, `arch`), and the `env` that finds them."""
     return json.decode(ctx.read(_toolkit(ctx).gpu))
+
+def _usable_gpus(ctx, archs = DEFAULT_ARCHS):
+    """This machine's `devices`, unless the first is older than all `archs`, or its driver too old."""
+    gpu = _host_gpu(ctx)
+    if not gpu["devices"]:
+        return []
+    oldest = int(_arch_numbers(archs)[0].rstrip("af"))
+    has_driver = int(gpu["driver"].partition(".")[0]) >= _LEAST_DRIVER or not toolchain_of(ctx).locked
+    return gpu["devices"] if has_driver and int(gpu["devices"][0]["arch"].removeprefix("sm_")) >= oldest else []
 
 def _clang(ctx):
     """clang, ready to read CUDA, as struct(path, argv, inputs, env)."""
@@ -99,8 +110,8 @@ def _nvcc_command(ctx, job):
     debug = ctx.var["COMPILATION_MODE"] == "dbg"
     argv = nvcc.argv + ["-ccbin", host.path, "-Xcompiler=" + ",".join(host.argv[1:] + ["-fPIC"])]
 
-    # No -lineinfo: ptxas would record each source's modification time.
-    argv += ["-O0", "-g"] if debug else ["-O2"]
+    # Otherwise no -lineinfo: ptxas would record each source's modification time.
+    argv += ["-O0", "-g", "-lineinfo"] if debug else ["-O2"]
     if not any([flag.startswith(("-std", "--std")) for flag in job.flags]):
         argv.append("-std=c++17")
     argv += ["-gencode=arch=compute_%s,code=sm_%s" % (number, number) for number in job.archs]
@@ -131,9 +142,9 @@ def _clang_command(ctx, job):
     for number in job.archs:
         ptx, cubin = ".tmp/%s.ptx" % number, ".tmp/%s.cubin" % number
         device = ["--cuda-device-only", "--cuda-gpu-arch=sm_" + number, "-O3", "-S", "-o", ptx]
-        steps.append(argv + device + rest)
-        fused = ["--fmad=false"] if job.fp == "strict" else []
-        steps.append(_tool(ctx, "ptxas").argv + fused + ["-arch=sm_" + number, ptx, "-o", cubin])
+        steps.append(argv + device + (["-gline-directives-only"] if debug else []) + rest)
+        options = (["--fmad=false"] if job.fp == "strict" else []) + (["-lineinfo"] if debug else [])
+        steps.append(_tool(ctx, "ptxas").argv + options + ["-arch=sm_" + number, ptx, "-o", cubin])
         images.append("--image3=kind=elf,sm=%s,file=%s" % (number, cubin))
     images.append("--image3=kind=ptx,sm=%s,file=.tmp/%s.ptx" % (job.archs[-1], job.archs[-1]))
     steps.append(_tool(ctx, "fatbinary").argv + ["-64", "--create=.tmp/code.fatbin"] + images)
@@ -211,4 +222,5 @@ cuda = struct(
     libdevice = _libdevice,
     runtime = _runtime,
     tool = _tool,
+    usable_gpus = _usable_gpus,
 )

@@ -17,6 +17,7 @@ load(
 )
 load("//rules/general:runfiles.bzl", "collect_runfiles")
 load("//toolchains/emulator:defs.bzl", "EMULATOR_ATTRS", "emulated_object")
+load(":branches.bzl", "tells_archs_apart")
 load(":cuda.bzl", "CUDA_ATTRS", "DEFAULT_ARCHS", "cuda")
 
 _TAKE_A_VALUE = ("-D", "-U", "-I", "-isystem", "-include", "-std")
@@ -50,15 +51,15 @@ def _gpu_object(ctx, target, src):
         inputs = ctx.files.additional_compiler_inputs,
     )
 
-def _emulated_object(ctx, target, src):
+def _emulated_object(ctx, target, src, arch, folder):
     return emulated_object(
         ctx,
-        name = object_name(ctx, src, "_emulated").removesuffix(".o"),
+        name = object_name(ctx, src, folder).removesuffix(".o"),
         src = src,
         inputs = depset(ctx.files.additional_compiler_inputs, transitive = [target.info.headers]),
         flags = ["-iquote.", "-iquote" + ctx.bin_dir.path] + target.info.flags.to_list() +
                 language_flags(target.copts),
-        arch = (ctx.attr.archs or DEFAULT_ARCHS)[0],
+        arch = arch,
     ).object
 
 def _cuda_library_impl(ctx):
@@ -71,16 +72,21 @@ def _cuda_library_impl(ctx):
     host_flags = language_flags(target.copts) + words(ctx, "host_copts")
     objects = compile_sources(ctx, target, host, host_flags) + target.objects
 
-    archives = {"gpu": [], "emulated": []}
+    archives, branches = {"gpu": [], "emulated": []}, {}
     if target.sources or objects:
         name = library_name(ctx, "a")
         gpu = [_gpu_object(ctx, target, src) for src in device]
-        emulated = [_emulated_object(ctx, target, src) for src in device]
         archives["gpu"].append(cc.archive(ctx, name, gpu + objects))
-        archives["emulated"].append(cc.archive(ctx, "_emulated/" + name, emulated + objects))
+        archs = ctx.attr.archs or DEFAULT_ARCHS
+        for arch in {arch: None for arch in archs} if tells_archs_apart(ctx, device, target.info) else archs[:1]:
+            folder = "_emulated" if arch == archs[0] else "_emulated_" + arch
+            emulated = [_emulated_object(ctx, target, src, arch, folder) for src in device]
+            branches[arch] = [cc.archive(ctx, "%s/%s" % (folder, name), emulated + objects)]
+        archives["emulated"] = branches[archs[0]]
+    always, branches = ctx.attr.alwayslink, branches if len(branches) > 1 else {}
     links = [
-        cc.linkable(files, alwayslink = ctx.attr.alwayslink, flavour = flavour)
-        for flavour, files in archives.items()
+        cc.linkable(archives["gpu"], alwayslink = always, flavour = "gpu"),
+        cc.linkable(archives["emulated"], alwayslink = always, flavour = "emulated", branches = branches),
     ]
     links += own_linkable(ctx, target, []) + emulator_linkables(ctx)
     deps = ctx.attr.deps + ctx.attr.implementation_deps

@@ -33,7 +33,7 @@ def _on_gpu(ctx, link, gpu):
 def cuda_test_result(ctx, link):
     """The test's providers. `link(name, flavour)` gives an executable and its runfiles."""
     emulate = default_flavour(ctx) == "emulated"
-    if not emulate and cuda.host_gpu(ctx)["devices"]:
+    if not emulate and cuda.usable_gpus(ctx):
         return _on_gpu(ctx, link, cuda.host_gpu(ctx))
     binary, runfiles = link(ctx.label.name + ".emulated", "emulated")
     test = emulated_test(ctx, executable = binary)

@@ -7,6 +7,7 @@ exports_files([
     "exports.map",
     "guard.ld",
     "include/kforge/abi.h",
+    "probe.map",
 ])
 
 # <kforge/abi.h> and <kforge/kernel.h>, and what generated code includes.

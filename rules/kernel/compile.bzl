@@ -5,10 +5,13 @@ load("//rules/cc:link.bzl", "is_shared_library")
 load("//rules/cuda:cuda.bzl", "cuda")
 load("//rules/cuda:library.bzl", "emulator_linkables", "language_flags")
 load("//toolchains/emulator:defs.bzl", "emulated_object")
+load("//toolchains/probe:defs.bzl", "PROBE_FLAGS", "TRACE_FLAGS")
 load(":languages.bzl", "LANGUAGES")
 
 # The languages whose first source the glue includes.
 INCLUDABLE = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "cu": "cuda"}
+
+OPENMP = cc.linkable(flags = ["-fopenmp"])
 
 def _macro_value(value):
     return str(int(value)) if type(value) == "bool" else str(value)
@@ -74,13 +77,14 @@ def compile_source(ctx, unit, name, src, flags = [], inputs = [], outputs = [], 
         own += ["-D_GNU_SOURCE="] if language == "c" else []
         own += ["-fno-gnu-unique"] if unit.compiler == "gcc" else []
         own += _preprocessor_flags(unit)
+    traced = PROBE_FLAGS if unit.probed else TRACE_FLAGS if unit.emulated and language else []
     return cc.compile(
         ctx,
         "%s/%s.o" % (unit.folder, name),
         src,
         unit.info,
-        compiler = unit.compiler if on_cpu else None,
-        flags = own + flags + _host_copts(unit, src, language),
+        compiler = "clang" if traced else unit.compiler if on_cpu else None,
+        flags = own + flags + _host_copts(unit, src, language) + traced,
         inputs = inputs + ([unit.prelude] if language else []),
         outputs = outputs,
         language = language,
@@ -129,10 +133,13 @@ def seal(ctx, unit, objects, symbol):
     """One object, static libraries included, in which only `symbol` is global."""
     flags, libraries = [], []
     for part in _own_linkables(ctx, unit.info, "emulated" if unit.emulated else "gpu"):
-        static = [file for file in part.files if _is_static(file)]
+        static = [file for file in dict(part.branches).get(unit.archs[0], part.files) if _is_static(file)]
         libraries += static
         archives = [file.path for file in static if part.alwayslink and file.extension == "a"]
         flags += ["--whole-archive"] + archives + ["--no-whole-archive"] if archives else []
+    if unit.emulated or unit.probed:
+        # Now, while each function is still grouped with its table of blocks, so both go together.
+        flags += ["--gc-sections", "--undefined=kf_variant"]
     scripts = [ctx.file._guard_script] if unit.backend == "cpu" else []
     if scripts:
         flags += ["-T", scripts[0].path]
@@ -141,7 +148,14 @@ def seal(ctx, unit, objects, symbol):
 
     # LLVM's objcopy chooses by the old name, GNU's by the new.
     flags = ["--redefine-sym", "kf_variant=" + symbol, "-G", "kf_variant", "-G", symbol]
+
+    # OpenMP's locks are common symbols, which have no address once they are local.
+    flags += ["--wildcard", "-G", ".gomp_critical_user_*"]
     return cc.objcopy(ctx, unit.folder + "/sealed.o", whole, flags, status = unit.status("sealed"))
+
+def archs_of_deps(ctx, info):
+    """The GPU architectures that the libraries among a kernel's deps tell apart."""
+    return [arch for part in _own_linkables(ctx, info, "emulated") for arch, _ in part.branches]
 
 def unsealed_links(ctx, info, backend):
     """What a link still needs once `seal` has taken the static libraries."""
@@ -157,7 +171,7 @@ def unsealed_links(ctx, info, backend):
         for part in _own_linkables(ctx, info, flavour)
         if part.flavour or flavour == "gpu"
     ]
-    return links + (emulator_linkables(ctx) if backend == "cuda" else [cc.linkable(flags = ["-fopenmp"])])
+    return links + (emulator_linkables(ctx) if backend == "cuda" else [OPENMP])
 
 def headers_of(ctx):
     """The CcInfo of <kforge/...>."""

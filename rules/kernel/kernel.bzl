@@ -2,13 +2,14 @@
 
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:compile.bzl", "FP_FLAGS")
+load("//rules/cuda:branches.bzl", "tells_archs_apart")
 load("//rules/cuda:cuda.bzl", "DEFAULT_ARCHS", "cuda")
 load("//rules/general:shell.bzl", "split")
 load("//rules/rocm:kernel.bzl", "rocm_kernel", "rocm_test")
 load(":compile.bzl", "INCLUDABLE", "headers_of")
 load(":languages.bzl", "LANGUAGES", "LANGUAGE_OPTIONS")
-load(":library.bzl", "behind_entry", "kernel_test", "linked_outputs")
-load(":op.bzl", "chosen_types", "read_params", "read_tolerance")
+load(":library.bzl", "behind_entry", "check_of", "kernel_test", "linked_outputs")
+load(":op.bzl", "chosen_types", "read_domain", "read_params", "read_tolerance")
 load(":providers.bzl", "KernelInfo", "OpInfo", "RecipeInfo")
 load(":python.bzl", "check_options", "nests_reports")
 load(":variant.bzl", "KERNEL_ATTRS", "build_variant", "generate_glue")
@@ -55,12 +56,13 @@ def _recipe(ctx):
     sources = _sources(ctx)
     backend = _backend(ctx, sources)
     check_options(ctx, sources, backend)
+    info = _info(ctx, backend)
     fields = dict(
         label = ctx.label,
         op = op,
         backend = backend,
         srcs = sources,
-        info = _info(ctx, backend),
+        info = info,
         copts = [word for option in ctx.attr.copts for word in split(option)],
         call = ctx.attr.call,
         params = read_params(ctx),
@@ -73,6 +75,9 @@ def _recipe(ctx):
         vectorize = ctx.attr.vectorize,
         archs = ctx.attr.archs or DEFAULT_ARCHS,
         tolerance = read_tolerance(ctx.attr.tolerance),
+        precision = ctx.attr.precision,
+        domain = read_domain(ctx.attr.domain),
+        tells_archs_apart = backend == "cuda" and tells_archs_apart(ctx, ctx.files.srcs, info),
         check_timeout = ctx.attr.check_timeout,
         options = struct(**{name: getattr(ctx.attr, name) for name in LANGUAGE_OPTIONS}),
     )
@@ -90,7 +95,7 @@ def _kernel_impl(ctx):
             return []
         return [build_variant(their_ctx, recipe, folder, target = target) if target else variant]
 
-    linked = behind_entry(ctx, recipe.generated.entry, recipe.generated.header, [variant])
+    linked = behind_entry(ctx, recipe.generated.entry, recipe.generated.header, [variant], checks = [check_of(ctx, [variant])])
     groups = {"ir": depset(variant.ir), "nests": depset(nests_reports(ctx, recipe, "_" + ctx.label.name))}
     return linked_outputs(ctx, linked, groups) + [
         recipe,
@@ -128,7 +133,7 @@ kernel_rule = rule(
         "fp": attr.string(
             default = "contract",
             values = list(FP_FLAGS),
-            doc = "The floating-point level. The last two break `-inf` masks.",
+            doc = "The floating-point level. The last two break `-inf` masks, so they may need a `domain`.",
         ),
         "vectorize": attr.string(default = "default", values = ["default", "cheap", "off"], doc = "The vectoriser."),
         "where": attr.string_list(
@@ -139,6 +144,11 @@ kernel_rule = rule(
         ),
         "types": attr.string_list_dict(doc = "Those of the op's types that it takes; by default all."),
         "tolerance": attr.value(doc = "`rtol` and `atol`, in place of the op's or the derived bound."),
+        "precision": attr.string(
+            values = ["", "tf32", "f16", "bf16", "f8e4m3"],
+            doc = "Operands of products may be rounded to this type. The [bound](checks.md#the-bound) is derived for it.",
+        ),
+        "domain": attr.value(default = {}, doc = "The values that its tensors may hold, beyond the op's `domain`."),
         "check_timeout": attr.int(default = 10, doc = "Seconds that one small case of the check may take."),
     },
     provides = [KernelInfo, RecipeInfo, CcInfo],

@@ -1,6 +1,7 @@
 """Puts entry points in front of sealed variants. Add KERNEL_ATTRS to the rule that does so."""
 
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
+load("//rules/cc:checks.bzl", "require_checks", "runs_checks", "waivers")
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:sources.bzl", "library_name")
 load(":guard.bzl", "compile_for_any_cpu")
@@ -25,8 +26,30 @@ def _objects(parts, flavour):
     objects = [file for part in parts for file in getattr(part, "flavours", {}).get(flavour, part.objects)]
     return {file.path: file for file in objects}.values()
 
-def behind_entry(ctx, entry, header, parts, record = None, checked = False):
-    """What `link_kernels` returns, for an entry object that exists already."""
+def _describe(part, checked = True):
+    return {
+        "routes": part.routes.path,
+        "verdict": part.verdict.path if checked and part.verdict else None,
+        "target": getattr(part, "target", ""),
+        "matrix": getattr(part, "matrix", ""),
+    }
+
+def _evidence(parts, checked = True):
+    return [part.routes for part in parts] + [part.verdict for part in parts if checked and part.verdict]
+
+def check_of(ctx, parts):
+    """What a program that links these parts must see to, as one of a linkable's `checks`."""
+    return struct(
+        tool = ctx.attr._require[DefaultInfo].files_to_run,
+        arguments = (json.encode([_describe(part) for part in parts]),),
+        inputs = tuple(_evidence(parts)),
+    )
+
+def behind_entry(ctx, entry, header, parts, record = None, checked = False, checks = []):
+    """What `link_kernels` returns, for an entry object that exists already.
+
+    `checks` are those that it leaves to whatever ships it.
+    """
     flavours = {flavour: [entry] + _objects(parts, flavour) for flavour in ("gpu", "emulated")}
     return struct(
         objects = flavours[default_flavour(ctx)],
@@ -36,17 +59,19 @@ def behind_entry(ctx, entry, header, parts, record = None, checked = False):
         header = header,
         record = record,
         validation = [record] if checked else [],
+        checks = checks,
     )
 
-def link_kernels(ctx, name, kernels, checked = True):
+def link_kernels(ctx, name, kernels, checked = True, ships = True):
     """Generates one `kf_<op>` for each op, and the manifest.
 
     Args:
       ctx: of a rule with KERNEL_ATTRS.
       name: the header is `NAME.h`, and the other files are under `_NAME/`.
       kernels: a list of (OpInfo, parts). An op's parts are tried in order.
-      checked: make the entry points depend on the verdicts, so that a failed check stops the build
-        and a skipped one is reported and recorded.
+      checked: make the entry points depend on the verdicts, so that a failed check stops the build.
+        So does a skipped one, unless the rule's `allow_unchecked` names it.
+      ships: if false, a skipped check is left to whatever ships this target.
 
     Returns:
       A struct: `objects`, all that make up the library; `flavours`, the same for `gpu` and for
@@ -62,21 +87,19 @@ def link_kernels(ctx, name, kernels, checked = True):
         "record": ctx.actions.declare_file(folder + "/checked.json"),
     }
 
-    def describe(part):
-        verdict = part.verdict.path if checked and part.verdict else None
-        return {"routes": part.routes.path, "verdict": verdict, "target": getattr(part, "target", "")}
-
+    checked = checked and runs_checks(ctx)
     job = {
         "label": str(ctx.label),
         "abi": ctx.file._abi.path,
         "checked": checked,
-        "ops": [{"contract": op.contract.path, "parts": [describe(part) for part in its]} for op, its in ops],
+        "waivers": waivers(ctx) if ships else None,
+        "ops": [{"contract": op.contract.path, "parts": [_describe(part, checked) for part in its]} for op, its in ops],
     }
     inputs = [ctx.file._abi] + [file for op, _ in ops for file in [op.contract] + op.oracle]
-    inputs += [part.routes for part in parts] + [part.verdict for part in parts if checked and part.verdict]
-    generate(ctx, "library", folder, job, inputs, outputs)
+    generate(ctx, "library", folder, job, inputs + _evidence(parts, checked), outputs)
     entry = compile_for_any_cpu(ctx, folder + "/entry.o", outputs["entry"])
-    return behind_entry(ctx, entry, outputs["header"], parts, outputs["record"], checked)
+    checks = [] if checked and ships else [check_of(ctx, parts)]
+    return behind_entry(ctx, entry, outputs["header"], parts, outputs["record"], checked, checks)
 
 def flavour_of(ctx, linked):
     return default_flavour(ctx) if linked.has_cuda else "gpu"
@@ -84,7 +107,7 @@ def flavour_of(ctx, linked):
 def cc_info_of(ctx, linked, archive):
     """What `cc_*` rules need to use `archive`, which holds the objects of `linked`."""
     has_cuda, flavour = linked.has_cuda, flavour_of(ctx, linked)
-    links = [cc.linkable([archive], flavour = flavour if has_cuda else "")]
+    links = [cc.linkable([archive], flavour = flavour if has_cuda else "", checks = linked.checks)]
     if has_cuda:
         other = "emulated" if flavour == "gpu" else "gpu"
         path = "_%s/%s.a" % (ctx.label.name, other)
@@ -98,7 +121,7 @@ def linked_outputs(ctx, linked, output_groups = {}):
     archive = cc.archive(ctx, library_name(ctx, "a"), linked.objects)
     return [
         DefaultInfo(files = depset([shared, archive, linked.header]), runfiles = ctx.runfiles(files = [shared])),
-        OutputGroupInfo(_validation = depset(linked.validation), **output_groups),
+        OutputGroupInfo(_validation = depset(linked.validation), checked = depset(require_checks(ctx, linked.checks)), **output_groups),
         cc_info_of(ctx, linked, archive),
     ]
 

@@ -53,6 +53,26 @@ def read_tolerance(tolerance):
         fail('tolerance: cannot read %r\n  fix: write it like {"rtol": 1e-3, "atol": 1e-5}' % (tolerance,))
     return tolerance
 
+def read_domain(domain):
+    """kforge.ops.domain reads the rest."""
+    if type(domain) != "dict" or not all([type(name) == "string" for name in domain]):
+        fail('domain: cannot read %r\n  fix: write it like {"x": "finite", "p": [0, 1]}' % (domain,))
+    infinite = (float("inf"), float("-inf"))
+    return {
+        name: [None if end in infinite else end for end in value] if type(value) in ("list", "tuple") else value
+        for name, value in domain.items()
+    }
+
+def memory_of(shapes):
+    """What an op's references, or a check, may take, in MB."""
+    largest = 1
+    for shape in shapes:
+        size = 1
+        for extent in shape.values():
+            size *= max(int(extent), 1)
+        largest = max(largest, size)
+    return 1600 if largest > 1 << 22 or not shapes else 600
+
 def _check_types(types):
     for variable, choices in types.items():
         if not choices or len(choices) != len({choice: None for choice in choices}):
@@ -86,6 +106,7 @@ def _op_impl(ctx):
         "types": ctx.attr.types,
         "shapes": ctx.attr.shapes,
         "where": ctx.attr.where,
+        "domain": read_domain(ctx.attr.domain),
         "tolerance": read_tolerance(ctx.attr.tolerance),
         "oracle": [file.path for file in oracle],
     }))
@@ -99,7 +120,7 @@ def _op_impl(ctx):
         mnemonic = "Oracle",
         progress_message = "Preparing the checks of " + str(ctx.label),
         execution_requirements = {"no-remote-exec": ""},
-        memory = 500,
+        memory = memory_of(ctx.attr.shapes),
         timeout = 1800,
     )
     return [
@@ -141,13 +162,17 @@ Its `name` also names the [oracle](kernels.md#oracles), the kernels' function an
         ),
         "shapes": attr.value(
             default = [],
-            doc = "The sizes that are timed. Each gives every dimension, and may give scalars. Checks add small and awkward sizes.",
+            doc = "The sizes that are timed, and checked among many others. Each gives every dimension, and may give scalars.",
         ),
         "where": attr.string_list(doc = "Conditions that every call must meet."),
+        "domain": attr.value(
+            default = {},
+            doc = 'The [values](kernels.md#the-contract) that a tensor may hold, as in `{"x": "finite", "p": [0, 1]}`. Callers see to it.',
+        ),
         "tolerance": attr.value(
             doc = '`{"rtol": ..., "atol": ...}`, in place of the [derived bound](checks.md#the-bound) of float results.',
         ),
-        "_suite": attr.label(default = "//kforge/ops:suite", executable = True),
+        "_suite": attr.label(default = "//kforge/checking:suite", executable = True),
     },
     provides = [OpInfo],
 )

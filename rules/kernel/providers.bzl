@@ -35,6 +35,9 @@ RecipeInfo = provider(
         "vectorize": "The vectoriser's setting.",
         "archs": "GPU architectures.",
         "tolerance": "Replaces the derived bound, unless None.",
+        "precision": "The type that operands of products may be rounded to, or empty.",
+        "domain": "The values that its tensors may hold, beyond the op's.",
+        "tells_archs_apart": "Whether its own sources may differ between GPU architectures.",
         "check_timeout": "Seconds for one small case.",
         "options": "A struct of the attributes that belong to source languages.",
         "generated": "From `generate_glue`.",
@@ -50,6 +53,7 @@ A part is a struct with these fields, such as `build_variant` returns:
   flavours: optional; `gpu` and `emulated` to the objects of each, in place of `objects`.
   routes: a JSON File, for kforge.ops.route, that says which object takes which calls.
   target: optional; the CPU or GPU that it was built for, for the manifest.
+  matrix: optional; the label of the tuning matrix that chose it.
   verdict: the JSON File of its check.
   link: a CcInfo of what else the objects need.""",
     fields = {

@@ -1,29 +1,30 @@
 """Builds, seals and checks one variant of a kernel. Add KERNEL_ATTRS to the rule that does so."""
 
-load("//rules/cc:cc.bzl", "cc")
-load("//rules/cc:link.bzl", "default_flavour")
-load("//rules/cc:toolchain.bzl", "toolchain_of")
+load("//rules/cc:cc.bzl", "CcInfo", "cc")
+load("//rules/cc:checks.bzl", "CHECKED_ATTRS")
+load("//rules/cc:link.bzl", "OPENMP_FLAGS", "default_flavour")
 load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
 load("//toolchains/emulator:defs.bzl", "EMULATOR_ATTRS")
-load(":compile.bzl", "compile_source", "compile_unit", "headers_of", "seal", "unsealed_links")
+load(":check.bzl", "CHECK_ATTRS", "check")
+load(":compile.bzl", "archs_of_deps", "compile_source", "compile_unit", "seal", "unsealed_links")
 load(":guard.bzl", "compile_for_any_cpu")
 load(":languages.bzl", "LANGUAGE_ATTRS")
-load(":op.bzl", "NUMPY_ENV")
 load(":python.bzl", "settings_of")
 
 def _file(label):
     return attr.label(default = label, allow_single_file = True)
 
-KERNEL_ATTRS = CUDA_ATTRS | EMULATOR_ATTRS | LANGUAGE_ATTRS | {
+KERNEL_ATTRS = CUDA_ATTRS | EMULATOR_ATTRS | LANGUAGE_ATTRS | CHECK_ATTRS | CHECKED_ATTRS | {
     "_abi": _file("//rules/kernel:include/kforge/abi.h"),
-    "_check": attr.label(default = "//kforge/ops:check", executable = True),
     "_emulated_exports": _file("//rules/kernel:emulated.map"),
     "_exports": _file("//rules/kernel:exports.map"),
     "_generate": attr.label(default = "//kforge/ops:generate", executable = True),
-    "_gpu_probe": _file("@host_gpu"),
     "_guard": _file("//rules/kernel:guard"),
     "_guard_script": _file("//rules/kernel:guard.ld"),
     "_kernel_headers": attr.label(default = "//rules/kernel:headers"),
+    "_probe": attr.label(default = "//toolchains/probe:runtime"),
+    "_probe_exports": _file("//rules/kernel:probe.map"),
+    "_require": attr.label(default = "//kforge/ops:require", executable = True),
 }
 
 def generate(ctx, kind, folder, job, inputs, outputs):
@@ -38,7 +39,7 @@ def generate(ctx, kind, folder, job, inputs, outputs):
         outputs = outputs.values(),
         mnemonic = "Generate",
         progress_message = "Generating the %s of %s" % ("glue" if kind == "kernel" else "entry points", job["label"]),
-        # What it prints is the checks that were skipped.
+        # What it prints is the checks that were waived.
         execution_requirements = {"no-remote-exec": ""} | ({"always-show": ""} if job.get("checked") else {}),
     )
 
@@ -60,6 +61,8 @@ def _route(recipe, symbols, params):
         "where": recipe.where,
         "params": params,
         "tolerance": recipe.tolerance,
+        "precision": recipe.precision,
+        "domain": recipe.domain,
     }
 
 def _symbols(ctx, recipe, folder):
@@ -98,7 +101,7 @@ def generate_glue(ctx, recipe, folder, header = None):
     entry = compile_for_any_cpu(ctx, folder + "/entry.o", outputs["entry"])
     return struct(symbols = symbols, **(outputs | {"entry": entry}))
 
-def _unit(ctx, recipe, settings, folder, types, emulated, statuses):
+def _unit(ctx, recipe, settings, folder, types, flavour, statuses):
     """One compile of a variant, as source languages see it."""
 
     def status(name):
@@ -113,7 +116,7 @@ def _unit(ctx, recipe, settings, folder, types, emulated, statuses):
     fields = settings | {
         "backend": recipe.backend,
         "call": recipe.call,
-        "emulated": emulated,
+        "emulated": flavour == "emulated",
         "folder": folder,
         "glue": recipe.generated.glue,
         "info": recipe.info,
@@ -121,6 +124,7 @@ def _unit(ctx, recipe, settings, folder, types, emulated, statuses):
         "op": recipe.op,
         "options": recipe.options,
         "prelude": recipe.generated.prelude,
+        "probed": flavour == "probe",
         "scratch": recipe.scratch,
         "status": status,
         "statuses": statuses,
@@ -138,7 +142,7 @@ def _build_flavour(ctx, recipe, settings, folder, symbols, flavour):
     built = struct(sealed = [], compiled = [], ir = [], links = [], statuses = [])
     for types, symbol in zip(recipe.types, symbols):
         place = "/".join([folder, flavour] + (["_".join(types.values())] if types else []))
-        unit = _unit(ctx, recipe, settings, place, types, flavour == "emulated", built.statuses)
+        unit = _unit(ctx, recipe, settings, place, types, flavour, built.statuses)
         compiled = compile_unit(ctx, unit)
         built.sealed.append(seal(ctx, unit, compiled.objects, symbol))
         built.compiled.extend(compiled.objects)
@@ -146,45 +150,31 @@ def _build_flavour(ctx, recipe, settings, folder, symbols, flavour):
         built.links.extend([link for link in compiled.links if link not in built.links])
     return built
 
-def _checked_flavour(ctx, backend):
-    if backend == "cpu":
-        return "cpu"
-    return "gpu" if default_flavour(ctx) == "gpu" and cuda.host_gpu(ctx)["devices"] else "emulated"
+def _emulated_archs(ctx, recipe, archs):
+    """One for each way in which the kernel may compile."""
+    others = (archs if recipe.tells_archs_apart else []) + [arch for arch in archs_of_deps(ctx, recipe.info) if arch in archs]
+    return list({arch: None for arch in archs[:1] + others})
 
-def device_env(ctx, link):
-    """What finds the GPU that the probe describes, and libraries such as cuBLAS."""
-    repositories = [repository for part in cc.linkables(ctx, link, "gpu") for repository in part.runtime]
-    env = cuda.host_gpu(ctx).get("env", {})
-    folders = [file.path + "/lib" for file in repositories] + [env.get("LD_LIBRARY_PATH", "")]
-    return repositories, env | {"LD_LIBRARY_PATH": ":".join([folder for folder in folders if folder])}
+def _link_for_check(ctx, recipe, path, symbols, built, link, flavour, may_fail, exports = None):
+    """Returns struct(library, statuses)."""
+    status = ctx.actions.declare_file(path.rpartition("/")[0] + "/link.status") if may_fail else None
+    flags = ["-Wl,--defsym=%s=%s" % pair for pair in zip(recipe.generated.symbols, symbols) if pair[0] != pair[1]]
+    flags += ["-Wl,-z,nostart-stop-gc"] if flavour == "emulated" or exports else []  # keeps the tables of blocks
+    library = link_library(ctx, path, [recipe.generated.entry] + built.sealed, link, flavour, flags, status, exports)
+    return struct(library = library, statuses = built.statuses + ([status] if status else []))
 
-def _check(ctx, recipe, folder, job, inputs, flavour, link):
-    verdict = ctx.actions.declare_file(folder + "/verdict.json")
-    op = recipe.op
-    job = job | {"contract": op.contract.path, "suite": op.suite.path, "verdict": verdict.path}
-    inputs = inputs + [op.contract, op.suite, toolchain_of(ctx).cpu] + op.oracle
-    env, requirements = NUMPY_ENV, {"no-remote-exec": ""}
-
-    # Shared libraries among the deps are found through the library's own relative search path.
-    inputs += [file for part in link.links.to_list() for file in part.files if file.extension != "a"]
-    if flavour == "gpu":
-        repositories, gpu_env = device_env(ctx, link)
-        inputs += repositories + [ctx.file._gpu_probe]
-        env = env | gpu_env
-        requirements["no-sandbox"] = ""  # The driver writes to /proc.
-    ctx.actions.run(
-        executable = ctx.executable._check,
-        arguments = [json.encode(job)],
-        inputs = inputs,
-        outputs = [],
-        report = verdict,
-        env = env,
-        mnemonic = "Check",
-        progress_message = "Checking %s (%s)" % (str(recipe.label), flavour),
-        execution_requirements = requirements,
-        memory = 300,
-    )
-    return verdict
+def _probe(ctx, recipe, settings, folder, symbols):
+    """The instrumented build of a CPU variant. It may fail: only clang can make it."""
+    if any([file.extension == "f90" for file in settings["srcs"]]) or settings["via"] == "fortran":
+        return None
+    built = _build_flavour(ctx, recipe, settings | {"compiler": "clang", "may_fail": True}, folder, symbols, "probe")
+    links = [
+        cc.linkable(part.files, [flag for flag in part.flags if flag not in OPENMP_FLAGS], part.inputs, runtime = part.runtime)
+        for part in built.links + unsealed_links(ctx, recipe.info, "cpu")
+        if part.flavour != "emulated"
+    ]
+    link = cc.info([ctx.attr._probe[CcInfo]], links = links + [cc.linkable(flags = ["-g"])])
+    return _link_for_check(ctx, recipe, folder + "/probe/libprobe.so", symbols, built, link, "gpu", True, ctx.file._probe_exports)
 
 def build_variant(
         ctx,
@@ -240,41 +230,42 @@ def build_variant(
         flavour: _build_flavour(ctx, recipe, settings, folder, symbols, flavour)
         for flavour in (["gpu", "emulated"] if on_gpu else ["cpu"])
     }
-    flavour = _checked_flavour(ctx, recipe.backend)
-    checked, shipped = flavours[flavour], flavours[default_flavour(ctx) if on_gpu else "cpu"]
+    shipped = flavours[default_flavour(ctx) if on_gpu else "cpu"]
     link = cc.info(links = shipped.links + unsealed_links(ctx, recipe.info, recipe.backend))
 
-    statuses = shipped.statuses + [file for file in checked.statuses if file not in shipped.statuses]
-    statuses += [ctx.actions.declare_file(folder + "/link.status")] if may_fail else []
-    library = link_library(
-        ctx,
-        folder + "/libcheck.so",
-        [recipe.generated.entry] + checked.sealed,
-        link,
-        flavour if on_gpu else "gpu",
-        ["-Wl,--defsym=%s=%s" % pair for pair in zip(recipe.generated.symbols, symbols) if pair[0] != pair[1]],
-        statuses[-1] if may_fail else None,
-    )
+    def link_for_check(path, built, flavour):
+        return _link_for_check(ctx, recipe, path, symbols, built, link, flavour, may_fail)
+
+    runs_here = not on_gpu or (default_flavour(ctx) == "gpu" and cuda.usable_gpus(ctx, settings["archs"]))
+    native = link_for_check(folder + "/libcheck.so", shipped, "gpu") if runs_here else None
+    emulated = {}
+    for arch in _emulated_archs(ctx, recipe, settings["archs"]) if on_gpu else []:
+        place = "%s/%s" % (folder, arch) if emulated or native else folder
+        built = _build_flavour(ctx, recipe, settings | {"archs": [arch]}, place, symbols, "emulated") if emulated else flavours["emulated"]
+        emulated[arch] = link_for_check(place + "/libcheck.so", built, "emulated")
+
     routes = ctx.actions.declare_file(folder + "/routes.json")
     ctx.actions.write(routes, json.encode({"version": 1, "routes": [_route(recipe, symbols, settings["params"])]}))
-    job = {
-        "library": library.path,
-        "routes": routes.path,
-        "statuses": [file.path for file in statuses],
-        "emulated": flavour == "emulated",
-        "may_fail": may_fail,
-        "timeout": timeout or recipe.check_timeout,
-    }
+    statuses = shipped.statuses + [file for each in ([native] if native else []) + emulated.values() for file in each.statuses]
+    builds = struct(
+        routes = routes,
+        link = link,
+        shipped = shipped,
+        native = native,
+        emulated = emulated,
+        probe = None if on_gpu else _probe(ctx, recipe, settings, folder, symbols),
+        statuses = list({file: None for file in statuses}),
+    )
     return struct(
         backend = recipe.backend,
         objects = shipped.sealed,
         flavours = {name: built.sealed for name, built in flavours.items()} if on_gpu else {},
         routes = routes,
-        verdict = _check(ctx, recipe, folder, job, [library, routes] + statuses, flavour, link),
+        verdict = check(ctx, recipe, folder, builds, may_fail, timeout or recipe.check_timeout),
         link = link,
         compiled = shipped.compiled,
-        library = library,
-        emulated = flavour == "emulated",
-        statuses = statuses,
+        library = (native or emulated.values()[0]).library,
+        emulated = not native,
+        statuses = builds.statuses,
         ir = shipped.ir,
     )

@@ -5,10 +5,11 @@ load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:sources.bzl", "library_name")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
+load("//rules/kernel:check.bzl", "device_env")
 load("//rules/kernel:library.bzl", "flavour_of", "link_kernels")
 load("//rules/kernel:op.bzl", "is_identifier")
 load("//rules/kernel:providers.bzl", "KernelInfo")
-load("//rules/kernel:variant.bzl", "device_env", "link_library")
+load("//rules/kernel:variant.bzl", "link_library")
 load("//rules/ship:targets.bzl", "SHIP_ATTRS", "parts_for_targets")
 load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime", "shared_libraries")
 
@@ -141,7 +142,7 @@ It builds only if no kernel fails its check. `NAME_test` runs each op in ONNX Ru
 
 def _onnx_custom_op_test_impl(ctx):
     info = ctx.attr.library[CustomOpsInfo]
-    on_gpu = "emulated" in info.libraries and default_flavour(ctx) == "gpu" and cuda.host_gpu(ctx)["devices"]
+    on_gpu = "emulated" in info.libraries and default_flavour(ctx) == "gpu" and cuda.usable_gpus(ctx)
     libraries = {"cpu": info.library, "cuda": info.library if on_gpu else info.libraries.get("emulated", info.library)}
     verdict = ctx.actions.declare_file(ctx.label.name + ".verdict.json")
     job = {
@@ -172,7 +173,7 @@ def _onnx_custom_op_test_impl(ctx):
 
 onnx_custom_op_test = rule(
     implementation = _onnx_custom_op_test_impl,
-    doc = """Runs every case of each op's check through ONNX Runtime.
+    doc = """Runs the everyday cases of each op's check through ONNX Runtime.
 
 `onnx_custom_op` declares one. Declare more to test other runtimes.""",
     attrs = CUDA_ATTRS | HOST_ATTRS | {

@@ -1,5 +1,6 @@
 """A source that `kforge tune --candidate` proposes, as one more kernel of a matrix."""
 
+load("//rules/cuda:branches.bzl", "tells_archs_apart")
 load("//rules/kernel:compile.bzl", "INCLUDABLE")
 load("//rules/kernel:languages.bzl", "LANGUAGES")
 load("//rules/kernel:op.bzl", "type_combinations")
@@ -57,7 +58,8 @@ def candidate_recipe(ctx, matrix, request):
         fields["params"] |= original.params
         fields["srcs"] += original.srcs[1:]
     else:
-        fields |= dict(call = "", scratch = {}, where = [], tolerance = None, types = type_combinations(matrix.op.types))
+        fields |= dict(call = "", scratch = {}, where = [], tolerance = None, precision = "", domain = {}, types = type_combinations(matrix.op.types))
+    fields["tells_archs_apart"] = model.tells_archs_apart or (model.backend == "cuda" and tells_archs_apart(ctx, [source]))
     same_language = source.extension == model.srcs[0].extension
     fields["copts"] = (model.copts if same_language else []) + ["-I" + (model.srcs[0].dirname or ".")] + request["copts"]
     fields["label"] = ctx.label

@@ -6,8 +6,8 @@ Measuring is a chain, and each link is cached by itself:
 """
 
 load("//rules/cc:cc.bzl", "cc")
+load("//rules/kernel:check.bzl", "device_env")
 load("//rules/kernel:op.bzl", "NUMPY_ENV")
-load("//rules/kernel:variant.bzl", "device_env")
 load(":axes.bzl", "EVERY_CALL", "SYSTEM_COMPILER", "id_of", "points_of")
 load(":bench.bzl", "BenchInfo", "measure_bandwidth", "run_timing", "timing_device")
 load(":lane.bzl", "VERSION", "build_point", "entry_of", "is_unrestricted", "judge", "write_plan")

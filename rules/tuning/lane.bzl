@@ -1,6 +1,7 @@
 """A lane: the kernels of one backend, built for one target. Each has its own winners."""
 
 load("//rules/cc:cc.bzl", "cc")
+load("//rules/cc:checks.bzl", "runs_checks")
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cuda:cuda.bzl", "cuda")
 load("//rules/kernel:op.bzl", "type_combinations")
@@ -13,17 +14,18 @@ VERSION = 1
 def backend_of(target):
     return "cuda" if target.startswith("sm_") else "cpu"
 
-def this_machine(ctx, backend):
+def this_machine(ctx, matrix, backend):
     """The `device` that timings would run on, and the `targets` that it is, the closest first."""
     if backend == "cpu":
         cpu = cc.host_cpu(ctx)
         return struct(device = cpu["model"], targets = [name for name in (cpu["core"], cpu["level"]) if name])
-    gpus = cuda.host_gpu(ctx)["devices"] if backend == "cuda" and default_flavour(ctx) == "gpu" else []
+    archs = [arch for recipe in matrix.recipes.values() if recipe.backend == backend for arch in recipe.archs]
+    gpus = cuda.usable_gpus(ctx, archs) if backend == "cuda" and default_flavour(ctx) == "gpu" else []
     return struct(device = gpus[0]["name"] if gpus else "emulated", targets = [gpu["arch"] for gpu in gpus[:1]])
 
 def make_lane(ctx, matrix, folder, backend, target, pins):
     """`target` is empty where no GPU gives one. `pins` has those of the target, by case."""
-    machine = this_machine(ctx, backend)
+    machine = this_machine(ctx, matrix, backend)
     recipes = {label: recipe for label, recipe in matrix.recipes.items() if recipe.backend == backend}
     defaults = [default_point(matrix, label, recipe) for label, recipe in recipes.items()]
     general = [point for point in defaults if is_unrestricted(recipes[point["label"]])]
@@ -64,6 +66,10 @@ def entry_of(ctx, lane, point, role, cases, isa, recipe = None):
     id = id_of(point)
     recipe = recipe or lane.recipes[point["label"]]
     variant = build_point(ctx, lane, recipe, point, isa)
+    if not runs_checks(ctx):
+        verdict = ctx.actions.declare_file("%s/%s/unchecked.json" % (lane.folder, id))
+        ctx.actions.write(verdict, json.encode({"status": "skipped", "device": lane.backend, "reason": "--norun_validations is set"}))
+        variant = struct(**({name: getattr(variant, name) for name in dir(variant)} | {"verdict": verdict}))
     kernel = point["label"] if role == "candidate" else str(recipe.label)
     return struct(id = id, role = role, cases = cases, kernel = kernel, point = point, recipe = recipe, variant = variant)
 

@@ -2,7 +2,7 @@
 
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:link.bzl", "default_flavour", "run_tool")
-load("//rules/kernel:library.bzl", "kernel_outputs", "kernel_test")
+load("//rules/kernel:library.bzl", "kernel_test", "link_kernels", "linked_outputs")
 load("//rules/kernel:providers.bzl", "KernelInfo", "RecipeInfo")
 load("//rules/kernel:variant.bzl", "KERNEL_ATTRS")
 load(":axes.bzl", "EVERY_CALL", "read_matrix")
@@ -53,12 +53,13 @@ def _ship(ctx, matrix, folder, outcomes):
         flavours = objects if backend == "cuda" else {},
         routes = routes,
         verdict = verdict,
+        matrix = matrix.label,
         link = cc.info({(entry.kernel, entry.point.get("via")): entry.variant.link for entry in entries}.values()),
     )
 
 def _pinned_target(ctx, matrix, backend):
     """The target whose pins a plain build uses."""
-    targets = this_machine(ctx, backend).targets
+    targets = this_machine(ctx, matrix, backend).targets
     if not targets:
         # With no GPU here, the newest that the build is for.
         first = [recipe for recipe in matrix.recipes.values() if recipe.backend == backend][0]
@@ -103,7 +104,7 @@ def _tuned_backends(ctx, matrix, target):
     backend = backend_of(target)
     if backend not in matrix.backends:
         fail("--target %s is for %s, and the matrix has no such kernel" % (target, backend))
-    machine = this_machine(ctx, backend)
+    machine = this_machine(ctx, matrix, backend)
     levels = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
     own = [index for index, level in enumerate(levels) if level in machine.targets]
     allowed = machine.targets + (reversed(levels[:own[0]]) if own else [])
@@ -130,7 +131,7 @@ def _tuning_matrix_impl(ctx):
 
     outcomes = []
     for backend in _tuned_backends(ctx, matrix, request.get("target")):
-        closest = (this_machine(ctx, backend).targets + [""])[0]
+        closest = (this_machine(ctx, matrix, backend).targets + [""])[0]
         target = request.get("target") or closest if measures else _pinned_target(ctx, matrix, backend)
         lane = make_lane(ctx, matrix, folder, backend, target, matrix.pins.get(target, {}))
 
@@ -151,7 +152,8 @@ def _tuning_matrix_impl(ctx):
     # `kforge tune` asks for the report alone, which exists even when there is nothing to ship.
     groups = {"tuning": depset(sections.values())}
     groups["nests"] = depset(transitive = [kernel[OutputGroupInfo].nests for kernel in ctx.attr.kernels])
-    return kernel_outputs(ctx, matrix.op, [part], checked = not tuning, output_groups = groups) + [
+    linked = link_kernels(ctx, ctx.label.name, [(matrix.op, [part])], checked = not tuning, ships = False)
+    return linked_outputs(ctx, linked, groups) + [
         KernelInfo(label = ctx.label, op = matrix.op, backend = part.backend, parts = [part], parts_for = _parts_for(matrix, part)),
         ReportInfo(sections = sections),
     ]

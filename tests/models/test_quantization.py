@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from kforge.ops import storage
+from kforge.checking import storage
 from kforge.ops.dtypes import DTYPES
 from models import llama
 from models.testing.checkpoint import (

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from kforge.checking.cases import HEAVY, Case, Layout, elements, op_cases, restrict
 from kforge.errors import KforgeError
-from kforge.ops.cases import HEAVY, Case, Layout, elements, op_cases, restrict
 from kforge.ops.expression import Expression
 
 Y = " -> (y: f32[N])"

@@ -11,7 +11,7 @@ import pytest
 # The pretend device's memory is the host's, so a CPU kernel can stand in for a CUDA one.
 SCRIPT = """
 import json, sys
-from kforge.ops import gpu, recheck, verdict
+from kforge.checking import gpu, recheck, verdict
 
 gpu.Gpu.kind = 1
 verdict.open_device = lambda route, library: gpu.Gpu()

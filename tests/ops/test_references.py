@@ -4,15 +4,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from kforge.checking.cases import Case, Twist, op_cases
+from kforge.checking.compare import compare
+from kforge.checking.draw import Style, draw
+from kforge.checking.oracle import Oracle
+from kforge.checking.storage import decode, encode
+from kforge.checking.suite import read_suite, references, write_suite
 from kforge.errors import KforgeError
-from kforge.ops.cases import Case, Twist, op_cases
-from kforge.ops.compare import compare
 from kforge.ops.contract import Tolerance
-from kforge.ops.draw import Style, draw
 from kforge.ops.dtypes import DTYPES
-from kforge.ops.oracle import Oracle
-from kforge.ops.storage import decode, encode
-from kforge.ops.suite import read_suite, references, write_suite
 
 UNARY = "(x: f32[N]) -> (y: f32[N])"
 

@@ -29,6 +29,7 @@ cc_library(
     deps = [
         ":missing",
         "//toolchains/cuda:headers",
+        "//toolchains/probe:trace",
     ],
     alwayslink = True,
 )

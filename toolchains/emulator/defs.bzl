@@ -9,6 +9,7 @@ load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
 load("//rules/general:runfiles.bzl", "runfiles_path")
 load("//rules/general:shell.bzl", "quote")
+load("//toolchains/probe:defs.bzl", "TRACE_FLAGS")
 
 def _own_file(name):
     return attr.label(default = Label("//toolchains/emulator:" + name), allow_single_file = True)
@@ -90,7 +91,7 @@ def _retargeted(job, device):
 
     program = struct(path = ctx.executable._emulator_retarget, argv = [""], inputs = [], env = {})
     arguments = [inlined.path, job.arch[len("sm_"):].rstrip("af"), _HOST_FEATURES[ctx.var["TARGET_CPU"]]]
-    arguments += [file.path for file in cuda.clang(ctx).inputs]
+    arguments += [ctx.var["COMPILATION_MODE"]] + [file.path for file in cuda.clang(ctx).inputs]
     text = _step(job, ".host.ll", "CudaRetarget", program, arguments, [inlined])
     return _step(job, ".host.bc", "CudaAssemble", cc.tool(ctx, "llvm-as"), [text.path], [text])
 
@@ -144,6 +145,8 @@ def emulated_object(
         # clang registers kernels only when it has some file to embed. Its warnings were shown once.
         embed = ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", "/dev/null"]
         tool, host = cuda.clang(ctx), _cuda_flags(job, "host") + embed + ["-w"]
+        host += TRACE_FLAGS
+    merge += ["-O0", "-g"] if ctx.var["COMPILATION_MODE"] == "dbg" else []
     output = _step(job, ".o", "CudaEmulate", tool, host + merge, [kernels], True)
     return struct(object = output, statuses = job.statuses)
 

@@ -12,7 +12,7 @@ from kforge.errors import KforgeError, UsageError
 
 EXAMPLES = """
 kforge check libops.so --fail_on_skip
-kforge check kforge-bin/matvec/libplain.so --op matvec --case "O=3 I=7 seed=5"
+kforge check kforge-bin/matvec/libplain.so --op matvec --case "O=3 I=7 seed=5" --save case.npz
 """
 
 NEEDS_WORKSPACE = False
@@ -27,6 +27,8 @@ def add_flags(parser: Parser) -> None:
     parser.add_argument(
         "--timeout", type=float, default=10, metavar="SECONDS", help="for one small case"
     )
+    help_text = "with --case: write its inputs, and the expected and actual results, to this .npz"
+    parser.add_argument("--save", default="", metavar="FILE", help=help_text)
     parser.switch("--fail_on_skip", help="count a skipped check as a failure")
 
 
@@ -39,12 +41,19 @@ def _set_up_numpy_as_in_a_build() -> None:
 
 def run(session: Session) -> int:
     _set_up_numpy_as_in_a_build()
-    from kforge.ops.recheck import recheck
+    from kforge.checking.recheck import recheck
     from kforge.runtime.building import in_workspace
 
     options, tests = session.options, session.result["tests"]
     if not 0 < options.timeout < 1e6:
         raise UsageError("--timeout must be between 0 and 1,000,000 seconds")
+    if options.save and not (options.case and options.save.endswith(".npz")):
+        raise UsageError(
+            "--save takes a file that ends in .npz, and needs --case",
+            fix="add it to the `repeat` line of a failure",
+        )
+    if options.save:
+        open(options.save, "wb").close()  # so that a bad path is not blamed on the kernel
     library = options.library
     if library.startswith(("//", ":", "@")) and not library.endswith(".so"):
         raise UsageError(
@@ -54,7 +63,7 @@ def run(session: Session) -> int:
     if library.startswith("kforge-bin/"):
         library = str(in_workspace(library))
 
-    for result in recheck(library, options.op, options.case, options.timeout):
+    for result in recheck(library, options.op, options.case, options.timeout, options.save):
         route, fields = result.route, result.verdict.as_test()
         name = route.title + "".join(f" [{condition}]" for condition in route.when)
         if name in tests:
@@ -75,4 +84,7 @@ def run(session: Session) -> int:
     if options.fail_on_skip and counts["skipped"]:
         session.fail(KforgeError("a check was skipped, and --fail_on_skip is set"))
         return TESTS_FAILED
-    return TESTS_FAILED if counts["failed"] else 0
+    if counts["failed"] or counts["passed"]:
+        return TESTS_FAILED if counts["failed"] else 0
+    session.fail(KforgeError("nothing was checked: every check was skipped"))
+    return NO_TESTS

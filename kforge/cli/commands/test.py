@@ -48,6 +48,9 @@ def run(session: Session) -> int:
     if options.fail_on_skip and "skipped" in statuses:
         session.fail(KforgeError("a test was skipped, and --fail_on_skip is set"))
         return TESTS_FAILED
+    if statuses == {"skipped"}:
+        session.fail(KforgeError("nothing was tested: every test was skipped"))
+        return NO_TESTS
     return TESTS_FAILED if "failed" in statuses else 0
 
 
@@ -63,7 +66,8 @@ def _describe(session: Session, outcome: Outcome) -> list[str]:
         status, device = test.fields["status"], test.fields["device"]
         notes = ["cached" if test.fields["cached"] else f"{test.seconds:.1f} s"]
         notes += [str(device)] * (device != "cpu")
-        reason = f": {test.fields.get('reason', '')}" if status == "skipped" else ""
+        remark = test.fields.get({"skipped": "reason", "passed": "note"}.get(status, ""))
+        reason = f": {remark}" if remark else ""
         word = session.console.paint(status.upper(), _COLORS[status])
         lines.append(f"{test.label:{width}}  {word} ({', '.join(notes)}){reason}")
     counts = Counter(test.fields["status"] for test in tests)

@@ -1,4 +1,4 @@
-"""retarget INPUT.ll ARCH HOST_FEATURES TOOLCHAIN_PATH... -o OUTPUT.ll"""
+"""retarget INPUT.ll ARCH HOST_FEATURES MODE TOOLCHAIN_PATH... -o OUTPUT.ll"""
 
 import sys
 
@@ -6,9 +6,9 @@ from toolchains.emulator.retarget.module import retarget
 
 
 def main() -> None:
-    source, arch, features, *toolchain_paths, _, output = sys.argv[1:]
+    source, arch, features, mode, *toolchain_paths, _, output = sys.argv[1:]
     with open(source, encoding="latin-1") as file:
-        text = retarget(file.read(), int(arch), features, toolchain_paths)
+        text = retarget(file.read(), int(arch), features, toolchain_paths, debug=mode == "dbg")
     with open(output, "w", encoding="latin-1") as file:
         file.write(text)
 

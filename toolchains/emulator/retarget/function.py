@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from toolchains.emulator.retarget import ir
 from toolchains.emulator.retarget.alignment import alignment_of
+from toolchains.emulator.retarget.debug import LineTables
 from toolchains.emulator.retarget.helpers import Helpers
 from toolchains.emulator.retarget.ir import Value
-from toolchains.emulator.retarget.locations import Locations
+from toolchains.emulator.retarget.locations import Location, Locations
 from toolchains.emulator.retarget.tables import Access, Flag, Tables
+from toolchains.emulator.retarget.trace import FunctionTrace
 
 _ATTACHMENTS = re.compile(r"(?: #\d+)?(?:, ![\w.]+ !\d+)*$")
 _MEMORY = re.compile(
@@ -17,6 +19,7 @@ _MEMORY = re.compile(
 )
 _DEFINITION = re.compile(rf" +(%{ir.NAME}) = (\w+) (.*)")
 _BYTE_OFFSET = re.compile(rf"i8, ptr (%{ir.NAME}|.*), i64 (\d+)")
+_SIGNED = re.compile(r"(?:nuw )?nsw i32 (\S+), (\S+)")
 _ALIGN = re.compile(r", align (\d+)")
 _ORDERING = re.compile(r"(?: (?:unordered|monotonic|acquire|release|acq_rel|seq_cst))+$")
 # In the name of a pointer to any part but the first of a struct that the optimiser has split.
@@ -37,6 +40,7 @@ class Context(NamedTuple):
     locations: Locations
     metadata: Mapping[str, str]
     defined: Collection[str]
+    line_tables: LineTables | None
 
 
 class _Line(NamedTuple):
@@ -91,6 +95,8 @@ def _parse_operation(text: str) -> _Operation | None:
         flags |= Flag.SWAPS if opcode == "cmpxchg" else Flag.NONE
     if atomic:
         flags |= Flag.ATOMIC
+    if flags & Flag.WRITE and re.search(" (?:release|acq_rel)", text):
+        flags |= Flag.RELEASES
     if opcode == "load" and (atomic or volatile):
         flags |= Flag.POLLS | (Flag.ACQUIRES if re.search("acquire|seq_cst", text) else 0)
     address = _ORDERING.sub("", address)
@@ -112,6 +118,7 @@ class FunctionRewriter:
         self._context = context
         self._index = index
         self._output: list[str] = []
+        self._trace = FunctionTrace(context.tables, (each.name for each in parameters))
         self._lines: list[_Line] = []
         self._line = _Line("", None, None)
         self._locals = {
@@ -123,12 +130,15 @@ class FunctionRewriter:
         # For the later fields of a struct that is copied: its checked pointer, and their offset.
         self._covered: dict[int, tuple[str, int]] = {}
 
-    def rewrite(self, body: list[str]) -> list[str]:
+    def rewrite(self, body: list[str], scope: str) -> list[str]:
+        """`scope` is the function's node in the line tables, if there are any."""
         self._lines = [_parse_line(text) for text in body if not text.lstrip().startswith("#dbg")]
         for line in self._lines:
             self._note_byte_offset(line.text)
         for number, line in enumerate(self._lines):
             self._line, text = line, line.text
+            location, first = self._context.locations.of(line.location), len(self._output)
+            self._follow(text, location)
             if operation := _parse_operation(text):
                 self._operation(operation, number)
             elif call := ir.parse_call(text):
@@ -138,9 +148,27 @@ class FunctionRewriter:
             elif text.strip() == "unreachable":  # Wrong code reaches it, and must not run on.
                 trap = self._context.tables.call("void", "kfemu_trap", self._site(Access()))
                 self._output += [f"  {trap}", text]
+            elif text.lstrip().startswith("fence "):
+                self._output.append(f"  {self._context.tables.call('void', 'kfemu_fence')}")
             else:
                 self._output.append(text)
+            if line_tables := self._context.line_tables:
+                self._output[first:] = line_tables.attach(self._output[first:], scope, location)
         return self._output
+
+    def _follow(self, text: str, location: Location) -> None:
+        if not text.startswith(" "):
+            self._trace.end_block()
+        elif text[2] not in " ]":  # a switch takes several lines
+            self._output += self._trace.before(text, location)
+        definition = _DEFINITION.match(text)
+        operands = definition and self._trace.comparison(*definition.groups())
+        if operands and location.is_own:
+            wide = (v.name if v.type == "i64" else self._emit(f"sext {v} to i64") for v in operands)
+            arguments = [*(Value("i64", name) for name in wide), self._site(Access())]
+            self._output.append(
+                "  " + self._context.tables.call("void", "kfemu_compare", *arguments)
+            )
 
     def _emit(self, instruction: str) -> str:
         name = f"%kfemu.{len(self._output)}"
@@ -169,7 +197,16 @@ class FunctionRewriter:
             instruction = f"call {type_} @llvm.{opcode}.sat({value})"
         elif opcode in ("shl", "lshr", "ashr"):
             instruction = self._shift(opcode, rest) or instruction
+        elif opcode in ("add", "sub", "mul"):
+            instruction = self._without_overflow(opcode, rest) or instruction
         self._output.append(f"  {name} = {instruction}")
+
+    def _without_overflow(self, opcode: str, rest: str) -> str | None:
+        found = _SIGNED.fullmatch(rest)
+        if not (found and self._context.locations.of(self._line.location).is_own):
+            return None
+        helper = self._context.helpers.checked_arithmetic(opcode)
+        return f"call i32 {helper}(i32 {found[1]}, i32 {found[2]}, {self._site(Access())})"
 
     def _shift(self, opcode: str, rest: str) -> str | None:
         """A GPU shifts every bit out when the count is too large, as in `(1 << 32) - 1`."""

@@ -60,6 +60,27 @@ class Helpers:
             ]
         return _LOCAL_CHECK
 
+    def checked_arithmetic(self, opcode: str) -> str:
+        """`add`, `sub` or `mul` of two i32, which stops the run if it overflows."""
+        name = f"@kfemu.checked_{opcode}"
+        if name not in self._definitions:
+            symbol = Value("i8", str(ord({"add": "+", "sub": "-", "mul": "*"}[opcode])))
+            operands = [Value("i32", "%a"), symbol, Value("i32", "%b"), Value("ptr", "%site")]
+            self._definitions[name] = [
+                f"define internal i32 {name}(i32 %a, i32 %b, ptr %site) alwaysinline #0 {{",
+                f"  %both = call {{ i32, i1 }} @llvm.s{opcode}.with.overflow(i32 %a, i32 %b)",
+                "  %overflows = extractvalue { i32, i1 } %both, 1",
+                "  br i1 %overflows, label %wrong, label %right",
+                "wrong:",
+                f"  {self._tables.call('void', 'kfemu_overflow', *operands)}",
+                "  unreachable",
+                "right:",
+                "  %result = extractvalue { i32, i1 } %both, 0",
+                "  ret i32 %result",
+                "}",
+            ]
+        return name
+
     def definitions(self) -> list[str]:
         return [line for lines in self._definitions.values() for line in lines]
 

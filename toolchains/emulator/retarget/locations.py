@@ -10,6 +10,8 @@ from toolchains.emulator.retarget.ir import unescape
 class Location(NamedTuple):
     text: str
     in_cub: bool = False
+    own_lines: tuple[str, ...] = ()  # the user's, innermost first
+    is_own: bool = False  # rather than a toolchain's code that those lines call
 
 
 class Locations:
@@ -27,10 +29,15 @@ class Locations:
             return Location("a line without debug information")
         if node not in self._known:
             frames = list(self._frames(node))
-            own = [frame for frame in frames if not frame.startswith(self._toolchain)] or frames
-            first, *callers = dict.fromkeys(own)
+            own = [frame for frame in frames if not frame.startswith(self._toolchain)]
+            first, *callers = dict.fromkeys(own or frames)
             text = f"{first} (called from {', '.join(callers)})" if callers else first
-            self._known[node] = Location(text, any("/cub/" in frame for frame in frames))
+            self._known[node] = Location(
+                text,
+                in_cub=any("/cub/" in frame for frame in frames),
+                own_lines=tuple(line for line in own if not line.endswith(":0")),
+                is_own=frames[:1] == own[:1],
+            )
         return self._known[node]
 
     def _frames(self, node: str | None) -> Iterator[str]:

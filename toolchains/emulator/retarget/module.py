@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from toolchains.emulator.retarget import ir
+from toolchains.emulator.retarget.debug import LineTables
 from toolchains.emulator.retarget.function import Context, FunctionRewriter
 from toolchains.emulator.retarget.helpers import Helpers
 from toolchains.emulator.retarget.locations import Locations
@@ -47,13 +48,16 @@ class _Module(NamedTuple):
     metadata: dict[str, str]
 
 
-def retarget(text: str, arch: int, host_features: str, toolchain_paths: Sequence[str]) -> str:
+def retarget(
+    text: str, arch: int, host_features: str, toolchain_paths: Sequence[str], *, debug: bool
+) -> str:
     """`text` is inlined, with its locals in registers, and otherwise as its author wrote it."""
     module = _parse(text)
     tables = Tables()
     defined = {function.symbol for function in module.functions}
     locations = Locations(module.metadata, toolchain_paths)
-    context = Context(tables, Helpers(tables), locations, module.metadata, defined)
+    line_tables = LineTables() if debug else None
+    context = Context(tables, Helpers(tables), locations, module.metadata, defined, line_tables)
 
     lines = [*module.types, *tables.types(), f"{DYNAMIC_SHARED} = external hidden global [0 x i8]"]
     renamed = dict(module.aliases)
@@ -73,8 +77,14 @@ def retarget(text: str, arch: int, host_features: str, toolchain_paths: Sequence
         body = _SYMBOL_OR_STRING.sub(lambda m: renamed.get(m[0], m[0]), "\n".join(function.body))
         uses[function.symbol] = set(_SYMBOL_OR_STRING.findall(body))
         parameters = ", ".join(map(str, function.parameters))
-        lines.append(f"define internal {function.type} {function.symbol}({parameters}) #0 {{")
-        lines += FunctionRewriter(context, index, function.parameters).rewrite(body.split("\n"))
+        head, scope = f"define internal {function.type} {function.symbol}({parameters}) #0", ""
+        if line_tables:
+            symbol, first = ir.plain_name(function.symbol), re.search(r"!dbg (!\d+)", body)
+            name = locations.function_name(function.debug_node or "") or symbol
+            scope = line_tables.function(name, symbol, locations.of(first and first[1]))
+            head += f" !dbg {scope}"
+        rewriter = FunctionRewriter(context, index, function.parameters)
+        lines += [head + " {", *rewriter.rewrite(body.split("\n"), scope)]
         lines.append("}")
 
     for index, kernel in enumerate(each for each in module.functions if each.is_kernel):
@@ -90,7 +100,10 @@ def retarget(text: str, arch: int, host_features: str, toolchain_paths: Sequence
     for symbol in module.declared:
         lines.append(f"define internal void {symbol}() {{ call void @llvm.trap() unreachable }}")
     lines += [*context.helpers.definitions(), *tables.definitions(arch)]
-    lines.append(f'attributes #0 = {{ nounwind "target-features"="{host_features}" }}')
+    lines += line_tables.definitions() if line_tables else []
+    lines.append(
+        f'attributes #0 = {{ nounwind nosanitize_coverage "target-features"="{host_features}" }}'
+    )
     return "\n".join(lines) + "\n"
 
 

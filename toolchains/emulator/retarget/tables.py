@@ -27,6 +27,7 @@ class Flag(enum.IntFlag):
     SWAPS = 32
     COPIES = 64
     MAY_BE_UNSET = 128
+    RELEASES = 256
 
 
 class Space(enum.IntEnum):
@@ -58,6 +59,7 @@ class Tables:
         self._variables: list[str] = []
         self._kernels: list[str] = []
         self._lists: list[str] = []
+        self._blocks: list[dict[str, None]] = []
         self._declarations: dict[str, str] = {}
 
     def string(self, text: str) -> str:
@@ -80,6 +82,12 @@ class Tables:
         )
         index = len(self._sites) - 1
         return ir.Value("ptr", f"getelementptr ({_SITE}, ptr @kfemu.sites, i64 {index})")
+
+    def block(self) -> tuple[ir.Value, dict[str, None]]:
+        """The flag that says that a block ran, and its lines, for the caller to fill in."""
+        self._blocks.append({})
+        flag = f"getelementptr (i8, ptr @kfemu.reached, i64 {len(self._blocks) - 1})"
+        return ir.Value("ptr", flag), self._blocks[-1]
 
     def variable(self, symbol: str, name: str, size: str, space: Space) -> int:
         self._variables.append(
@@ -123,14 +131,18 @@ class Tables:
         has its own.
         """
         register = self.call("ptr", "kfemu_register", ir.Value("ptr", "@kfemu.module"))
+        texts = ("".join(f"{line}\n" for line in lines) for lines in self._blocks)
         return [
+            _array("@kfemu.lines", "constant", "ptr", [f"ptr {self.string(t)}" for t in texts]),
+            f"@kfemu.reached = internal global [{len(self._blocks)} x i8] zeroinitializer",
             _array("@kfemu.sites", "global", _SITE, self._sites),
             _array("@kfemu.variables", "constant", "%kfemu.Variable", self._variables),
             _array("@kfemu.kernels", "constant", "%kfemu.Kernel", self._kernels),
             *self._lists,
-            "@kfemu.module = internal constant { i64, ptr, i64, ptr, i64 } "
+            "@kfemu.module = internal constant { i64, ptr, i64, ptr, i64, ptr, i64, ptr, ptr } "
             f"{{ i64 {arch}, ptr @kfemu.kernels, i64 {len(self._kernels)}, "
-            f"ptr @kfemu.variables, i64 {len(self._variables)} }}",
+            f"ptr @kfemu.variables, i64 {len(self._variables)}, "
+            f"ptr @kfemu.reached, i64 {len(self._blocks)}, ptr null, ptr @kfemu.lines }}",
             *(
                 f'{name} = private constant [{len(text) + 1} x i8] c"{ir.escape(text)}\\00"'
                 for text, name in self._strings.items()

@@ -4,8 +4,10 @@
 #include <cstring>
 #include <vector>
 
+#include "call.h"
 #include "races.h"
 #include "regions.h"
+#include "sampling.h"
 
 // Dynamic shared memory, with room on both sides. Every `extern __shared__` array is this one.
 asm(R"(
@@ -51,6 +53,19 @@ std::string Describe(const Site* site, uint64_t size) {
   return Format("%s of %" PRIu64 " byte%s", kind, size, size == 1 ? "" : "s");
 }
 
+bool IsWatched(const Region& region) {
+  if (region.space == Space::kShared) return true;
+  return InCall() && region.use != Use::kInput && region.space != Space::kLocal &&
+         region.space != Space::kConstant;
+}
+
+inline void Watch(Shadow& shadow, uintptr_t address, uint64_t size, const Site* site) {
+  if (shadow.has_cells) races.Record(shadow, address - shadow.region.begin, size, site);
+  if (shadow.region.use == Use::kWritten && site->flags & kWrite) {
+    sampler.NoteWrite(address, size, site->flags & kAtomic);
+  }
+}
+
 Region& CheckedRegion(uintptr_t address, uint64_t size, const Site* site) {
   Region* region = Memory::Get().Near(address);
   auto fault = [&](const char* kind, const std::string& detail) {
@@ -74,7 +89,11 @@ Region& CheckedRegion(uintptr_t address, uint64_t size, const Site* site) {
   if (region->space == Space::kConstant && site->flags & kWrite) {
     fault("forbidden", region->Locate(address));
   }
-  if (region->space == Space::kShared && !region->shadow) region->shadow = new Shadow(*region);
+  if (const char* objection = Objection(*region, site->flags & kWrite)) {
+    Abandon(Outcome::kFault, InContext(Format("%s: a thread touches %s, but %s", Where(site),
+                                              region->Describe().c_str(), objection)));
+  }
+  if (!region->shadow && IsWatched(*region)) region->shadow = new Shadow(*region);
   return *region;
 }
 
@@ -87,13 +106,13 @@ Region& CheckedRegion(uintptr_t address, uint64_t size, const Site* site) {
   site->shadow = region.shadow;
 }
 
-[[gnu::noinline]] void* AccessShared(uintptr_t address, const Site* site) {
-  races.Record(*site->shadow, address - site->begin, site->size, site);
-  return reinterpret_cast<void*>(address);
+[[gnu::noinline]] void* AccessWatched(uintptr_t address, const Site* site) {
+  Watch(*site->shadow, address, site->size, site);
+  return reinterpret_cast<void*>(address + site->to_storage);
 }
 
 inline void* Translate(uintptr_t address, const Site* site) {
-  if (site->shadow) return AccessShared(address, site);
+  if (site->shadow) return AccessWatched(address, site);
   return reinterpret_cast<void*>(address + site->to_storage);
 }
 
@@ -143,6 +162,7 @@ const char* StorageOf(const void* pointer) {
 // Returns where the access that `site` describes must really be made.
 KFEMU_EXPORT void* kfemu_access(uintptr_t address, Site* site) {
   block.last_site = site;
+  if (--block.steps_left < 0) GiveUp();
   return Misses(address, site) ? AccessNewRegion(address, site) : Translate(address, site);
 }
 
@@ -162,7 +182,7 @@ KFEMU_EXPORT void* kfemu_access_range(uintptr_t address, uint64_t size, Site* si
   block.last_site = site;
   if (size == 0) return reserved_shared;
   const Region& region = CheckedRegion(address, size, site);
-  if (region.shadow) races.Record(*region.shadow, address - region.begin, size, site);
+  if (region.shadow) Watch(*region.shadow, address, size, site);
   return region.StorageAt(address);
 }
 
@@ -170,6 +190,17 @@ KFEMU_EXPORT void kfemu_local_overrun(int64_t offset, uint64_t size, uint64_t ex
                                       const Site* site) {
   Fault(site, Format("out-of-bounds %s at byte %" PRId64 " of a local array (%" PRIu64 " bytes)",
                      Describe(site, size).c_str(), offset, extent));
+}
+
+KFEMU_EXPORT void kfemu_fence() { races.Fence(); }
+
+KFEMU_EXPORT void kfemu_overflow(int32_t left, char operation, int32_t right, const Site* site) {
+  Fault(site, Format("integer overflow: %d %c %d in 'int'", left, operation, right));
+}
+
+// One thread of each block speaks for all.
+KFEMU_EXPORT void kfemu_compare(int64_t left, int64_t right, const Site* site) {
+  if (!block.current->id) kftrace_compare(site, left, right);
 }
 
 // PTX keeps shared addresses in 32 bits. All shared memory is in this binary, within 2 GiB.

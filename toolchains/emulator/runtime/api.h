@@ -33,6 +33,7 @@ cudaError_t CheckStream(cudaStream_t stream);
 // The legacy default stream waits for the blocking streams, and they for it.
 bool IsLegacy(cudaStream_t stream);
 bool IsBlocking(cudaStream_t stream);
+bool IsDefault(cudaStream_t stream);
 
 // What the host has asked for so far. `launches` leaves out the kernels of graphs.
 struct Counts {
@@ -40,9 +41,10 @@ struct Counts {
 };
 extern Counts counts;
 
-// These track whether the default stream has work that, on a GPU, might still be running.
+// These track which streams have work that, on a GPU, might still be running.
 void NoteWork(cudaStream_t stream);
 void NoteWait(cudaStream_t stream);
+void NoteWaitForAll();
 
 // The variable that the host knows by the address `symbol`, or null.
 const Variable* VariableOf(const void* symbol);

@@ -116,7 +116,7 @@ KFEMU_EXPORT cudaError_t cudaSetDevice(int device) { return CheckDevice(device);
 KFEMU_EXPORT cudaError_t cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
 KFEMU_EXPORT cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
 KFEMU_EXPORT cudaError_t cudaDeviceSynchronize() {
-  NoteWait(nullptr);
+  NoteWaitForAll();
   return CheckDeviceWait("cudaDeviceSynchronize");
 }
 KFEMU_EXPORT cudaError_t cudaProfilerStart() { return cudaSuccess; }

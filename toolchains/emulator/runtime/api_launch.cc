@@ -153,6 +153,7 @@ int DeviceArch() { return registry().arch ? registry().arch : 80; }
 KFEMU_EXPORT const Module* kfemu_register(const Module* module) {
   DeviceLock lock;
   for (uint64_t i = 0; i < module->variable_count; ++i) AddVariable(module->variables[i]);
+  kftrace_add_blocks(&module->blocks);
   if (int(module->arch) > registry().arch) registry().arch = module->arch;
   return module;
 }

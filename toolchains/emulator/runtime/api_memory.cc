@@ -2,8 +2,10 @@
 #include <cstring>
 
 #include "api.h"
+#include "call.h"
 #include "graphs.h"
 #include "regions.h"
+#include "sampling.h"
 #include "signals.h"
 
 namespace kfemu {
@@ -50,6 +52,14 @@ char* Storage(const void* pointer, size_t size, Side side, const char* role) {
          Format("%s must be host memory, but is %s", role, region->Describe().c_str()));
   }
   return region->StorageAt(address);
+}
+
+void CheckTarget(const void* pointer, const char* call) {
+  Region* region = RegionOf(pointer);
+  if (const char* objection = region ? Objection(*region, true) : nullptr) {
+    Stop(Outcome::kFault,
+         Format("%s writes %s, but %s", call, region->Describe().c_str(), objection));
+  }
 }
 
 cudaError_t AllocateInStream(void** result, size_t size, Space space, const char* call) {
@@ -213,11 +223,14 @@ KFEMU_EXPORT cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void
   if (width > to_pitch || width > from_pitch) {
     return Refuse(cudaErrorInvalidPitchValue, "cudaMemcpy2D of rows wider than their pitch");
   }
+  NoteLaunch(stream);
   return Enqueue(stream, cudaGraphNodeTypeMemcpy, [=] {
+    CheckTarget(to, "cudaMemcpy");
     char* target = Storage(to, (height - 1) * to_pitch + width, DestinationSide(kind),
                            "cudaMemcpy's destination");
     const char* source =
         Storage(from, (height - 1) * from_pitch + width, SourceSide(kind), "cudaMemcpy's source");
+    if (!sampler.Affords(width * height)) return;
     for (size_t row = 0; row < height; ++row) {
       memmove(target + row * to_pitch, source + row * from_pitch, width);
     }
@@ -250,8 +263,10 @@ KFEMU_EXPORT cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int byte
   if (!pointer) return Refuse(cudaErrorInvalidValue, "cudaMemset of a null pointer");
   if (!IsCapturing(stream)) NoteWork(stream);
   return Enqueue(stream, cudaGraphNodeTypeMemset, [=] {
+    CheckTarget(pointer, "cudaMemset");
     char* target =
         Storage(pointer, (height - 1) * pitch + width, Side::kDevice, "cudaMemset's destination");
+    if (!sampler.Affords(width * height)) return;
     for (size_t row = 0; row < height; ++row) memset(target + row * pitch, byte, width);
   });
 }

@@ -1,10 +1,11 @@
 // Streams and events. Unless it is captured, work is done when it is enqueued, so none of these
 // waits.
-#include <atomic>
 #include <ctime>
+#include <set>
 #include <vector>
 
 #include "api.h"
+#include "call.h"
 #include "graphs.h"
 #include "stop.h"
 
@@ -55,9 +56,11 @@ cudaError_t CheckEvent(cudaEvent_t event) {
   return WithHandle(event, Handle::kEvent, [](Handle&) {});
 }
 
-bool IsDefault(cudaStream_t stream) { return IsLegacy(stream) || stream == cudaStreamPerThread; }
-
-std::atomic<bool> default_stream_is_busy;
+// The default streams are all null here.
+std::set<cudaStream_t>& busy_streams() {
+  static auto* all = new std::set<cudaStream_t>;
+  return *all;
+}
 
 double NowMs() {
   timespec now;
@@ -74,6 +77,8 @@ cudaError_t CheckStream(cudaStream_t stream) {
 
 bool IsLegacy(cudaStream_t stream) { return !stream || stream == cudaStreamLegacy; }
 
+bool IsDefault(cudaStream_t stream) { return IsLegacy(stream) || stream == cudaStreamPerThread; }
+
 bool IsBlocking(cudaStream_t stream) {
   unsigned flags = cudaStreamDefault;
   if (!IsDefault(stream))
@@ -86,16 +91,33 @@ Counts counts;
 KFEMU_EXPORT const Counts* kfemu_counts() { return &counts; }
 
 void NoteWork(cudaStream_t stream) {
-  if (IsDefault(stream)) default_stream_is_busy = true;
+  DeviceLock lock;
+  busy_streams().insert(IsDefault(stream) ? nullptr : stream);
+  NoteLaunch(stream);
 }
 
 void NoteWait(cudaStream_t stream) {
   DeviceLock lock;
   ++counts.waits;
-  if (IsDefault(stream)) default_stream_is_busy = false;
+  busy_streams().erase(IsDefault(stream) ? nullptr : stream);
 }
 
-KFEMU_EXPORT int kfemu_default_stream_is_busy() { return default_stream_is_busy; }
+void NoteWaitForAll() {
+  DeviceLock lock;
+  ++counts.waits;
+  busy_streams().clear();
+  NoteDeviceWait();
+}
+
+KFEMU_EXPORT int kfemu_default_stream_is_busy() {
+  DeviceLock lock;
+  return busy_streams().count(nullptr);
+}
+
+KFEMU_EXPORT int kfemu_is_busy_besides(cudaStream_t stream) {
+  DeviceLock lock;
+  return busy_streams().size() > busy_streams().count(stream);
+}
 
 KFEMU_EXPORT cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return CreateHandle(stream, Handle::kStream, flags);
@@ -121,6 +143,7 @@ KFEMU_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 KFEMU_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   NoteWait(stream);
+  NoteHostWait(stream);
   return CheckWait(stream, "cudaStreamSynchronize");
 }
 
@@ -133,6 +156,7 @@ KFEMU_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t ev
   if (flags) Stop(Outcome::kUnsupported, "events as nodes of a graph (cudaEventWaitExternal)");
   if (cudaError_t error = CheckStream(stream)) return error;
   if (cudaError_t error = CheckEvent(event)) return error;
+  NoteEventWait(event, stream);
   return CaptureWait(stream, event);
 }
 
@@ -164,6 +188,7 @@ KFEMU_EXPORT cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
   if (cudaError_t error = CheckStream(stream)) return error;
   if (cudaError_t error = CaptureRecord(event, stream)) return error;
   if (!IsCapturing(stream)) NoteWait(stream);  // Whoever records an event is taken to wait for it.
+  NoteEventRecord(event, stream);
   return WithHandle(event, Handle::kEvent, [](Handle& live) {
     if (!(live.flags & cudaEventDisableTiming)) live.recorded_ms = NowMs();
   });
@@ -177,6 +202,7 @@ KFEMU_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_
 
 KFEMU_EXPORT cudaError_t cudaEventQuery(cudaEvent_t event) {
   if (cudaError_t error = CheckEvent(event)) return error;
+  NoteHostWait(event);
   return CheckEventWait(event, "cudaEventQuery or cudaEventSynchronize");
 }
 

@@ -2,9 +2,11 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "access.h"
 #include "races.h"
+#include "sampling.h"
 #include "warp.h"
 
 namespace kfemu {
@@ -18,6 +20,7 @@ namespace {
 constexpr uint64_t kMaxIdlePolls = 4 << 20;
 
 Fiber launcher;
+bool gave_up;
 struct {
   Outcome outcome;
   const std::string* message;
@@ -143,7 +146,8 @@ uint3 Unflatten(uint64_t flat, dim3 extent) {
           unsigned(flat / extent.x / extent.y)};
 }
 
-void RunBlock() {
+bool RunBlock() {
+  block.steps_left -= 4 * block.thread_count;
   for (int id = 0; id < block.thread_count; ++id) {
     block.threads[id].fiber = nullptr;
     block.threads[id].site = nullptr;
@@ -159,6 +163,8 @@ void RunBlock() {
   SwitchTo(NextInAnyWarp(), &launcher);
   block.current = nullptr;
   if (abandoned.message) Stop(abandoned.outcome, *abandoned.message);
+  if (gave_up) stacks.ReleaseAll();
+  return !std::exchange(gave_up, false) && block.steps_left >= 0;
 }
 
 __attribute__((constructor(101))) void ReadOrder() {
@@ -184,13 +190,15 @@ void RunGrid(const Launch& launch) {
   }
   PrepareAccesses(launch);
   const uint64_t count = uint64_t{launch.grid.x} * launch.grid.y * launch.grid.z;
-  for (uint64_t n = 0; n < count; ++n) {
+  races.StartLaunch();
+  sampler.Choose(count, [&](uint64_t n) {
     block.index = Unflatten(block.reversed ? count - 1 - n : n, launch.grid);
-    RunBlock();
-  }
+    return RunBlock();
+  });
 }
 
 void Wait(const Site* site) {
+  if ((block.steps_left -= 2) < 0) GiveUp();
   Thread* self = block.current;
   block.last_site = self->site = site;
   Thread* next = Next();
@@ -225,6 +233,16 @@ std::string InContext(const std::string& message) {
                 message.c_str(), block.index.x, block.index.y, block.index.z, launch.kernel->name,
                 launch.grid.x, launch.grid.y, launch.grid.z, launch.block.x, launch.block.y,
                 launch.block.z, block.reversed ? "reverse order" : "forward order");
+}
+
+void GiveUp() {
+  races.ReportSuspicion();
+  gave_up = true;
+  barrier = {};
+  for (Warp& warp : block.warps) warp.meeting = warp.at_barrier = warp.polling = 0;
+  Fiber never_resumed;
+  kfemu_switch(&never_resumed, launcher);
+  __builtin_unreachable();
 }
 
 void Abandon(Outcome outcome, const std::string& message) {

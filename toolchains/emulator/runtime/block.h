@@ -60,6 +60,7 @@ struct Block {
   uint64_t serial;  // differs for every block that has run
   int thread_count, warp_count;
   uint64_t idle_polls;
+  int64_t steps_left = INT64_MAX;  // see sampling.h
   Thread threads[kMaxThreads];
   Warp warps[kMaxThreads / kWarpSize];
 };
@@ -81,6 +82,9 @@ std::string NameOf(const Thread& thread);
 
 // `message`, followed by the kernel, block and thread order.
 std::string InContext(const std::string& message);
+
+// Leaves the current block unfinished, as the call has used up its steps.
+[[noreturn]] void GiveUp();
 
 // Ends the run from inside a kernel. Stops on the launcher's stack, which a harness may need.
 [[noreturn]] void Abandon(Outcome outcome, const std::string& message);

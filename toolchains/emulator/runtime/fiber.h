@@ -24,6 +24,8 @@ class Stacks {
   // Returns the top of the most recently used free stack, which is the likeliest to be cached.
   char* Take() { return free_count_ ? free_[--free_count_] : Create(); }
   void Release(char* top) { free_[free_count_++] = top; }
+  // When the fibers on them will never be resumed.
+  void ReleaseAll() { free_count_ = created_ = 0; }
   char* Mapping();
 
  private:

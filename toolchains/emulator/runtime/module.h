@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "toolchains/probe/trace.h"
+
 // What objects call, and what a harness loads. Protected, so that a real CUDA runtime elsewhere in
 // the process cannot take a call that was linked against this one.
 #define KFEMU_EXPORT extern "C" __attribute__((visibility("protected")))
@@ -15,11 +17,12 @@ enum AccessFlag : uint16_t {
   kRead = 1,
   kWrite = 2,
   kAtomic = 4,
-  kPolls = 8,        // may be waiting for another thread, which must get its turn
-  kAcquires = 16,    // orders this thread after others, without a barrier
-  kSwaps = 32,       // compare-and-swap, which validates an earlier plain read
-  kCopies = 64,      // a whole struct, whose padding may be unset
-  kMayBeUnset = 128  // a library reads values that it then discards
+  kPolls = 8,         // may be waiting for another thread, which must get its turn
+  kAcquires = 16,     // orders this thread after others, without a barrier
+  kSwaps = 32,        // compare-and-swap, which validates an earlier plain read
+  kCopies = 64,       // a whole struct, whose padding may be unset
+  kMayBeUnset = 128,  // a library reads values that it then discards
+  kReleases = 256     // orders this thread's earlier accesses before it, as a fence does
 };
 
 // One memory access, barrier or warp operation. A module's sites are an array in source order.
@@ -73,6 +76,7 @@ struct Module {
   uint64_t kernel_count;
   const Variable* variables;
   uint64_t variable_count;
+  KfBlocks blocks;
 };
 
 }  // namespace kfemu

@@ -1,5 +1,6 @@
 #include "races.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace kfemu {
@@ -9,8 +10,11 @@ Races races;
 namespace {
 
 // Atomics may overlap each other, and a compare-and-swap may overlap the read that prepares it.
-bool Compatible(const Site* a, const Site* b) {
+// In global memory, a volatile read is how a block waits for another's flag.
+bool Compatible(const Shadow& shadow, const Site* a, const Site* b) {
   if (a->flags & b->flags & kAtomic) return true;
+  auto waits = [](const Site* site) { return (site->flags & (kPolls | kWrite)) == kPolls; };
+  if (shadow.is_global && (waits(a) || waits(b))) return true;
   return (a->flags & kSwaps && !(b->flags & kWrite)) || (b->flags & kSwaps && !(a->flags & kWrite));
 }
 
@@ -28,12 +32,40 @@ void Shadow::Reset() {
   --shift_;
 }
 
-inline bool Races::Ordered(Touch earlier, const Thread& self) const {
+inline bool Races::OrderedInBlock(Touch earlier, const Thread& self) const {
   if (earlier.time < epoch_start_ || earlier.thread == self.id) return true;
   if (earlier.thread / kWarpSize != self.id / kWarpSize) return false;
   const WarpClocks& clocks = warps_[self.id / kWarpSize];
   return earlier.time < clocks.all ||
          earlier.time < clocks.pair[self.lane][earlier.thread % kWarpSize];
+}
+
+[[gnu::noinline]] bool Races::HandedOff(Touch earlier) const {
+  if (last_atomic_read_ < block_start_ || last_atomic_read_ <= earlier.time) return false;
+  if (earlier.site->flags & kAtomic) return true;
+  const auto after = std::partition_point(fences_->begin(), fences_->end(), [&](Fences each) {
+    return each.block_start <= earlier.time;
+  });
+  return after != fences_->begin() && after[-1].last > earlier.time;
+}
+
+inline bool Races::Ordered(const Shadow& shadow, Touch earlier, const Thread& self) const {
+  if (!shadow.is_global) return OrderedInBlock(earlier, self);
+  if (earlier.time < launch_start_) return true;
+  return (earlier.time >= block_start_ && OrderedInBlock(earlier, self)) || HandedOff(earlier);
+}
+
+void Races::StartLaunch() {
+  launch_start_ = ++clock_;
+  if (!fences_) fences_ = new std::vector<Fences>;
+  fences_->clear();
+}
+
+void Races::Fence() {
+  if (fences_->empty() || fences_->back().block_start != block_start_) {
+    fences_->push_back({block_start_});
+  }
+  fences_->back().last = ++clock_;
 }
 
 void Races::EndEpoch() {
@@ -68,11 +100,12 @@ void Races::Synchronise(const Warp& warp, Lanes group) {
   bool any_set = false, any_unset = false;
   for (Cell& cell : shadow.At(offset, size)) {
     (cell.write.time < block_start_ ? any_unset : any_set) = true;
-    if (!Ordered(cell.write, self) && !Compatible(cell.write.site, now.site)) {
+    if (!Ordered(shadow, cell.write, self) && !Compatible(shadow, cell.write.site, now.site)) {
       SuspectRace(shadow, offset, cell.write, true, now);
     }
-    if (Ordered(cell.read, self)) cell.read = now;
+    if (Ordered(shadow, cell.read, self)) cell.read = now;
   }
+  if (shadow.is_global) return;
   if (any_unset && !(now.site->flags & kMayBeUnset) && !(any_set && now.site->flags & kCopies)) {
     SuspectUnset(shadow, offset, now);
   }
@@ -82,9 +115,9 @@ void Races::Synchronise(const Warp& warp, Lanes group) {
                                                 Touch now) {
   const Thread& self = *block.current;
   for (Cell& cell : shadow.At(offset, size)) {
-    if (!Ordered(cell.write, self) && !Compatible(cell.write.site, now.site)) {
+    if (!Ordered(shadow, cell.write, self) && !Compatible(shadow, cell.write.site, now.site)) {
       Doubt({&shadow, offset, size, cell.write, now, true, {}});
-    } else if (!Ordered(cell.read, self) && !Compatible(cell.read.site, now.site)) {
+    } else if (!Ordered(shadow, cell.read, self) && !Compatible(shadow, cell.read.site, now.site)) {
       Doubt({&shadow, offset, size, cell.read, now, false, {}});
     }
     cell.write = now;
@@ -94,9 +127,11 @@ void Races::Synchronise(const Warp& warp, Lanes group) {
 [[gnu::always_inline]] inline void Races::Record(Shadow& shadow, uint64_t offset, uint64_t size,
                                                  const Site* site) {
   if (doubt_.shadow) SettleDoubt();
+  if (site->flags & kReleases) Fence();
   const Touch now = {last_access_ = clock_, block.current->id, site};
   if (site->flags & kRead) Read(shadow, offset, size, now);
   if (site->flags & kWrite) Write(shadow, offset, size, now);
+  if (shadow.is_global && site->flags & kPolls) last_atomic_read_ = ++clock_;
 }
 
 [[gnu::noinline]] void Races::Doubt(const DoubtfulWrite& write) {
@@ -129,6 +164,17 @@ void Races::Synchronise(const Warp& warp, Lanes group) {
   if (suspicion_ == Suspicion::kRace) return;
   suspicion_ = Suspicion::kRace;
   delete message_;
+  if (shadow.is_global) {
+    const std::string other = earlier.time < block_start_ ? "a thread of another block"
+                                                          : NameOf(block.threads[earlier.thread]);
+    message_ = new std::string(
+        Format("%s: data race: %s %s %s, which %s %s at %s, and nothing orders the two",
+               Where(later.site), NameOf(block.threads[later.thread]).c_str(),
+               later.site->flags & kWrite ? "writes" : "reads",
+               shadow.region.Locate(shadow.region.begin + offset).c_str(), other.c_str(),
+               earlier_wrote ? "wrote" : "read", Where(earlier.site)));
+    return;
+  }
   const bool one_warp = earlier.thread / kWarpSize == later.thread / kWarpSize;
   message_ = new std::string(
       Format("%s: missing barrier: %s %s %s, which %s %s at %s, and no %s lies between them",

@@ -1,7 +1,8 @@
-// Finds reads of unset shared memory, and accesses to it that no barrier keeps apart.
+// Finds reads of unset shared memory, and accesses to shared or global memory that race.
 //
 // A clock ticks at every barrier. Two accesses are ordered if one thread made both, or if a barrier
-// that both threads passed lies between them.
+// that both threads passed lies between them. In global memory, the end of a launch orders them
+// too, and so does a hand-off: a fence after the first, and an atomic read before the second.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "block.h"
+#include "call.h"
 #include "regions.h"
 
 namespace kfemu {
@@ -26,10 +28,16 @@ struct Cell {
   Touch read;
 };
 
-// The last accesses to one shared variable. Cells are as wide as its narrowest access so far.
+// The last accesses to one variable or allocation. Cells are as wide as its narrowest access so
+// far.
 class Shadow {
  public:
-  explicit Shadow(const Region& region) : region(region) { Reset(); }
+  explicit Shadow(const Region& region)
+      : region(region),
+        is_global(region.space != Space::kShared),
+        has_cells(region.size <= kLargestWatched) {
+    if (has_cells) Reset();
+  }
 
   // Adapts to the region's size.
   void Reset();
@@ -46,6 +54,7 @@ class Shadow {
   }
 
   const Region& region;
+  const bool is_global, has_cells;
 
  private:
   void Split();
@@ -56,6 +65,8 @@ class Shadow {
 
 class Races {
  public:
+  void StartLaunch();
+  void Fence();
   void StartBlock() { block_start_ = epoch_start_ = ++clock_; }
   // At a barrier or the end of a block: reports what was suspected since the last one.
   void EndEpoch();
@@ -86,7 +97,13 @@ class Races {
     char before[32];
   };
 
-  bool Ordered(Touch earlier, const Thread& self) const;
+  struct Fences {
+    uint64_t block_start, last;
+  };
+
+  bool OrderedInBlock(Touch earlier, const Thread& self) const;
+  bool Ordered(const Shadow& shadow, Touch earlier, const Thread& self) const;
+  bool HandedOff(Touch earlier) const;
   void Read(Shadow& shadow, uint64_t offset, uint64_t size, Touch now);
   void Write(Shadow& shadow, uint64_t offset, uint64_t size, Touch now);
   void Doubt(const DoubtfulWrite& write);
@@ -96,6 +113,8 @@ class Races {
                    Touch later);
 
   uint64_t clock_, block_start_, epoch_start_, last_access_;
+  uint64_t launch_start_, last_atomic_read_;
+  std::vector<Fences>* fences_;  // of each block of this launch that made any
   DoubtfulWrite doubt_;
   Suspicion suspicion_;
   const std::string* message_;

@@ -6,7 +6,10 @@
 #include <cinttypes>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
+#include "call.h"
+#include "races.h"
 #include "stop.h"
 
 namespace kfemu {
@@ -16,6 +19,19 @@ namespace {
 constexpr uint64_t kAllocationGap = 64 << 20;
 // As much as retarget/variables.py leaves around a variable.
 constexpr uint64_t kVariableGap = 64 << 10;
+
+// In a checked call, more is left unpoisoned: the call is sampled, and touches little of it.
+constexpr uint64_t kLargestPoisoned = 256 << 20;
+
+char* Reserve(uint64_t size) {
+  void* mapped = mmap(nullptr, size + 2 * kAllocationGap, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return mapped == MAP_FAILED ? nullptr : static_cast<char*>(mapped) + kAllocationGap;
+}
+
+void Unreserve(uintptr_t begin, uint64_t size) {
+  munmap(reinterpret_cast<void*>(begin - kAllocationGap), size + 2 * kAllocationGap);
+}
 
 uint64_t Distance(const Region& region, uintptr_t address) {
   if (address < region.begin) return region.begin - address;
@@ -43,6 +59,7 @@ std::string Region::Describe() const {
     case Space::kLocal:
       return "local memory";
     default:
+      if (use != Use::kOwn) return std::string("global memory `") + name + "`" + bytes;
       return std::string(freed ? "freed " : "") + "global memory from " + name + bytes;
   }
 }
@@ -66,25 +83,38 @@ uint64_t Memory::capacity() const {
 
 void* Memory::Allocate(uint64_t size, Space space, const char* call) {
   if (size > capacity() - used_) return nullptr;
-  const uint64_t extent = size + 2 * kAllocationGap;
-  void* mapped =
-      mmap(nullptr, extent, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  char* pointer = static_cast<char*>(mapped) + kAllocationGap;
+  char* pointer = Reserve(size);
+  if (!pointer) return nullptr;
   void* storage = pointer;
   if (space == Space::kDevice ? posix_memalign(&storage, 256, size)
                               : mprotect(pointer, size, PROT_READ | PROT_WRITE)) {
-    munmap(mapped, extent);
+    Unreserve(reinterpret_cast<uintptr_t>(pointer), size);
     return nullptr;
   }
-  memset(storage, kPoison, size);
+  if (size <= kLargestPoisoned || !InCall()) memset(storage, kPoison, size);
   used_ += size;
   Add({reinterpret_cast<uintptr_t>(pointer), size, space, call, static_cast<char*>(storage)})
       .allocated = true;
   return pointer;
 }
 
+void* Memory::Adopt(char* storage, uint64_t size, const char* name) {
+  char* pointer = Reserve(size);
+  if (!pointer) return nullptr;
+  Region& region = Add({reinterpret_cast<uintptr_t>(pointer), size, Space::kDevice, name, storage});
+  region.allocated = region.adopted = true;
+  region.use = Use::kWritten;
+  return pointer;
+}
+
 void Memory::Free(Region& region) {
+  delete std::exchange(region.shadow, nullptr);
+  if (region.use != Use::kOwn) {
+    // The caller's own tensors. It would run out of addresses if they stayed reserved.
+    if (!region.adopted) free(region.storage), used_ -= region.size;
+    Unreserve(region.begin, region.size);
+    return Remove(region.begin);
+  }
   if (region.space == Space::kDevice) {
     free(region.storage);
   } else {
@@ -97,8 +127,7 @@ void Memory::Free(Region& region) {
   // The addresses stay reserved for a while, so that a use after free is seen as one.
   uintptr_t& slot = freed_[free_count_++ % kRememberedFrees];
   if (slot) {
-    munmap(reinterpret_cast<void*>(slot - kAllocationGap),
-           regions_[slot].size + 2 * kAllocationGap);
+    Unreserve(slot, regions_[slot].size);
     Remove(slot);
   }
   slot = region.begin;
@@ -106,7 +135,7 @@ void Memory::Free(Region& region) {
 
 void Memory::FreeAll() {
   for (auto& [begin, region] : regions_) {
-    if (region.allocated && !region.freed) Free(region);
+    if (region.allocated && !region.freed && region.use == Use::kOwn) Free(region);
   }
 }
 

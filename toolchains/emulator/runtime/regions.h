@@ -15,6 +15,9 @@ namespace kfemu {
 // Fresh memory holds this byte: NaN in every floating-point type, and -1 as an index.
 constexpr int kPoison = 0xFF;
 
+// What a checked call may do with memory: it is the kernel's own, or one of the caller's tensors.
+enum class Use { kOwn, kInput, kWritten };
+
 struct Region {
   uintptr_t begin;
   uint64_t size;
@@ -24,6 +27,10 @@ struct Region {
   Shadow* shadow = nullptr;
   bool allocated = false;
   bool freed = false;
+  bool adopted = false;  // its storage is another's
+  Use use = Use::kOwn;
+  uint64_t first_call = 0;  // that used it
+  const void* first_stream = nullptr;
 
   bool Holds(uintptr_t address, uint64_t count) const {
     return !freed && address >= begin && count <= size && address - begin <= size - count;
@@ -42,6 +49,7 @@ class Memory {
   void Remove(uintptr_t begin) { regions_.erase(begin); }
   // Null when memory is exhausted.
   void* Allocate(uint64_t size, Space space, const char* call);
+  void* Adopt(char* storage, uint64_t size, const char* name);
   void Free(Region& region);
   void FreeAll();
 

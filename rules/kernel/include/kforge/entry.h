@@ -190,6 +190,16 @@ KF_INLINE int32_t kfi_check_size(KfEntry* entry, const char* dim, kfi_wide size,
                     (int64_t)size, least);
 }
 
+// Beyond what was checked, an index that is 32 bits wide would go unseen.
+KF_INLINE int32_t kfi_check_count(KfEntry* entry, const DLTensor* tensor, const char* name,
+                                  int64_t most) {
+  if (kfi_product(tensor->shape, tensor->ndim) <= most) return KF_OK;
+  return kfi_refuse(entry, KF_BAD_SHAPE,
+                    "%s has shape [%s], but no check covers more than %" PRId64
+                    " elements: split the call, or add such a shape to the op's `shapes`",
+                    name, kfi_shape_text(tensor).text, most);
+}
+
 // Pinned host memory is ordinary CPU memory, and managed memory is ordinary GPU memory.
 KF_INLINE int32_t kfi_device_of(const DLTensor* tensor) {
   const int32_t type = tensor->device.device_type;

@@ -55,7 +55,7 @@ def _elements_at(m: Machine, i: Instruction, operand: str, flags: Flag) -> list[
     count = int(i.choice("v2 v4 v8", "v1")[1:])
     width = i.type.bits * i.type.lanes // 8
     if i.choice("relaxed acquire release acq_rel", ""):
-        flags |= Flag.ATOMIC
+        flags |= Flag.ATOMIC | (Flag.RELEASES if i.choice("release acq_rel", "") else 0)
     if flags & Flag.READ and (flags & Flag.ATOMIC or i.has("volatile") or i.has("cv")):
         flags |= Flag.POLLS | (Flag.ACQUIRES if i.has("acquire") or i.has("acq_rel") else 0)
     access = Access(str(count * width), count * width, flags)
@@ -142,8 +142,12 @@ def _copy_later(m: Machine, i: Instruction) -> None:
         )
 
 
+def _fence(m: Machine, i: Instruction) -> None:
+    m.call("void", "kfemu_fence")
+
+
 def _nothing(m: Machine, i: Instruction) -> None:
-    """One thread runs at a time, so memory is always in order."""
+    """These change only how long things take."""
 
 
 RULES = [
@@ -153,6 +157,7 @@ RULES = [
     Rule("cvta", f"to {_SPACES}", _convert_address),
     Rule("isspacep", _SPACES, _test_space),
     Rule("cp", f"async commit_group wait_group wait_all {_SPACES} {_HINTS}", _copy_later),
-    Rule("membar fence prefetch prefetchu", _ACCESS, _nothing),
+    Rule("membar fence", _ACCESS, _fence),
+    Rule("prefetch prefetchu", _ACCESS, _nothing),
     Rule("nanosleep", "", _nothing),
 ]

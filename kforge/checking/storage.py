@@ -12,6 +12,9 @@ from kforge.ops.dtypes import DType
 Array = NDArray[Any]
 Bytes = NDArray[np.uint8]
 
+# f64's limit leaves room to square an error.
+LARGEST = {"f64": 1e150, "f32": 3.4e38, "bf16": 3.38e38, "f16": 65504.0}
+
 
 @np.errstate(all="ignore")
 def encode(values: Array, dtype: DType) -> Bytes:

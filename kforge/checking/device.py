@@ -1,20 +1,25 @@
-"""Where a check runs: memory with guards, and a way to wait for the kernel."""
+"""Where a check runs: memory with guards, a way to call the kernel, and a way to wait for it."""
 
 from __future__ import annotations
 
 import ctypes
 import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
-from kforge.ops.cases import Layout
-from kforge.ops.storage import Bytes
-from kforge.runtime.abi import CPU, CUDA
+from kforge.checking.cases import Case, Layout
+from kforge.checking.storage import Array, Bytes
+from kforge.errors import KforgeError
+from kforge.runtime.abi import CPU, Context
 
 GUARD = 4096  # bytes
 WELL_ALIGNED = 256
+
+Entry = Callable[[Any, Any], int]  # kf_<op>_packed
 
 
 class DeviceError(Exception):
@@ -23,6 +28,10 @@ class DeviceError(Exception):
 
 class Unavailable(Exception):
     """This machine cannot run the kernel, so its check is skipped."""
+
+
+class MachineError(KforgeError):
+    """The machine is busy or full. That says nothing of the kernel, so there is no verdict."""
 
 
 @dataclass(frozen=True)
@@ -43,33 +52,62 @@ class Buffer:
         return self.before + self.size + self.after
 
 
-class Device(Protocol):
+class Device(ABC):
     name: str  # as verdicts give it
     kind: int  # DLPack's device type
-    stream: int
+    stream = 0  # of the next call
+    is_instrumented = False  # it traces the kernel, and bounds its steps
+    gives_results = True  # as opposed to running a build that differs from the one that ships
 
+    @abstractmethod
     def allocate(self, size: int, alignment: int, layout: Layout) -> Buffer: ...
 
+    @abstractmethod
+    def adopt(self, address: int, size: int) -> Buffer:
+        """A buffer with the contents of this host memory."""
+
+    @abstractmethod
     def release(self) -> None:
         """Free every buffer."""
 
+    @abstractmethod
     def write(self, buffer: Buffer, image: Bytes) -> None:
         """Fill the buffer and its guards."""
 
+    @abstractmethod
     def read(self, buffer: Buffer) -> Bytes:
         """The buffer and its guards."""
 
-    def begin(self, run: int) -> None:
-        """Called before the kernel, once everything is written."""
+    def give_back(self, buffer: Buffer, address: int) -> None:  # noqa: B027
+        """Bring the host memory that the buffer adopted up to date."""
+
+    def lend(self, buffer: Buffer, name: str, *, written: bool) -> None:  # noqa: B027
+        """Say what a buffer is to the next call."""
+
+    def begin(self, case: Case, turn: int, *, whole: bool = False) -> None:  # noqa: B027
+        """Called once everything is written. `whole` asks a device that samples not to."""
+
+    def call(self, entry: Entry, context: Context, arguments: Any) -> int:
+        return entry(ctypes.byref(context), arguments)
+
+    def finished_ranges(self) -> Array | None:
+        """Pairs of addresses between which a sampled call's results are final; None if it was whole."""
+        return None
 
     def default_stream_is_busy(self) -> bool:
         """Whether the kernel is known to have left work there that nothing waits for."""
+        return False
 
-    def synchronize(self) -> None:
+    def another_stream_is_busy(self) -> bool:
+        """The same for any stream but the call's."""
+        return False
+
+    def synchronize(self) -> None:  # noqa: B027
         """Wait for all work on the device, whichever stream it is on."""
 
     def explain(self) -> str:
         """More about the error that the kernel returned, if the device knows any."""
+        return ""
 
 
 def shift(alignment: int, layout: Layout) -> int:
@@ -77,10 +115,10 @@ def shift(alignment: int, layout: Layout) -> int:
     return alignment if layout == Layout.SHIFTED else 0
 
 
-class Cpu:
+class Cpu(Device):
     """Each buffer has pages of its own, between pages that are not mapped."""
 
-    name, kind, stream = "cpu", CPU, 0
+    name, kind = "cpu", CPU
 
     def __init__(self) -> None:
         self._maps: list[mmap.mmap] = []
@@ -100,6 +138,9 @@ class Cpu:
         }.get(layout, GUARD + shift(alignment, layout))
         return Buffer(start, before, size, span - before - size)
 
+    def adopt(self, address: int, size: int) -> Buffer:
+        return Buffer(address, 0, size, 0)
+
     def release(self) -> None:
         while self._maps:
             self._maps.pop().close()
@@ -109,73 +150,3 @@ class Cpu:
 
     def read(self, buffer: Buffer) -> Bytes:
         return np.frombuffer(ctypes.string_at(buffer.start, buffer.span), np.uint8)
-
-    def begin(self, run: int) -> None:
-        pass
-
-    def default_stream_is_busy(self) -> bool:
-        return False
-
-    def synchronize(self) -> None:
-        pass
-
-    def explain(self) -> str:
-        return ""
-
-
-class Emulator:
-    """The CUDA emulator that is linked into the library under test.
-
-    It checks every access against its allocation and names the source line, so guards would only
-    hide an overrun.
-    """
-
-    name, kind = "emulated", CUDA
-    _COPY_ANY_DIRECTION = 4
-
-    def __init__(self, library: ctypes.CDLL) -> None:
-        self._library = library
-        self._allocations: list[ctypes.c_void_p] = []
-        library.cudaGetErrorString.restype = library.kfemu_last_refusal.restype = ctypes.c_char_p
-        stream = ctypes.c_void_p()
-        self._call("cudaStreamCreate", ctypes.byref(stream))
-        self.stream = stream.value or 0
-
-    def allocate(self, size: int, alignment: int, layout: Layout) -> Buffer:
-        before, start = shift(alignment, layout), ctypes.c_void_p()
-        self._call("cudaMalloc", ctypes.byref(start), ctypes.c_size_t(before + size or 1))
-        self._allocations.append(start)
-        return Buffer(start.value or 0, before, size, 0)
-
-    def release(self) -> None:
-        while self._allocations:
-            self._call("cudaFree", self._allocations.pop())
-
-    def write(self, buffer: Buffer, image: Bytes) -> None:
-        self._copy(buffer.start, image.ctypes.data, buffer.span)
-
-    def read(self, buffer: Buffer) -> Bytes:
-        image = np.empty(buffer.span, np.uint8)
-        self._copy(image.ctypes.data, buffer.start, buffer.span)
-        return image
-
-    def begin(self, run: int) -> None:
-        self._library.kfemu_set_order(run % 2)
-
-    def default_stream_is_busy(self) -> bool:
-        return bool(self._library.kfemu_default_stream_is_busy())
-
-    def synchronize(self) -> None:
-        self._call("cudaDeviceSynchronize")
-
-    def explain(self) -> str:
-        return str((self._library.kfemu_last_refusal() or b"").decode(errors="replace"))
-
-    def _copy(self, to: int, source: int, size: int) -> None:
-        pointers = map(ctypes.c_void_p, (to, source))
-        self._call("cudaMemcpy", *pointers, ctypes.c_size_t(size), self._COPY_ANY_DIRECTION)
-
-    def _call(self, function: str, *arguments: object) -> None:
-        if code := getattr(self._library, function)(*arguments):
-            text = self._library.cudaGetErrorString(code).decode()
-            raise DeviceError(f"{function}: {text}. {self.explain()}".strip())

@@ -6,36 +6,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kforge.ops.contract import Tolerance
-from kforge.ops.storage import Array
+from kforge.checking.storage import Array
 
 
 @dataclass(frozen=True)
 class Comparison:
     worst: float  # the largest error, as a fraction of its bound
     index: tuple[int, ...] = ()
-    complaint: str = ""  # empty if every element is within its bound
+    wrong: int = 0  # how many elements are outside their bounds
+    values: str = ""  # of the worst
 
 
 @np.errstate(all="ignore")
-def compare(
-    name: str, actual: Array, expected: Array, bound: Array | None, tolerance: Tolerance | None
-) -> Comparison:
-    """NaN and infinity must match in place, and integers exactly."""
+def compare(actual: Array, expected: Array, bound: Array | float) -> Comparison:
+    """Any value will do where NaN is expected, or the bound is NaN. An infinity must match."""
     if actual.size == 0:
         return Comparison(0.0)
+    bound = np.broadcast_to(bound, expected.shape)
     if expected.dtype.kind == "b":
         actual, expected = actual.view(np.uint8), expected.view(np.uint8)
+    errors = np.abs(np.subtract(actual, expected, dtype=np.float64))
     if expected.dtype.kind != "f":
-        bound = np.zeros(expected.shape)
-        ratios = np.where(actual == expected, 0.0, np.inf)
-    else:
-        if tolerance:
-            bound = tolerance.atol + tolerance.rtol * np.abs(expected, dtype=np.float64)
-        assert bound is not None
-        same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        errors = np.abs(actual - expected) / bound
-        ratios = np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
+        errors = np.maximum(errors, 1)  # float64 cannot tell all integers apart
+    ratios = np.nan_to_num(errors / bound, nan=np.inf, posinf=np.inf)
+    ratios = np.where((actual == expected) | (expected != expected) | np.isnan(bound), 0.0, ratios)
 
     index = tuple(map(int, np.unravel_index(np.argmax(ratios), ratios.shape)))
     worst = float(ratios[index])
@@ -44,16 +38,14 @@ def compare(
     digits = ".9g" if expected.dtype.kind == "f" else "d"
     if format(actual[index], digits) == format(expected[index], digits):
         digits = ".17g"
-    complaint = (
-        f"{name} is wrong in {np.sum(ratios > 1)} of {ratios.size} elements. "
-        f"The worst is {element(name, index)}:\n"
+    values = (
         f"  expected {expected[index]:{digits}}\n"
         f"  actual   {actual[index]:{digits}}\n"
         f"  bound    {bound[index]:.3g}"
     )
     if np.isfinite(worst):
-        complaint += f" (the error is {worst:.3g} times that)"
-    return Comparison(worst, index, complaint)
+        values += f" (the error is {worst:.3g} times that)"
+    return Comparison(worst, index, int(np.sum(ratios > 1)), values)
 
 
 def element(name: str, index: tuple[int, ...]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from kforge.checking.storage import Array
 from kforge.errors import KforgeError, did_you_mean
 from kforge.ops.contract import Contract
-from kforge.ops.storage import Array
 
 Inputs = Mapping[str, Any]
 
@@ -74,6 +74,14 @@ class Oracle:
     @property
     def has_check(self) -> bool:
         return self._check is not None
+
+    @property
+    def has_inputs(self) -> bool:
+        return self._inputs is not None
+
+    @property
+    def files(self) -> Collection[str]:
+        return self._files
 
     def __call__(self, inputs: Inputs) -> list[Array]:
         """The outputs, then the inouts. The oracle may change its arguments: it gets copies."""
@@ -202,6 +210,8 @@ class Oracle:
         try:
             with np.errstate(all="ignore"):
                 yield
+        except MemoryError:  # a limit of the check's, not a mistake of the oracle's
+            raise
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             places = [(frame.filename, frame.lineno) for frame in frames]

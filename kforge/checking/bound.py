@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from kforge.checking.oracle import Inputs, Oracle
+from kforge.checking.storage import Array
 from kforge.errors import KforgeError
-from kforge.ops.cases import HEAVY
 from kforge.ops.dtypes import DType
-from kforge.ops.oracle import Inputs, Oracle
-from kforge.ops.storage import Array
 
 _ROUNDOFF = 2.0**-24  # of f32 arithmetic, which is expected of f16 and bf16 kernels too
 
@@ -29,8 +28,18 @@ _ULP = {
     "bf16": (2.0**-7, 2.0**-126),
 }
 
+# A kernel's `precision`: the roundoff, the least step, and the largest value.
+_PRECISIONS = {
+    "tf32": (2.0**-11, 0.0, np.inf),
+    "f16": (2.0**-11, 2.0**-24, 65504.0),
+    "bf16": (2.0**-8, 0.0, np.inf),
+    "f8e4m3": (2.0**-4, 2.0**-9, 448.0),
+}
+
 # Errors are linear in the roundoff, so f64's are f32's scaled; doubled for the reference's own.
 _F64_NOISE = 2 * 2.0**-29
+
+_LONG_SUM = 1 << 14
 
 _POOL = 65521  # a prime, so that no row length repeats the same noise
 
@@ -44,9 +53,9 @@ def derive_bounds(
     inputs: Inputs,
     references: Sequence[Array],
     dtypes: Sequence[DType],
-    effort: int = 1,
+    effort: float = 1,
 ) -> list[Array | None]:
-    """A bound for each float result. Integer results, which must be exact, get None.
+    """A bound for each float result; NaN where float32 has no finite answer. Integers get None.
 
     The estimates are samples, and `effort` multiplies their number.
     """
@@ -61,31 +70,91 @@ def derive_bounds(
 
     def bound(i: int) -> Array:
         size = np.abs(_finite(references[i]))
-        growth = 16 + 4 * lengths[i] ** 0.5 + lengths[i] / 64
+        growth = 16 + 4 * lengths[i] ** 0.5 + min(lengths[i], _LONG_SUM) / 64
         noise = growth * (conditioning[i] + np.median(conditioning[i]) + _ROUNDOFF * size)
+        # Once a sum dwarfs its terms, their roundings stop cancelling.
+        noise = noise + min(lengths[i] ** 2 / 2**21, lengths[i] / 2) * _ROUNDOFF * size
         noise = noise + 8 * (rounding[i] + _ROUNDOFF * floors[i])
         ulp, tiny = _ULP[dtypes[i].name]
-        return np.asarray(
-            noise * (_F64_NOISE if dtypes[i].name == "f64" else 1) + ulp * size + tiny
-        )
+        total = noise * (_F64_NOISE if dtypes[i].name == "f64" else 1) + ulp * size + tiny
+        return np.where(probe.overflowed[i], np.nan, total)
 
     return [bound(i) if i in wanted else None for i in range(len(dtypes))]
+
+
+@np.errstate(all="ignore")
+def second_opinion(
+    oracle: Oracle, inputs: Inputs, references: Sequence[Array], dtypes: Sequence[DType], effort: float
+) -> list[Array | None]:
+    """Bounds that take longer, for before an element is called wrong.
+
+    Some roundings are exact half of the time, so a few samples can miss one altogether. And what
+    follows a rounded sum need not be linear: a softmax turns a small error in its scores into a
+    large one, and may be computed from their log-sum-exp, which is rounded at their magnitude.
+    """
+    bounds = derive_bounds(oracle, inputs, references, dtypes, effort)
+    probe = _Probe(oracle, inputs, references, effort)
+    longest = max((max(v.shape) for v in probe.tensors.values()), default=1)
+    rounded_sums = _ROUNDOFF * min(4 + longest**0.5, 32)
+    reach = probe.reach(lambda value: probe.jitter(value, rounded_sums))
+    factor = np.expm1(min(probe.exponent_noise(), 80))
+    scales = [_F64_NOISE if dtype.name == "f64" else 1 for dtype in dtypes]
+    return [
+        None if bound is None else bound + scale * (moved + factor * np.abs(_finite(reference)))
+        for bound, scale, moved, reference in zip(bounds, scales, reach, references, strict=True)
+    ]
+
+
+@np.errstate(all="ignore")
+def near_steps(oracle: Oracle, inputs: Inputs, references: Sequence[Array]) -> list[Array]:
+    """How far each integer result jumps within a few roundings of the inputs. Ties stay ties."""
+    probe = _Probe(oracle, inputs, references, 2)
+
+    def shaken(value: Any) -> Any:
+        bits = np.asarray(value, np.float64).view(np.uint64) + probe.rng.integers(
+            1 << 62, dtype="u8"
+        )
+        return value * _factors(8 * _ROUNDOFF)[bits % _POOL]
+
+    return probe.reach(shaken)
+
+
+@np.errstate(all="ignore")
+def rounded_operands(
+    oracle: Oracle, inputs: Inputs, references: Sequence[Array], precision: str
+) -> list[Array]:
+    """What a kernel may lose by rounding or truncating the operands of its products."""
+    roundoff, least, most = _PRECISIONS[precision]
+    probe = _Probe(oracle, inputs, references, 2)
+    if any(np.abs(_finite(v)).max() > most for v in probe.tensors.values()):
+        return [np.full(np.shape(reference), np.nan) for reference in references]
+    probe.floats = probe.tensors
+
+    def underflowed(value: Array) -> Array:
+        return np.asarray(value + least * probe.rng.uniform(-1, 1, value.shape) * (value != 0))
+
+    spreads = probe.spread(underflowed, roundoff)
+    reach = probe.reach(lambda value: probe.jitter(value, 2 * roundoff))
+    return [
+        np.maximum(5 * (spread + np.median(spread)), moved) + 4 * roundoff * np.abs(_finite(right))
+        for spread, moved, right in zip(spreads, reach, references, strict=True)
+    ]
 
 
 class _Probe:
     """Runs the oracle near one set of inputs."""
 
     def __init__(
-        self, oracle: Oracle, inputs: Inputs, references: Sequence[Array], effort: int
+        self, oracle: Oracle, inputs: Inputs, references: Sequence[Array], effort: float
     ) -> None:
         self.oracle = oracle
         self.inputs = inputs
         self.references = [np.asarray(reference, np.float64) for reference in references]
-        self.rng = np.random.default_rng(effort)
+        self.rng = np.random.default_rng(int(effort))
         self.floats = {k: v for k, v in inputs.items() if np.asarray(v).dtype.kind == "f"}
         self.tensors = {k: v for k, v in self.floats.items() if np.ndim(v) and v.size}
-        is_large = sum(v.size for v in self.tensors.values()) > 2 * HEAVY
-        self.trials = effort * (4 if is_large else 8)
+        self.trials = int(8 * effort)
+        self.overflowed = [np.zeros(np.shape(reference), bool) for reference in references]
 
     def run(self, changed: Inputs) -> list[Array] | None:
         """None if the oracle refuses: changed inputs need not be valid ones."""
@@ -109,9 +178,40 @@ class _Probe:
         squares = [np.zeros(reference.shape) for reference in self.references]
         for _ in range(self.trials):
             results = self.run({k: cast(self.jitter(v, size)) for k, v in self.floats.items()})
-            for total, result, reference in zip(squares, results or (), self.references):  # noqa: B905
-                total += _finite(result - reference) ** 2
+            for i, result in enumerate(results or ()):
+                squares[i] += _finite(result - self.references[i]) ** 2
+                self.overflowed[i] |= np.isfinite(self.references[i]) & ~np.isfinite(result)
         return [np.sqrt(total / self.trials) for total in squares]
+
+    def reach(self, change: Callable[[Any], Any]) -> list[Array]:
+        """The most that each element changes, when each input goes through `change`."""
+        most = [np.zeros(reference.shape) for reference in self.references]
+        for _ in range(self.trials):
+            for i, result in enumerate(
+                self.run({k: change(v) for k, v in self.floats.items()}) or ()
+            ):
+                most[i] = np.maximum(most[i], _finite(np.abs(result - self.references[i])))
+        return most
+
+    def exponent_noise(self) -> float:
+        """How far one rounding of the inputs moves the exponents of a softmax."""
+        exponents: list[Array] = []
+
+        def note(value: Any) -> Any:
+            exponents.append(np.asarray(value))
+            return value
+
+        with self.oracle.perturbing(("exp", "exp2"), note):
+            self.run({})
+            count = len(exponents)
+            self.run({k: self.jitter(v, _ROUNDOFF) for k, v in self.floats.items()})
+        pairs = zip(exponents[:count], exponents[count:], strict=False)
+        shifted = [(a, b) for a, b in pairs if a.shape == b.shape and a.size and a.max() == 0]
+        largest = max((np.abs(_finite(v)).max() for v in self.tensors.values()), default=0.0)
+        return max(
+            (max(np.abs(_finite(a - b)).max(), _ROUNDOFF * largest) for a, b in shifted),
+            default=0.0,
+        )
 
     def reduction_lengths(self) -> list[float]:
         """From how many elements one NaN reaches, capped by the shapes."""

@@ -15,12 +15,29 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver  # type: ignore[import-untyped]
 
-from kforge.ops.cases import Layout
-from kforge.ops.device import GUARD, Buffer, DeviceError, Unavailable, shift
-from kforge.ops.storage import Bytes
+from kforge.checking.cases import Case, Layout
+from kforge.checking.device import (
+    GUARD,
+    Buffer,
+    Device,
+    DeviceError,
+    MachineError,
+    Unavailable,
+    shift,
+)
+from kforge.checking.storage import Bytes
 from kforge.runtime.abi import CUDA
 
 _DEFAULT_STREAM = 0
+_OF_THE_MACHINE = (
+    *("OUT_OF_MEMORY", "DEVICE_UNAVAILABLE", "CONTEXT_ALREADY_IN_USE", "SYSTEM_NOT_READY"),
+    *(
+        "ECC_UNCORRECTABLE",
+        "NVLINK_UNCORRECTABLE",
+        "MPS_SERVER_NOT_READY",
+        "MPS_MAX_CLIENTS_REACHED",
+    ),
+)
 _LONGEST_HOLD = 0.02  # seconds
 
 
@@ -29,7 +46,12 @@ def call_driver(function: Callable[..., Any], *arguments: object) -> Any:
     status, *results = function(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
         _, text = driver.cuGetErrorString(status)
-        raise DeviceError(f"{function.__name__}: {status.name}: {(text or b'').decode()}")
+        reason = f"{function.__name__}: {status.name}: {(text or b'').decode()}"
+        if status.name.removeprefix("CUDA_ERROR_") in _OF_THE_MACHINE:
+            raise MachineError(
+                f"the GPU is busy, full or faulty: {reason}", fix="try again when it is free"
+            )
+        raise DeviceError(reason)
     return results[0] if results else None
 
 
@@ -52,7 +74,7 @@ class _Gate:
 _shared_gate = cache(_Gate)  # Every Gpu of a process waits for the same context.
 
 
-class Gpu:
+class Gpu(Device):
     """The first device that CUDA_VISIBLE_DEVICES leaves."""
 
     kind = CUDA
@@ -69,8 +91,10 @@ class Gpu:
         call_driver(driver.cuCtxSetCurrent, call_driver(driver.cuDevicePrimaryCtxRetain, device))
         # Non-blocking, as callers' streams may be: nothing orders it with the default stream.
         non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        self.stream = int(call_driver(driver.cuStreamCreate, non_blocking))
+        self._streams = [int(call_driver(driver.cuStreamCreate, non_blocking)) for _ in range(2)]
+        self.stream = self._streams[0]
         self._buffers: list[Buffer] = []
+        self._adopted: list[int] = []
         self._gate = _shared_gate()
 
     def allocate(self, size: int, alignment: int, layout: Layout) -> Buffer:
@@ -79,21 +103,33 @@ class Gpu:
         self._buffers.append(Buffer(start, before, size, GUARD))
         return self._buffers[-1]
 
+    def adopt(self, address: int, size: int) -> Buffer:
+        start = int(call_driver(driver.cuMemAlloc, size or 1))
+        self._adopted.append(start)
+        call_driver(driver.cuMemcpyHtoD, start, address, size)
+        return Buffer(start, 0, size, 0)
+
+    def give_back(self, buffer: Buffer, address: int) -> None:
+        call_driver(driver.cuMemcpyDtoHAsync, address, buffer.start, buffer.span, self.stream)
+        call_driver(driver.cuStreamSynchronize, self.stream)
+
     def release(self) -> None:
         while self._buffers:
             call_driver(driver.cuMemFree, self._buffers.pop().start)
+        while self._adopted:
+            call_driver(driver.cuMemFree, self._adopted.pop())
 
     def write(self, buffer: Buffer, image: Bytes) -> None:
         call_driver(driver.cuMemcpyHtoD, buffer.start, image.ctypes.data, buffer.span)
 
     def read(self, buffer: Buffer) -> Bytes:
         image = np.empty(buffer.span, np.uint8)
-        to = image.ctypes.data
-        call_driver(driver.cuMemcpyDtoHAsync, to, buffer.start, buffer.span, self.stream)
-        call_driver(driver.cuStreamSynchronize, self.stream)
+        self.give_back(buffer, image.ctypes.data)
         return image
 
-    def begin(self, run: int) -> None:
+    def begin(self, case: Case, turn: int, *, whole: bool = False) -> None:
+        self._streams.reverse()
+        self.stream = self._streams[0]
         self.synchronize()  # A copy from pageable memory may return before it has arrived.
         self._gate.close(_DEFAULT_STREAM)
 
@@ -106,9 +142,6 @@ class Gpu:
     def synchronize(self) -> None:
         self._gate.open()
         call_driver(driver.cuCtxSynchronize)
-
-    def explain(self) -> str:
-        return ""
 
     def elapsed_ns(self, enqueue: Callable[[], object]) -> float:
         """The device's time for the work that `enqueue` puts on `stream`.

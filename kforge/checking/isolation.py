@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import json
 import os
+import pickle
 import resource
 import select
 import signal
@@ -18,30 +18,51 @@ from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
 _OUTPUT_KEPT = 4000  # bytes
+_LENGTH_BYTES = 8
 
-# Tells the parent what the child does next, and how many seconds that may take.
-Progress = Callable[[Any, float], None]
+_libc = ctypes.CDLL(None)
+
+
+class Parent:
+    """The child's way to speak to it."""
+
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+
+    def expect(self, doing: Any, seconds: float) -> None:
+        """Say what the child does next, and how long that may take."""
+        self._send(doing=doing, limit=seconds)
+
+    def finish(self, result: Any) -> NoReturn:
+        self._send(result=result)
+        os._exit(0)
+
+    def _send(self, **message: object) -> None:
+        _libc.fflush(None)
+        data = pickle.dumps(message)
+        with open(self._pipe, "wb", closefd=False) as file:
+            file.write(len(data).to_bytes(_LENGTH_BYTES) + data)
 
 
 @dataclass(frozen=True)
 class Ending:
     result: Any  # what the work returned; None if it never did
-    doing: Any  # its last progress
+    doing: Any  # what it last said that it does
     timed_out_after: float | None
     exit_code: int  # negative for a signal
     output: str  # the end of its standard output and error
 
 
-def isolated(work: Callable[[Progress], Any], limit: float) -> Ending:
-    """`work` and its progress must be JSON-like. `limit` applies until its first progress."""
+def isolated(work: Callable[[Parent], Any], limit: float) -> Ending:
+    """`limit` applies until the work says what to expect."""
     sys.stdout.flush()
     sys.stderr.flush()
     reading, writing = os.pipe()
     with tempfile.TemporaryFile() as output:
-        child = os.fork()
+        parent, child = os.getpid(), os.fork()
         if child == 0:
             os.close(reading)
-            _serve(work, writing, output.fileno())
+            _serve(work, parent, writing, output.fileno())
         os.close(writing)
         last: dict[str, Any] = {"doing": None, "limit": limit, "result": None}
         try:
@@ -64,31 +85,25 @@ def _forget_openmp(child: int) -> None:
 
 def _follow(pipe: int, last: dict[str, Any]) -> bool:
     """Merge the child's messages into `last`. False if it stays silent for too long."""
-    pending = b""
+    pending = bytearray()
     while select.select([pipe], [], [], last["limit"])[0]:
-        chunk = os.read(pipe, 1 << 16)
-        *lines, pending = (pending + chunk).split(b"\n")
-        for line in lines:
-            last.update(json.loads(line))
+        pending += (chunk := os.read(pipe, 1 << 20))
+        while len(pending) >= (end := _LENGTH_BYTES + int.from_bytes(pending[:_LENGTH_BYTES])):
+            last.update(pickle.loads(pending[_LENGTH_BYTES:end]))
+            del pending[:end]
         if not chunk or last["result"] is not None:
             return True
     return False
 
 
-def _serve(work: Callable[[Progress], Any], pipe: int, output: int) -> NoReturn:
-    libc = ctypes.CDLL(None)
-
-    def send(**message: object) -> None:
-        libc.fflush(None)
-        with open(pipe, "wb", closefd=False) as file:
-            file.write(json.dumps(message).encode() + b"\n")
-
+def _serve(work: Callable[[Parent], Any], parent: int, pipe: int, output: int) -> NoReturn:
     try:
-        libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        for stream in (1, 2):
-            os.dup2(output, stream)
-        send(result=work(lambda doing, limit: send(doing=doing, limit=limit)))
+        _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        if os.getppid() == parent:  # or no signal will come
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            for stream in (1, 2):
+                os.dup2(output, stream)
+            Parent(pipe).finish(work(Parent(pipe)))
     except BaseException:
         os.write(2, traceback.format_exc().encode())
     finally:

@@ -11,19 +11,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from kforge.checking.cases import Case
+from kforge.checking.device import Unavailable
+from kforge.checking.isolation import Parent, isolated
+from kforge.checking.oracle import Oracle
+from kforge.checking.plan import op_cases
+from kforge.checking.probe import is_probe
+from kforge.checking.subject import Subject
+from kforge.checking.suite import Suite
+from kforge.checking.verdict import Verdict, judge, judge_calls
 from kforge.errors import KforgeError, UsageError, did_you_mean
-from kforge.ops.cases import Case, op_cases
 from kforge.ops.contract import Contract
-from kforge.ops.device import Unavailable
-from kforge.ops.isolation import Progress, isolated
-from kforge.ops.oracle import Oracle
 from kforge.ops.route import Route
-from kforge.ops.suite import Suite
-from kforge.ops.verdict import Subject, Verdict, judge
 from kforge.runtime.abi import read_manifest
 from kforge.runtime.library import require_whole_elf
 
 _LOAD_TIMEOUT = 120
+_NOT_THE_AUTHORS = ("external/", "kforge-bin/", "rules/")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,9 @@ class Result:
     verdict: Verdict
 
 
-def recheck(library: str, only_op: str, only_case: str, timeout: float) -> Iterator[Result]:
+def recheck(
+    library: str, only_op: str, only_case: str, timeout: float, save: str = ""
+) -> Iterator[Result]:
     """One result for each kernel, also those that an earlier one hides on this machine."""
     contents = _inspect(library)
     ops = {op["name"]: op for op in contents["manifest"]["ops"]}
@@ -55,18 +61,29 @@ def recheck(library: str, only_op: str, only_case: str, timeout: float) -> Itera
                     yield Result(contract.name, route, Verdict("skipped", route.device, absent))
                     continue
                 suite = subject.suite(cases if only_case else subject.select(cases), known)
-                known += suite
-                yield Result(contract.name, route, judge(subject, suite, whole=not only_case))
+                known += [] if route.domain else suite
+                if only_case or contents["probe"]:
+                    verdict = judge_calls(subject, suite, save)
+                elif contents["traced"] and route.emulated:
+                    verdict = judge(None, [subject], suite, _NOT_THE_AUTHORS)
+                else:
+                    verdict = judge(subject, [], suite)
+                yield Result(contract.name, route, verdict)
 
 
 def _inspect(library: str) -> dict[str, Any]:
     """In a child, as loading a library runs its constructors."""
 
-    def read(progress: Progress) -> dict[str, Any]:
+    def read(_: Parent) -> dict[str, Any]:
         try:
             require_whole_elf(Path(library).read_bytes())
             code = ctypes.CDLL(str(Path(library).absolute()))
-            return {"manifest": read_manifest(code), "emulated": hasattr(code, "kfemu_set_order")}
+            return {
+                "manifest": read_manifest(code),
+                "emulated": hasattr(code, "kfemu_set_order"),
+                "traced": hasattr(code, "kftrace_begin"),
+                "probe": is_probe(code),
+            }
         except (OSError, ValueError) as error:
             return {"error": str(getattr(error, "strerror", None) or error)}
 
@@ -100,8 +117,8 @@ def _routes(op: Mapping[str, Any], emulated: bool) -> list[Route]:
 def _missing_gpu(route: Route) -> str:
     """Asked first, to spare computing references that could not be used."""
 
-    def probe(progress: Progress) -> dict[str, str]:
-        from kforge.ops.gpu import Gpu
+    def probe(_: Parent) -> dict[str, str]:
+        from kforge.checking.gpu import Gpu
 
         try:
             Gpu()

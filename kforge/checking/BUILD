@@ -1,0 +1,46 @@
+# Each tool lists only what it imports, so that a change to one does not redo the others' actions.
+
+package(default_visibility = ["//visibility:public"])
+
+REFERENCES = [name + ".py" for name in """
+    __init__ bound cases draw fold limits oracle plan references scalars space specials storage
+    styles suite
+""".split()]
+
+py_library(
+    name = "references",
+    srcs = REFERENCES,
+    deps = [
+        "//kforge/ops:contract",
+        "//toolchains/python:ml_dtypes",
+        "//toolchains/python:numpy",
+    ],
+)
+
+py_binary(
+    name = "suite",
+    isolated = True,
+    main_module = "kforge.checking.suite",
+    deps = [":references"],
+)
+
+py_library(
+    name = "harness",
+    srcs = glob(
+        ["*.py"],
+        exclude = REFERENCES + ["recheck.py"],
+    ),
+    deps = [
+        ":references",
+        "//kforge/runtime:abi",
+        "//toolchains/python:cuda_bindings",
+        "//toolchains/python:pyelftools",
+    ],
+)
+
+py_binary(
+    name = "check",
+    isolated = True,
+    main_module = "kforge.checking.check",
+    deps = [":harness"],
+)

@@ -1,0 +1,1 @@
+"""Holds a built kernel to its op: cases, references, bounds, and a verdict."""

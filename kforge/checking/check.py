@@ -1,0 +1,114 @@
+"""The action that checks one variant and writes its verdict."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kforge.checking.dispatch import asks_the_cpu
+from kforge.checking.oracle import Oracle
+from kforge.checking.subject import Subject
+from kforge.checking.suite import read_suite
+from kforge.checking.verdict import Verdict, judge
+from kforge.errors import KforgeError
+from kforge.ops.contract import Contract
+from kforge.ops.route import Route
+
+
+@dataclass(frozen=True)
+class Job:
+    """As rules/kernel/check.bzl writes it."""
+
+    contract: str
+    suite: str
+    routes: str
+    verdict: str
+    timeout: float
+    may_fail: bool
+    statuses: list[str]  # of the steps that built the libraries, where those may fail
+    shipped: str | None  # None if nothing here can run it
+    emulated: dict[str, str]  # for each architecture that may compile otherwise
+    probe: str | None
+    probe_statuses: list[str]
+    own_objects: list[str]
+    sealed_objects: list[str]  # with the libraries among its deps
+    objdump: str
+    ignored: list[str]
+
+
+def main(argv: Sequence[str]) -> int:
+    job = Job(**json.loads(argv[0]))
+    (route,) = Route.read_all(job.routes)
+    try:
+        verdict = _build_failure(job, route) or _check(job, route)
+    except KforgeError as error:
+        print(error, file=sys.stderr)
+        return 1
+    report = verdict.as_variant() if job.may_fail else verdict.as_test()
+    Path(job.verdict).write_text(json.dumps(report, indent=1) + "\n")
+    return 0
+
+
+def _first_failure(statuses: Sequence[str]) -> tuple[str, str] | None:
+    for step in (json.loads(Path(path).read_bytes()) for path in statuses):
+        if step["status"] != "ok":
+            return step["status"], step[
+                "output"
+            ].strip() or f"a build step ended as {step['status']}"
+    return None
+
+
+def _build_failure(job: Job, route: Route) -> Verdict | None:
+    if not (failure := _first_failure(job.statuses)):
+        return None
+    status, reason = failure
+    device = route.device if job.shipped else "emulated"
+    return Verdict("timeout" if status == "timeout" else "build_failed", device, reason)
+
+
+def _check(job: Job, route: Route) -> Verdict:
+    contract = Contract.read(job.contract)
+    subject = Subject(job.shipped or "", contract, Oracle(contract), route, job.timeout)
+    emulated = replace(route, emulated=True)
+    instrumented = [replace(subject, library=path, route=emulated, arch=arch * (len(job.emulated) > 1)) for arch, path in job.emulated.items()]
+    trouble = _first_failure(job.probe_statuses)
+    if job.probe and not trouble:
+        instrumented.append(replace(subject, library=job.probe))
+    shared = read_suite(job.suite)
+    suite = subject.suite(subject.select([case for case, _ in shared]), shared)
+    verdict = judge(subject if job.shipped else None, instrumented, suite, tuple(job.ignored))
+    if verdict.status != "passed":
+        return verdict
+    if not instrumented:
+        why = (
+            next((line for line in trouble[1].splitlines() if "error" in line), "")
+            if trouble
+            else ""
+        )
+        note = "it has no instrumented build, so races and unreached lines went unseen"
+        verdict = replace(verdict, note="; ".join(filter(None, [note, why, verdict.note])))
+    return _unless_it_dispatches(job, verdict)
+
+
+def _unless_it_dispatches(job: Job, verdict: Verdict) -> Verdict:
+    """On another CPU it would run code that no case has reached."""
+    if not asks_the_cpu(job.sealed_objects, job.objdump):
+        return verdict
+    if not (verdict.coverage and asks_the_cpu(job.own_objects, job.objdump)):
+        unreached = "the check cannot see which of its branches ran"
+    elif verdict.coverage.missed:
+        unreached = f"this one does not reach {', '.join(verdict.coverage.missed)}"
+    else:
+        return verdict
+    reason = f"it chooses its code by the CPU that it runs on, and {unreached}"
+    return replace(verdict, status="skipped", reason=reason)
+
+
+if __name__ == "__main__":
+    code = main(sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(code)  # Unloading NumPy would take as long as checking a small kernel.

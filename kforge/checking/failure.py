@@ -1,0 +1,123 @@
+"""Says what went wrong, in which call, and how the author could rule such calls out."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import textwrap
+from dataclasses import dataclass
+from typing import Literal
+
+from kforge.checking.cases import Case, Layout, Theme
+from kforge.checking.plan import leading_size
+from kforge.checking.referee import Call
+from kforge.checking.space import Space
+from kforge.checking.styles import Style, float_inputs
+from kforge.checking.turns import Turn
+from kforge.ops.contract import Contract
+
+Status = Literal["passed", "wrong", "crashed", "timeout", "build_failed", "skipped"]
+
+_LAYOUT_NOTES = {
+    Layout.SHIFTED: 'if it needs aligned buffers, say so: where = ["aligned(x, 16)"]',
+    Layout.AT_END: "each buffer ends where mapped memory ends, so reading past it faults",
+    Layout.AT_START: "each buffer starts where mapped memory starts, so reading before it faults",
+}
+_EVERYDAY_SIZE, _EVERYDAY_VALUE, _EVERYDAY_CASES = 1024, 1000, 20
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The call that was being made."""
+
+    device: str
+    case: Case
+    style: Style
+    layout: Layout
+    shape: str
+    details: str
+
+    @staticmethod
+    def of(contract: Contract, device: str, call: Call, turn: Turn, number: int) -> Scene:
+        signature, inputs, style = contract.signature, call.inputs, turn.reference.style
+        shapes = [f"{p.name}{list(inputs.real_shapes[p.name])}" for p in signature.tensors]
+        scalars = [f"{p.name}={inputs.values[p.name]:.9g}" for p in signature.scalars]
+        details = [f"inputs at {style}"]
+        if style.nudged:
+            details.append("the call before again, with one element of each input changed")
+        elif number and turn.layout == call.case.layout and turn.reference.run:
+            details.append("second run, with new values at the same addresses")
+        if turn.layout == Layout.SHIFTED:
+            details.append("buffers no more aligned than `where` asks")
+        elif turn.shifted:
+            details.append(f"only {turn.shifted} no more aligned than `where` asks")
+        if device == "emulated":
+            details.append(f"threads in {'reverse' if number % 2 else 'forward'} order")
+        elif device == "cpu" and turn.threads > 1:
+            details.append(f"{turn.threads} threads")
+        layout = Layout.SHIFTED if turn.shifted else turn.layout
+        return Scene(
+            device, call.case, style, layout, " ".join(shapes + scalars), "; ".join(details)
+        )
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Status
+    reason: str
+    scene: Scene | None = None
+    output: str = ""
+    library: str = ""
+    arch: str = ""
+
+    def report(self, contract: Contract) -> str:
+        lines, scene = [self.reason], self.scene
+        if scene:
+            lines += [f"shape:  {scene.shape}", f"case:   {scene.case} ({scene.details})"]
+            lines += [f"code:   as it compiles for {self.arch}"] * bool(self.arch)
+            shifted, fenced = scene.layout == Layout.SHIFTED, scene.device == "cpu"
+            faulted = any(word in self.reason for word in ("SIGSEGV", "SIGBUS", "misaligned"))
+            if faulted and (shifted or fenced) and scene.layout in _LAYOUT_NOTES:
+                lines.append(f"note:   {_LAYOUT_NOTES[scene.layout]}")
+            if narrower := " or ".join(
+                filter(None, (_where(contract, scene), _domain(contract, scene)))
+            ):
+                lines.append(f"note:   if it is not meant for such calls, say so: {narrower}")
+            command = ["kforge", "check", self.library, "--op", contract.name]
+            lines.append(f"repeat: {shlex.join([*command, '--case', str(scene.case)])}")
+        if self.output:
+            lines.append("output:\n" + textwrap.indent(self.output, "  "))
+        return "\n".join(lines)
+
+
+def _where(contract: Contract, scene: Scene) -> str:
+    """Cases run from the likeliest on, so what is unusual about this one is the likely cause."""
+    case, space, conditions = scene.case, Space(contract), []
+    for scalar in contract.signature.scalars if case.theme in (Theme.SCALAR, Theme.STEERED) else ():
+        name, value = scalar.name, case.sizes.get(scalar.name)
+        if value is None or isinstance(scalar.default, bool):
+            continue
+        if value <= 0 and (value < 0 or name not in space.names):
+            conditions.append(f"{name} {'>=' if value < 0 else '>'} 0")
+        elif name not in space.names and value != scalar.default:
+            is_above = value > (scalar.default or 0)
+            conditions.append(f"{name} {'<' if is_above else '>'} {value:g}")
+    largest = leading_size(space, case)
+    is_late = case.theme == Theme.ORDINARY and case.number > _EVERYDAY_CASES
+    is_about_size = is_late or case.theme in (Theme.CROSSED, Theme.FAR, Theme.STEERED, Theme.VAST)
+    if largest and is_about_size and (size := case.sizes[largest]) > _EVERYDAY_SIZE:
+        limit = 1 << (size - 1).bit_length() - 1
+        conditions.append(f"{largest} {'<=' if limit < 1 << 15 else '<'} {limit}")
+    return f"where = {json.dumps(conditions)}" if conditions else ""
+
+
+def _domain(contract: Contract, scene: Scene) -> str:
+    style = scene.style
+    names = [style.only] if style.only else float_inputs(contract, scene.case.types)
+    domain: dict[str, object] = {}
+    if style.infinity or style.unset:
+        domain = dict.fromkeys([each.tensor for each in style.unset] or names, "finite")
+    elif not (style.is_mild or style.ties) and style.scale >= 1:
+        most = _EVERYDAY_VALUE if style.scale > 1 else _EVERYDAY_VALUE // 10
+        domain = {name: [-most, most] for name in names}
+    return f"domain = {json.dumps(domain)}" if domain else ""

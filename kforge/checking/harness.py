@@ -1,0 +1,290 @@
+"""Calls an entry point on a device, case by case. This executes the kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from kforge.checking.cases import Case, Theme
+from kforge.checking.device import (
+    WELL_ALIGNED,
+    Buffer,
+    Device,
+    DeviceError,
+    MachineError,
+    Unavailable,
+)
+from kforge.checking.draw import Draw, draw
+from kforge.checking.fold import count
+from kforge.checking.oracle import Oracle
+from kforge.checking.referee import Call, Referee
+from kforge.checking.references import Reference
+from kforge.checking.sparse import Sparse
+from kforge.checking.staging import MOST_BYTES, POISON, InFull, Mistake, Staging, size_of
+from kforge.checking.storage import Array
+from kforge.checking.turns import Turn, turns
+from kforge.errors import KforgeError
+from kforge.ops.contract import Contract, Types
+from kforge.ops.route import Route
+from kforge.ops.signature import Parameter
+from kforge.runtime.abi import CPU, DRY_RUN, Context, DLTensor, Status
+
+# Sizes that the author did not ask for. They run at full speed only if they are quick.
+_UNASKED = (Theme.FAR, Theme.STEERED, Theme.VAST)
+_MOST_UNASKED = 1 << 24  # elements
+_MOST_SCRATCH = 1 << 30
+
+
+class Watch(Protocol):
+    """Is told what the harness does next, as it may never return from the kernel."""
+
+    def running(self, call: Call, turn: Turn, number: int) -> None: ...
+
+    def returned(self, seconds: float) -> None:
+        """What follows is the oracle's time."""
+
+
+@dataclass
+class Tally:
+    """What the cases have shown so far."""
+
+    cases: int = 0  # that the kernel took
+    worst: float = 0.0  # the largest error, as a fraction of its bound
+    declined: str = ""  # why it last did not take one
+    types: list[Types] = field(default_factory=list)
+    refuted: set[tuple[str, str]] = field(default_factory=set)  # see `lazy_answers`
+    unjudged: list[Case] = field(default_factory=list)  # declared shapes whose results went unseen
+    not_run: list[Case] = field(default_factory=list)  # declared shapes that had no room
+
+
+def lazy_answers(contract: Contract) -> list[tuple[Parameter, str]]:
+    """Answers that take no work. Some case must tell each from the right one."""
+    results = contract.signature.results
+    return [(p, "zeros") for p in results] + [
+        (p, "no update") for p in results if p.role == "inout"
+    ]
+
+
+class Harness:
+    def __init__(
+        self,
+        contract: Contract,
+        oracle: Oracle,
+        route: Route,
+        library: ctypes.CDLL,
+        device: Device,
+        tally: Tally,
+    ) -> None:
+        self._contract, self._oracle, self._route = contract, oracle, route
+        self._device, self._tally = device, tally
+        self._conditions = [*contract.where, *contract.conditions(route.where, route.params)]
+        self._entry = getattr(library, f"kf_{contract.name}_packed")
+        self._referee = Referee(contract, oracle, route)
+
+    def check(
+        self,
+        case: Case,
+        references: Sequence[Reference],
+        watch: Watch,
+        most_turns: int | None = None,
+    ) -> None:
+        planned = turns(self._contract, case, references, self._device.kind == CPU)[:most_turns]
+        try:
+            outcomes = self._take(case, planned, watch) if planned else []
+        except MemoryError:
+            outcomes = []
+        finally:
+            self._device.release()
+        tally = self._tally
+        if not self._device.gives_results:
+            return
+        if any(outcome is not None for outcome in outcomes):
+            tally.cases += 1
+            tally.types += [case.types] * (case.types not in tally.types)
+            tally.unjudged += [case] * (case.theme == Theme.DECLARED and not any(outcomes))
+        elif case.theme == Theme.DECLARED and not outcomes:
+            tally.not_run.append(case)
+
+    def _take(self, case: Case, planned: Sequence[Turn], watch: Watch) -> list[bool | None]:
+        """For each turn, whether results were judged; None if the kernel declined the call."""
+        first = self._inputs(case, planned[0].reference)
+        drawn = {planned[0].reference.run: first}
+        tensors = self._contract.signature.tensors
+        size = sum(
+            size_of(first.real_shapes[p.name], self._contract.dtype(p, case.types)) for p in tensors
+        )
+        is_dear = case.theme in _UNASKED and count(first.real_shapes) > _MOST_UNASKED
+        if is_dear and not self._device.is_instrumented:
+            return []
+        if is_dear or size > MOST_BYTES:
+            judged = bool(planned[0].reference.expected) and self._device.gives_results
+            sparse = Sparse(self._contract, self._device, case, judged=judged)
+            try:
+                return [self._turn(case, first, planned[0], 0, sparse, watch)]
+            finally:
+                sparse.release()
+
+        alignments = {tensor.name: self._alignment(tensor, case) for tensor in tensors}
+        outcomes: list[bool | None] = []
+        for number, turn in enumerate(planned):
+            if number == 0 or not turn.shares_buffers_with(planned[number - 1]):
+                self._device.release()
+                staging = InFull(self._contract, self._device, case, turn, alignments)
+            if turn.reference.run not in drawn:
+                drawn[turn.reference.run] = self._inputs(case, turn.reference)
+            outcomes.append(
+                self._turn(case, drawn[turn.reference.run], turn, number, staging, watch)
+            )
+        return outcomes
+
+    def _inputs(self, case: Case, reference: Reference) -> Draw:
+        inputs = draw(
+            self._contract, self._oracle, case, reference.run, reference.style, reference.folds
+        )
+        if inputs.checksum != reference.checksum:
+            raise KforgeError(
+                "inputs() gave other values for the same seed",
+                where=self._contract.oracle[0],
+                fix="take every random number from its `rng` argument",
+            )
+        return inputs
+
+    def _turn(
+        self, case: Case, inputs: Draw, turn: Turn, number: int, staging: Staging, watch: Watch
+    ) -> bool | None:
+        is_sparse = isinstance(staging, Sparse)
+        call = Call(case, inputs, turn.reference, POISON[number % 2])
+        watch.running(call, turn, number)
+        staging.place(inputs)
+        context, arguments, _ = self._arguments(call, turn, staging.buffers)
+        context.flags = DRY_RUN
+        if not self._accepts(self._entry(ctypes.byref(context), arguments), context):
+            return None
+        if needed := context.scratch_needed:
+            is_sampled = is_sparse and self._device.is_instrumented
+            if (
+                needed > (MOST_BYTES if case.theme in _UNASKED else _MOST_SCRATCH)
+                and not is_sampled
+            ):
+                raise MemoryError
+            staging.place_scratch(needed)
+
+        finished = self._execute(call, turn, number, staging, watch)
+        # Nothing of a sampled call is final if another launch follows, or its blocks add up.
+        if finished is not None and not len(finished) and number == 0 and not is_sparse:
+            watch.running(call, turn, number)
+            finished = self._execute(call, turn, number, staging, watch, whole=True)
+        if not self._device.gives_results:
+            return False
+        samples = staging.collect(inputs, finished)
+        self._tally.worst = max(self._tally.worst, self._referee.judge(call, samples))
+        for tensor, answer in lazy_answers(self._contract):
+            is_open = (tensor.name, answer) not in self._tally.refuted
+            if is_open and self._referee.refutes(call, tensor, answer):
+                self._tally.refuted.add((tensor.name, answer))
+        return bool(turn.reference.expected) and any(each.items.size for each in samples.values())
+
+    def _execute(
+        self,
+        call: Call,
+        turn: Turn,
+        number: int,
+        staging: Staging,
+        watch: Watch,
+        whole: bool = False,
+    ) -> Array | None:
+        device = self._device
+        # A kernel that sees little change, and its last results in place, may think them still good.
+        staging.fill(call.inputs, number, keep_outputs=turn.reference.style.nudged)
+        inputs = {p.name for p in self._contract.signature.tensors if p.role == "input"}
+        for name, buffer in staging.buffers.items():
+            device.lend(buffer, name, written=name not in inputs)
+        device.begin(call.case, number, whole=whole)
+        context, arguments, _ = self._arguments(call, turn, staging.buffers)
+        mode, start = _floating_point_mode(), time.perf_counter()
+        status = device.call(self._entry, context, arguments)
+        if _floating_point_mode() != mode:
+            raise Mistake(
+                "the kernel left the caller with another rounding or flush-to-zero mode\n"
+                "  fix: restore the mode before returning"
+            )
+        try:
+            on_default, elsewhere = device.default_stream_is_busy(), device.another_stream_is_busy()
+            device.synchronize()
+        except DeviceError as error:
+            self._require_success(status, context, call.case)
+            raise Mistake(f"the kernel faulted: {error}") from None
+        self._require_success(status, context, call.case)
+        if on_default or elsewhere:
+            raise Mistake(
+                f"the kernel left work on {'the default' if on_default else 'another'} stream, "
+                "which the caller does not wait for\n"
+                "  fix: pass `stream` to every launch and memset: <<<blocks, threads, 0, stream>>>"
+            )
+        watch.returned(time.perf_counter() - start)
+        return device.finished_ranges()
+
+    def _accepts(self, status: int, context: Context) -> bool:
+        if status in (Status.UNSUPPORTED, Status.BAD_WHERE):
+            self._tally.declined = context.message
+            return False
+        self._require_success(status, context)
+        return True
+
+    def _require_success(self, status: int, context: Context, case: Case | None = None) -> None:
+        reason = context.message.partition("): ")[2] or context.message
+        if status == Status.BAD_DEVICE:
+            raise Unavailable(reason)
+        if status == Status.OUT_OF_MEMORY and case and case.theme in _UNASKED:
+            raise MemoryError
+        if status == Status.OUT_OF_MEMORY or "busy or unavailable" in reason:
+            raise MachineError(
+                f"the device is busy or full: {reason}", fix="try again when it is free"
+            )
+        if status != Status.OK:
+            raise Mistake(f"the call failed: {context.message}\n{self._device.explain()}".strip())
+
+    def _alignment(self, tensor: Parameter, case: Case) -> int:
+        alignment = self._contract.dtype(tensor, case.types).alignment
+        values = {**self._route.params, **case.values}
+        for condition in self._conditions:
+            for name, size in condition.alignments():
+                if name == tensor.name:
+                    known = set(size.names) <= set(values)
+                    alignment = max(alignment, size(values) if known else WELL_ALIGNED)
+        return alignment
+
+    def _arguments(
+        self, call: Call, turn: Turn, buffers: Mapping[str, Buffer]
+    ) -> tuple[Context, Any, object]:
+        """The last keeps alive what the arguments point to."""
+        context = Context(
+            threads=turn.threads, stream=self._device.stream, kernel=self._route.number
+        )
+        if scratch := buffers.get("scratch"):
+            context.scratch, context.scratch_bytes = scratch.address, scratch.size
+        tensors = {
+            p.name: DLTensor.describe(
+                buffers[p.name].address,
+                call.inputs.real_shapes[p.name],
+                self._contract.dtype(p, call.case.types).dlpack,
+                self._device.kind,
+            )
+            for p in self._contract.signature.tensors
+        }
+        addresses = [
+            ctypes.addressof(tensors[p.name])
+            if p.is_tensor
+            else call.inputs.stored[p.name].ctypes.data
+            for p in self._contract.signature.parameters
+        ]
+        return context, (ctypes.c_void_p * len(addresses))(*addresses), tensors
+
+
+def _floating_point_mode(subnormal: float = 5e-324, small: float = 2.0**-54) -> bytes:
+    """Results that tell the modes apart. The operands are arguments, or Python would fold them."""
+    return struct.pack("3d", subnormal * 3, 1 + small, 1 + 3 * small)

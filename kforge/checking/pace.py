@@ -1,0 +1,38 @@
+"""Keeps a kernel whose work grows with the square of a size away from the far end of that size."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from kforge.checking.cases import Case, Theme
+from kforge.checking.plan import FAR_SIZES, leading_size
+from kforge.checking.space import Space, work
+
+_MOST_COST = 2e9
+_LEAST_TELLING_COST = 2e6
+
+
+@dataclass
+class Pace:
+    """Costs are the probe's steps, or nanoseconds where there is no probe: about the same."""
+
+    costs: dict[tuple[str, int], tuple[float, Case]] = field(default_factory=dict)
+
+    def note(self, case: Case, cost: float) -> None:
+        if case.theme == Theme.FAR:
+            self.costs.setdefault((str(case.types), case.number), (cost, case))
+
+    def affords(self, space: Space, case: Case) -> bool:
+        name = leading_size(space, case)
+        if case.theme not in (Theme.FAR, Theme.STEERED) or not name:
+            return True
+        first = space.names.index(name) * len(FAR_SIZES)
+        near, further = (self.costs.get((str(case.types), first + rung)) for rung in (0, 1))
+        if not (near and further) or case.sizes[name] <= further[1].sizes[name]:
+            return True
+        (little, _), (cost, measured) = near, further
+        expected = cost * work(space.contract, case.sizes) / work(space.contract, measured.sizes)
+        if cost > _LEAST_TELLING_COST and cost > 8 * little:
+            expected *= case.sizes[name] / measured.sizes[name]
+        return math.isfinite(cost) and expected <= _MOST_COST

@@ -1,0 +1,224 @@
+"""Judges one call's results against their reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kforge.checking import bound
+from kforge.checking.cases import HEAVY, Case
+from kforge.checking.compare import Comparison, compare, element
+from kforge.checking.draw import Draw
+from kforge.checking.fold import count, repeats
+from kforge.checking.limits import TooDear, memory_limit
+from kforge.checking.oracle import Oracle
+from kforge.checking.references import Reference, finite_only, is_everyday, oracle_results
+from kforge.checking.results import Result, condense
+from kforge.checking.staging import POISON, Mistake, Sample
+from kforge.checking.storage import Array
+from kforge.errors import KforgeError
+from kforge.ops.contract import Contract, Tolerance
+from kforge.ops.route import Route
+from kforge.ops.signature import Parameter
+
+_EFFORTS = (0.5, 6)
+_MOST_TO_CONFIRM = 1 << 24  # elements
+
+Bounds = Sequence[Array | float]
+
+
+@dataclass(frozen=True)
+class Call:
+    case: Case
+    inputs: Draw
+    reference: Reference
+    poison: int
+    results: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def values(self) -> dict[str, Array]:
+        return {name: result.values for name, result in self.results.items()}
+
+
+class Referee:
+    def __init__(self, contract: Contract, oracle: Oracle, route: Route) -> None:
+        self._contract, self._oracle, self._precision = contract, oracle, route.precision
+        self._tolerance = Tolerance.from_json(route.tolerance) or contract.tolerance
+        self._results = contract.signature.results
+
+    def judge(self, call: Call, samples: Mapping[str, Sample]) -> float:
+        """Fills in `call.results`. Returns the largest error, as a fraction of its bound."""
+        if not call.reference.expected:
+            self._require_written(call, samples)
+            return 0.0
+        for tensor, expected in zip(self._results, call.reference.expected, strict=True):
+            dtype = self._contract.dtype(tensor, call.case.types)
+            shape = call.inputs.real_shapes[tensor.name]
+            call.results[tensor.name] = condense(samples[tensor.name], dtype, shape, expected)
+        if self._oracle.has_check:
+            is_whole = all(result.seen is None for result in call.results.values())
+            if is_whole and (objection := self._oracle.objection(call.inputs.values, call.values)):
+                raise Mistake(objection)
+            return 0.0
+
+        bounds = self._bounds(call, call.reference.bounds)
+        comparisons = self._compare(call, bounds)
+        if _worst(comparisons) > 1 and (other := self._alternative(call)):
+            instead = self._compare(other, bounds)
+            if _worst(instead) < _worst(comparisons):
+                call, comparisons = other, instead
+        wider = self._wider_bounds(call)
+        while _worst(comparisons) > 1 and (limits := next(wider, None)):
+            comparisons = self._compare(call, limits)
+        for tensor, comparison in zip(self._results, comparisons, strict=True):
+            if comparison.wrong and self._folds_hold(call):
+                raise Mistake(self._complaint(call, tensor, comparison))
+        return min(_worst(comparisons), 1.0)
+
+    def refutes(self, call: Call, tensor: Parameter, answer: str) -> bool:
+        """Whether the call would have caught a kernel that gave "zeros", or made "no update"."""
+        name = tensor.name
+        if name not in call.results or any(r.seen is not None for r in call.results.values()):
+            return False
+        result = call.results[name]
+        lazy = np.zeros_like(result.values) if answer == "zeros" else call.inputs.values[name]
+        call = replace(call, results={**call.results, name: replace(result, values=lazy)})
+        if self._oracle.has_check:
+            return bool(self._oracle.objection(call.inputs.values, call.values))
+        return _worst(self._compare(call, self._bounds(call, call.reference.bounds))) > 1
+
+    def _require_written(self, call: Call, samples: Mapping[str, Sample]) -> None:
+        if call.poison != POISON[0] or self._oracle.has_check:  # Only that one is no likely result.
+            return
+        for tensor in self._contract.signature.outputs:
+            sample = samples[tensor.name]
+            if self._contract.dtype(tensor, call.case.types).kind != "float":
+                continue
+            for found in np.flatnonzero(~sample.items == 0)[:1]:
+                position = found if sample.positions is None else sample.positions[found]
+                index = np.unravel_index(position, call.inputs.real_shapes[tensor.name])
+                raise Mistake(_still_poison(tensor, tuple(map(int, index))))
+
+    def _compare(self, call: Call, bounds: Bounds) -> list[Comparison]:
+        def one(result: Result, expected: Array, limit: Array | float) -> Comparison:
+            limit = limit if result.seen is None else np.where(result.seen, limit, np.nan)
+            return compare(result.values, expected, limit)
+
+        return list(map(one, call.results.values(), call.reference.expected, bounds))
+
+    def _bounds(self, call: Call, derived: Sequence[Array | None]) -> list[Array | float]:
+        """A `tolerance` is for everyday values. At others it scales, and rounding comes on top."""
+        tolerance = self._tolerance
+
+        def one(expected: Array, limit: Array | None) -> Array | float:
+            if not tolerance or expected.dtype.kind != "f":
+                return 0.0 if limit is None else limit
+            size = np.nan_to_num(np.abs(expected, dtype=np.float64), posinf=0)
+            if is_everyday(call.case, call.reference.style) or limit is None:
+                return np.asarray(tolerance.atol + tolerance.rtol * size)
+            stated = tolerance.atol * size.max(initial=1) + tolerance.rtol * size
+            return np.asarray(stated + limit * bool(tolerance.atol or tolerance.rtol))
+
+        return list(map(one, call.reference.expected, derived))
+
+    def _wider_bounds(self, call: Call) -> Iterator[Bounds]:
+        """For before an element is called wrong. Each takes longer than the last."""
+        inputs, oracle, derived = call.inputs.values, self._oracle, call.reference.bounds
+        dtypes = [self._contract.dtype(p, call.case.types) for p in self._results]
+        is_plain = is_everyday(call.case, call.reference.style)
+        size = count(call.inputs.shapes)
+        right = [result.astype(np.float64) for result in oracle(inputs)]
+        if any(dtype.kind != "float" for dtype in dtypes) and (not is_plain or size > HEAVY // 8):
+            jumps = zip(derived, bound.near_steps(oracle, inputs, right), dtypes, strict=True)
+            derived = [old if dtype.kind == "float" else jump for old, jump, dtype in jumps]
+            yield self._bounds(call, derived)
+        if self._precision:
+            lost = bound.rounded_operands(oracle, inputs, right, self._precision)
+            derived = _combined(np.add, derived, lost)
+            yield self._bounds(call, derived)
+        for effort in () if self._tolerance and is_plain else _EFFORTS[: 2 if size <= HEAVY else 1]:
+            again = bound.second_opinion(oracle, inputs, right, dtypes, effort)
+            derived = _combined(np.maximum, derived, again)
+            yield self._bounds(call, derived)
+
+    def _alternative(self, call: Call) -> Call | None:
+        """The call as the oracle's alternative() sees it: other right results, the same bounds."""
+        values = self._oracle.alternative(call.inputs.values, call.case.types)
+        if values is None:
+            return None
+        inputs = replace(call.inputs, values=values)
+        dtypes = [self._contract.dtype(p, call.case.types) for p in self._results]
+        expected = oracle_results(self._contract, self._oracle, inputs, dtypes)
+        if not is_everyday(call.case, call.reference.style):
+            expected = finite_only(expected, dtypes)
+        return replace(call, inputs=inputs, reference=replace(call.reference, expected=expected))
+
+    def _folds_hold(self, call: Call) -> bool:
+        """They were found on a small call. Before a kernel is blamed, they are tried on this one."""
+        shapes = call.inputs.real_shapes
+        if not call.reference.folds or count(shapes) > _MOST_TO_CONFIRM:
+            return True
+        try:
+            with memory_limit(32 * _MOST_TO_CONFIRM):
+                return repeats(self._contract, self._oracle, call.inputs, shapes)
+        except (TooDear, KforgeError):
+            return True
+
+    def _complaint(self, call: Call, tensor: Parameter, comparison: Comparison) -> str:
+        result, index = call.results[tensor.name], comparison.index
+        place, size = result.real_index(index), result.values.size
+        among = f"{size} elements" if result.origins is None else f"{size} sampled elements"
+        text = (
+            f"{tensor.name} is wrong in {comparison.wrong} of {among}. "
+            f"The worst is {element(tensor.name, place)}:\n{comparison.values}"
+        )
+        stored = np.ravel(result.items[index]).view(np.uint8)
+        if tensor.role == "output" and np.all(stored == call.poison):
+            return f"{text}\n  {_still_poison(tensor, place)}"
+        if np.isnan(result.values[index]):
+            return (
+                text
+                + "\n  a NaN comes from overflow, from 0 / 0, or from reading unset or outside memory"
+            )
+        return text + self._doubt(call, tensor, result.values, index)
+
+    def _doubt(self, call: Call, tensor: Parameter, actual: Array, index: tuple[int, ...]) -> str:
+        """Why the oracle, and not the kernel, may be the one to change."""
+        position = self._results.index(tensor)
+        expected = call.reference.expected[position][index]
+        wide = self._oracle.widened(call.inputs.values, np.int64)
+        if wide and wide[position].shape == actual.shape:
+            right = float(wide[position][index])
+            if abs(right - float(actual[index])) < abs(right - float(expected)) / 1000:
+                return (
+                    "\n  the oracle overflows: given int64 tensors, it agrees with the kernel"
+                    "\n  fix: widen them in the oracle, with .astype(np.int64)"
+                )
+        if actual.dtype.kind in "iu" and (
+            call.reference.style.ties or abs(int(actual[index]) - int(expected)) == 1
+        ):
+            return (
+                "\n  integers must match exactly, whatever `tolerance` says. If a tie or a rounding"
+                "\n  may go either way, define check() in the oracle's file"
+            )
+        return ""
+
+
+def _combined(
+    combine: np.ufunc, bounds: Sequence[Array | None], others: Sequence[Array | None]
+) -> list[Array | None]:
+    pairs = zip(bounds, others, strict=True)
+    return [a if a is None or b is None else combine(a, b) for a, b in pairs]
+
+
+def _worst(comparisons: Sequence[Comparison]) -> float:
+    return max(comparison.worst for comparison in comparisons)
+
+
+def _still_poison(tensor: Parameter, index: tuple[int, ...]) -> str:
+    return (
+        f"{element(tensor.name, index)} still holds the poison that outputs start with: "
+        "it was never written, or was\n  computed from itself or from unset memory"
+    )

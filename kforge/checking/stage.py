@@ -1,0 +1,231 @@
+"""Runs cases on one library, in a child process, and brings back all that they showed."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import signal
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from kforge.checking.cases import HEAVY, Case, Theme
+from kforge.checking.device import Device, DeviceError, MachineError, Unavailable
+from kforge.checking.failure import Failure, Scene, Status
+from kforge.checking.harness import Harness, Tally
+from kforge.checking.isolation import Ending, Parent, isolated
+from kforge.checking.pace import Pace
+from kforge.checking.probe import Probe, is_probe
+from kforge.checking.referee import Call
+from kforge.checking.space import elements, work
+from kforge.checking.staging import Mistake
+from kforge.checking.steering import Observation
+from kforge.checking.subject import Subject
+from kforge.checking.suite import Suite
+from kforge.checking.trace import Reached, Trace
+from kforge.checking.turns import Turn
+from kforge.errors import KforgeError
+
+_STARTUP_TIMEOUT = 120  # A GPU's driver may have to compile PTX first.
+_ORACLE_TIMEOUT = 1800
+_INSTRUMENTED_SLOWDOWN = 6
+_EMULATOR_REPORT = "KFORGE_EMULATOR_REPORT"
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+@dataclass
+class Findings:
+    """They grow from stage to stage."""
+
+    device: str
+    tally: Tally = field(default_factory=Tally)
+    pace: Pace = field(default_factory=Pace)
+    too_slow: list[Case] = field(default_factory=list)
+    has_own_threads: bool = False
+
+
+@dataclass
+class Stage:
+    findings: Findings
+    done: int = 0  # cases
+    failure: Failure | None = None
+    observations: list[Observation] = field(default_factory=list)
+    reached: Reached = field(default_factory=Reached)
+
+
+def run_stage(subject: Subject, suite: Suite, findings: Findings, save: str = "") -> Stage:
+    """Stops at the first failure. `save` is a file for the values of the call that fails."""
+    whole = Stage(findings)
+    while True:  # A run that is cut short ends its process.
+        part = _run_in_child(subject, suite[whole.done :], whole.findings, save, len(suite) == 1)
+        whole.findings, whole.failure = part.findings, part.failure
+        whole.done += part.done
+        whole.observations += part.observations
+        whole.reached.add(part.reached)
+        if whole.failure or whole.done == len(suite):
+            return whole
+
+
+def _run_in_child(
+    subject: Subject, suite: Suite, findings: Findings, save: str, alone: bool
+) -> Stage:
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "emulator.json")
+
+        def run(parent: Parent) -> NoReturn:
+            os.environ.update({_EMULATOR_REPORT: str(report), "OMP_WAIT_POLICY": "passive"})
+            _Child(subject, findings, parent, save, alone).run(suite)
+
+        ending = isolated(run, max(subject.timeout, _STARTUP_TIMEOUT))
+        stopped = json.loads(report.read_bytes()) if report.exists() else None
+    if isinstance(ending.result, MachineError):
+        raise ending.result
+    scene: Scene | None = ending.doing
+    output = ending.output
+    if ending.result:
+        stage: Stage = ending.result
+    elif stopped:
+        reason = stopped["reason"].strip()
+        stage = Stage(
+            findings, 0, Failure("skipped" if stopped["status"] == "skipped" else "wrong", reason)
+        )
+        output = output.partition(reason)[0].removesuffix("error: ").strip()
+    else:
+        stage = Stage(findings, 0, _sudden_end(ending))
+    if stage.failure:
+        stage.failure = replace(stage.failure, scene=scene, output=output, library=subject.library, arch=subject.arch)
+        stage.findings.device = scene.device if scene else stage.findings.device
+    return stage
+
+
+class _Child:
+    """Also a `harness.Watch`: it keeps the parent informed, to say what a crash interrupted."""
+
+    def __init__(
+        self, subject: Subject, findings: Findings, parent: Parent, save: str, alone: bool
+    ) -> None:
+        self._subject, self._parent, self._save, self._alone = subject, parent, save, alone
+        self._stage = Stage(findings)
+        self._device: Device | None = None
+        self._trace: Trace | None = None
+        self._call: Call | None = None
+        self._scene: Scene | None = None
+
+    def run(self, suite: Suite) -> NoReturn:
+        try:
+            self._run(suite)
+        except MachineError as error:
+            self._parent.finish(error)
+        except Unavailable as reason:
+            self._end("skipped", str(reason))
+        except (Mistake, DeviceError, KforgeError) as mistake:
+            self._end("wrong", str(mistake))
+        self._end()
+
+    def _run(self, suite: Suite) -> None:
+        subject, findings = self._subject, self._stage.findings
+        try:
+            library = subject.load()
+        except OSError as error:
+            self._end("crashed", f"the library does not load: {error}")
+        device = (
+            Probe(library, self._on_stop) if is_probe(library) else subject.open_device(library)
+        )
+        self._device, findings.device = device, device.name
+        self._trace = Trace(library) if device.is_instrumented else None
+        harness = Harness(
+            subject.contract, subject.oracle, subject.route, library, device, findings.tally
+        )
+        for case, references in suite:
+            is_small = elements(subject.contract, case.sizes) <= HEAVY
+            if isinstance(device, Probe):
+                findings.has_own_threads |= device.has_own_threads
+                # Without results to judge, only another layout or caller can show more.
+                turns = 2 if self._alone or case.theme in (Theme.FAR, Theme.STEERED) else 1
+                if is_small or not findings.has_own_threads:  # their steps are not counted
+                    harness.check(
+                        case, references, self, None if case.theme == Theme.ONE_SHIFTED else turns
+                    )
+            elif device.is_instrumented or findings.pace.affords(subject.space(case.types), case):
+                if is_small or device.is_instrumented or not subject.route.emulated:
+                    harness.check(case, references, self)
+            else:
+                findings.too_slow.append(case)
+            self._stage.done += 1
+
+    def running(self, call: Call, turn: Turn, number: int) -> None:
+        subject, device = self._subject, self._device
+        assert device
+        # A large case gets longer: its work is at most the product of its dimensions.
+        size = max(
+            work(subject.contract, call.case.sizes), 8 * elements(subject.contract, call.case.sizes)
+        )
+        limit = subject.timeout * (1 + min(size // 10**8, 100))
+        if device.is_instrumented or subject.route.emulated:
+            limit *= _INSTRUMENTED_SLOWDOWN
+        elif device.name != "cpu" and self._scene is None:
+            limit += _STARTUP_TIMEOUT
+        self._call, self._scene = call, Scene.of(subject.contract, device.name, call, turn, number)
+        self._write_values()
+        self._parent.expect(self._scene, limit)
+        if self._trace:
+            self._trace.begin()
+
+    def returned(self, seconds: float) -> None:
+        self._parent.expect(self._scene, _ORACLE_TIMEOUT)
+        self._observe(self._device.steps if isinstance(self._device, Probe) else seconds * 1e9)
+
+    def _observe(self, cost: float) -> None:
+        assert self._call
+        case, values = self._call.case, self._call.inputs.values
+        if not self._subject.route.emulated:
+            self._stage.findings.pace.note(case, cost)
+        if self._trace:
+            scalars = {p.name: values[p.name] for p in self._subject.contract.signature.scalars}
+            self._stage.observations.append(Observation(case, scalars, self._trace.comparisons()))
+
+    def _on_stop(self, fault: str | None) -> None:
+        if fault:
+            self._end("wrong", fault)
+        self._observe(math.inf)
+        self._stage.done += 1
+        self._end()
+
+    def _end(self, status: Status | None = None, reason: str = "") -> NoReturn:
+        if status:
+            self._stage.failure = Failure(status, reason)
+            self._write_values()
+        if self._trace:
+            self._stage.reached = self._trace.reached()
+        self._parent.finish(self._stage)
+
+    def _write_values(self) -> None:
+        """Before each call too, as a crash would leave no chance."""
+        if not (self._save and (call := self._call)):
+            return
+        names = [p.name for p in self._subject.contract.signature.results]
+        arrays = {f"expected.{k}": v for k, v in zip(names, call.reference.expected, strict=False)}
+        arrays |= {f"actual.{name}": values for name, values in call.values.items()}
+        arrays |= {f"input.{name}": values for name, values in call.inputs.values.items()}
+        with open(self._save, "wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+
+def _sudden_end(ending: Ending) -> Failure:
+    if ending.timed_out_after is not None:
+        reason = (
+            f"the kernel timed out: it did not return within {ending.timed_out_after:g} s\n"
+            "  fix: look for an endless loop, or raise the kernel's `check_timeout`"
+        )
+        return Failure("timeout", reason)
+    if ending.exit_code >= 0:
+        return Failure("crashed", f"the kernel exited with code {ending.exit_code}")
+    cause = signal.Signals(-ending.exit_code)
+    if cause in _FROM_OUTSIDE:
+        # Not the kernel's doing, so it takes the one failing status that is never cached.
+        return Failure("timeout", f"the check was stopped from outside, by {cause.name}")
+    return Failure("crashed", f"the kernel crashed: {cause.name} ({signal.strsignal(cause)})")

@@ -1,0 +1,169 @@
+"""Lays a call's tensors out in a device's memory, and afterwards sees what became of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from kforge.checking.cases import Case, Layout
+from kforge.checking.compare import element
+from kforge.checking.device import WELL_ALIGNED, Buffer, Device
+from kforge.checking.draw import Draw
+from kforge.checking.fold import items, unfolded
+from kforge.checking.storage import Array, Bytes, decode
+from kforge.checking.turns import Turn
+from kforge.ops.contract import Contract
+from kforge.ops.dtypes import DType
+from kforge.ops.signature import Parameter
+
+# What fills outputs and scratch, and the guards, in turn. 0xFF is NaN in every float type. `max`
+# ignores NaN and `+=` leaves it as it was, so every other call gets large and ordinary numbers.
+POISON = (0xFF, 0x7B)
+_GUARDS = (0xFF, 0x3C)
+
+MOST_BYTES = 256 << 20  # of a call that is laid out in full
+
+
+class Mistake(Exception):
+    """The kernel is wrong."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some elements of a result, as they are stored."""
+
+    items: Array
+    positions: Array | None = None  # in the flattened tensor; None for all of it
+
+
+class Staging(Protocol):
+    buffers: dict[str, Buffer]
+
+    def place(self, inputs: Draw) -> None:
+        """Allocate the tensors, unless buffers of the same sizes are there."""
+
+    def place_scratch(self, size: int) -> None: ...
+
+    def fill(self, inputs: Draw, number: int, *, keep_outputs: bool) -> None: ...
+
+    def collect(self, inputs: Draw, finished: Array | None) -> dict[str, Sample]:
+        """The results; only those between the `finished` addresses, if there are such."""
+
+    def release(self) -> None: ...
+
+
+def size_of(shape: tuple[int, ...], dtype: DType) -> int:
+    return math.prod(shape) // dtype.block * dtype.size
+
+
+def positions_within(ranges: Array, buffer: Buffer, dtype: DType) -> Array:
+    """The elements of a buffer that lie wholly between pairs of addresses."""
+    offsets = np.clip(ranges - buffer.address, 0, buffer.size)
+    first = -(-offsets[:, 0] // dtype.size)
+    counts = np.maximum(offsets[:, 1] // dtype.size - first, 0)
+    return np.asarray(
+        np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    )
+
+
+class InFull:
+    """Every byte is real, and between guards."""
+
+    def __init__(
+        self,
+        contract: Contract,
+        device: Device,
+        case: Case,
+        turn: Turn,
+        alignments: Mapping[str, int],
+    ) -> None:
+        self.buffers: dict[str, Buffer] = {}
+        self._device, self._turn, self._alignments = device, turn, alignments
+        self._dtypes = {p: contract.dtype(p, case.types) for p in contract.signature.tensors}
+        self._images: dict[str, Bytes] = {}
+
+    def place(self, inputs: Draw) -> None:
+        for tensor, dtype in self._dtypes.items():
+            name = tensor.name
+            layout = Layout.SHIFTED if name == self._turn.shifted else self._turn.layout
+            self._provide(
+                name, size_of(inputs.real_shapes[name], dtype), self._alignments[name], layout
+            )
+
+    def place_scratch(self, size: int) -> None:
+        self._provide("scratch", size, WELL_ALIGNED, self._turn.layout)
+
+    def fill(self, inputs: Draw, number: int, *, keep_outputs: bool) -> None:
+        given = {p.name: dtype for p, dtype in self._dtypes.items() if p.role != "output"}
+        for name, buffer in self.buffers.items():
+            if keep_outputs and name not in given and name != "scratch" and name in self._images:
+                continue
+            image = self._images[name] = np.full(buffer.span, _GUARDS[number % 2], np.uint8)
+            content = unfolded(inputs, name, given[name]) if name in given else POISON[number % 2]
+            image[buffer.before : buffer.before + buffer.size] = content
+            self._device.write(buffer, image)
+
+    def collect(self, inputs: Draw, finished: Array | None) -> dict[str, Sample]:
+        tensors = {tensor.name: tensor for tensor in self._dtypes}
+        samples = {}
+        for name, buffer in self.buffers.items():
+            if name not in tensors and buffer.span == buffer.size:
+                continue
+            before, after = self._images[name], self._device.read(buffer)
+            _check_guards(name, buffer, before, after)
+            if name not in tensors:
+                continue
+            data, dtype = (
+                after[buffer.before : buffer.before + buffer.size],
+                self._dtypes[tensors[name]],
+            )
+            if tensors[name].role == "input":
+                was = before[buffer.before : buffer.before + buffer.size]
+                _check_unchanged(tensors[name], dtype, inputs.real_shapes[name], was, data)
+            elif finished is None:
+                samples[name] = Sample(items(data, dtype, inputs.real_shapes[name]))
+            else:
+                positions = positions_within(finished, buffer, dtype)
+                samples[name] = Sample(data.view(f"u{dtype.size}")[positions], positions)
+        return samples
+
+    def release(self) -> None:
+        self._device.release()
+
+    def _provide(self, name: str, size: int, alignment: int, layout: Layout) -> None:
+        if name not in self.buffers or self.buffers[name].size != size:
+            self.buffers[name] = self._device.allocate(size, alignment, layout)
+            self._images.pop(name, None)
+
+
+def _check_guards(name: str, buffer: Buffer, before: Bytes, after: Bytes) -> None:
+    end = buffer.before + buffer.size
+    if (past := (before[end:] != after[end:]).nonzero()[0]).size:
+        distance = f"up to {past[-1] + 1} bytes past the end"
+    elif (ahead := (before[: buffer.before] != after[: buffer.before]).nonzero()[0]).size:
+        distance = f"up to {buffer.before - ahead[0]} bytes before the start"
+    else:
+        return
+    raise Mistake(
+        f"the kernel wrote out of bounds, into a guard: {distance} of {name} ({buffer.size} bytes)"
+    )
+
+
+def _check_unchanged(
+    tensor: Parameter, dtype: DType, shape: tuple[int, ...], before: Bytes, after: Bytes
+) -> None:
+    if np.array_equal(before, after):
+        return
+    item = int(np.argmax(before != after)) // dtype.size
+    part = slice(item * dtype.size, (item + 1) * dtype.size)
+    was, now = (decode(data[part], dtype, (dtype.block,))[0] for data in (before, after))
+    index = tuple(map(int, np.unravel_index(item * dtype.block, shape)))
+    raise Mistake(
+        f"the kernel modified its input {tensor.name}: {element(tensor.name, index)} was "
+        f"{was:.9g}, and is now {now:.9g}\n"
+        f"  fix: leave {tensor.name} unchanged, or declare it inout"
+    )

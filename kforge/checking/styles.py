@@ -1,0 +1,127 @@
+"""A style says what kind of values one run of a case gets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from kforge.checking.cases import Case, Theme
+from kforge.ops.contract import Contract, Types
+
+# Too wide for an i32, for an f32, for an i16 and for an i8.
+INTEGER_BITS = (40, 26, 18, 12)
+
+
+class Slices(NamedTuple):
+    """Some indices along one axis of a tensor."""
+
+    tensor: str
+    axis: int
+    indices: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Style:
+    scale: float = 1.0
+    offset: float = 0.0  # in units of `scale`
+    defaults: bool = True  # whether attributes keep theirs
+    only: str = ""  # the tensor that the scale or the infinities are for, if not all
+    spread: Literal["", "elements", "rows"] = ""  # each of these has a magnitude of its own
+    ties: bool = False  # floats take only a few values
+    zero_rows: bool = False
+    bits: int = 8  # of an integer's magnitude
+    infinity: int = 0  # the sign of some elements of `only`
+    unset: tuple[Slices, ...] = ()  # these are NaN
+    nudged: bool = False  # as the run before, but for a few elements
+
+    @property
+    def is_mild(self) -> bool:
+        """Whether these are the values of everyday calls."""
+        odd = self.spread or self.ties or self.infinity or self.unset
+        return not odd and 1e-3 <= self.scale <= 100 and abs(self.offset) <= 5
+
+    def __str__(self) -> str:
+        if self.ties:
+            return "a few values, with ties and " + ("rows of zeros" if self.zero_rows else "zeros")
+        if self.bits != Style.bits:
+            return f"up to {self.bits} bits"
+        text = f"scale {self.scale:g}"
+        text += f", offset {self.offset * self.scale:g}" * bool(self.offset)
+        text += f" and below, differing between {self.spread}" * bool(self.spread)
+        if self.infinity:
+            return f"{text}, with {'-' * (self.infinity < 0)}inf in {self.only}"
+        if self.unset:
+            names = " and ".join(dict.fromkeys(slices.tensor for slices in self.unset))
+            return f"{text}, with NaN in parts of {names} that this result does not depend on"
+        return text + f" in {self.only}" * bool(self.only)
+
+
+# A missing epsilon shows only at the small scale, a missing maximum only at the large one, and a
+# maximum that starts from zero only when every value is far below it.
+_MILD = (Style(), Style(0.01), Style(100.0), Style(1.0, 4.0), Style(100.0, -5.0))
+_LARGE = Style(1e4)
+_MAGNITUDES = (
+    Style(8.0),
+    *_MILD[1:],
+    _LARGE,
+    Style(1.0, 1000.0),
+    Style(1e3, -1e3),
+    Style(1e4, spread="rows"),
+    Style(1e4, spread="elements"),
+    Style(1e-6),
+    Style(1e9),
+)
+_PATTERNS_OF_INFINITIES = 2
+
+
+def float_inputs(contract: Contract, types: Types) -> list[str]:
+    arguments = [p for p in contract.signature.arguments if p.is_tensor]
+    return [p.name for p in arguments if contract.dtype(p, types).kind in ("float", "block")]
+
+
+def unrestricted_inputs(contract: Contract, types: Types) -> list[str]:
+    """Those that may hold NaN and infinities."""
+    arguments = [p for p in contract.signature.arguments if p.dims]
+    names = [p.name for p in arguments if contract.dtype(p, types).kind == "float"]
+    return [name for name in names if not contract.domains_of(name)]
+
+
+def variants(contract: Contract, types: Types) -> dict[Theme, int]:
+    """How many cases each theme of values needs."""
+    arguments = [contract.dtype(p, types) for p in contract.signature.arguments if p.is_tensor]
+    floats, free = float_inputs(contract, types), unrestricted_inputs(contract, types)
+    return {
+        Theme.TIES: 2 * bool(floats),
+        Theme.WIDE_INTEGERS: any(dtype.kind == "int" and dtype.size >= 4 for dtype in arguments),
+        Theme.MAGNITUDES: len(_magnitudes(floats)),
+        Theme.INFINITIES: 2 * _PATTERNS_OF_INFINITIES * len(free),
+        Theme.UNSET: 3 * bool(free),
+    }
+
+
+def styles(contract: Contract, case: Case) -> list[Style]:
+    """One for each run of the case. The oracle may still change them: see references.py."""
+    number = case.number
+    first, second = (_MILD[(2 * number + run) % len(_MILD)] for run in (0, 1))
+    match case.theme:
+        case Theme.ORDINARY | Theme.STEERED:
+            return [first, replace(second, defaults=False)]
+        case Theme.TIES:
+            return [Style(ties=True), Style(ties=True, zero_rows=True)]
+        case Theme.WIDE_INTEGERS:
+            return [Style(bits=bits) for bits in INTEGER_BITS[:2]]
+        case Theme.CROSSED | Theme.FAR:
+            return [replace(first, defaults=number % 2 == 0)]
+        case Theme.DECLARED:
+            return [Style(), Style(nudged=True), replace(_LARGE, defaults=False)]
+        case Theme.MAGNITUDES if choices := _magnitudes(float_inputs(contract, case.types)):
+            return [choices[number % len(choices)]]
+        case Theme.INFINITIES if names := unrestricted_inputs(contract, case.types):
+            turn = number // _PATTERNS_OF_INFINITIES
+            return [Style(only=names[turn // 2 % len(names)], infinity=turn % 2 * 2 - 1)]
+    return [Style()]
+
+
+def _magnitudes(floats: list[str]) -> list[Style]:
+    alone = [replace(_LARGE, only=name) for name in floats if len(floats) > 1]
+    return [*_MAGNITUDES, *alone] if floats else []

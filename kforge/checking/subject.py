@@ -1,0 +1,93 @@
+"""One kernel in one library, and the cases that suit it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kforge.checking.cases import Case, Theme
+from kforge.checking.device import Cpu, Device
+from kforge.checking.emulator import Emulator
+from kforge.checking.oracle import Oracle
+from kforge.checking.plan import restrict
+from kforge.checking.references import references
+from kforge.checking.space import Space
+from kforge.checking.suite import Suite
+from kforge.ops.contract import Contract, Types
+from kforge.ops.expression import Expression
+from kforge.ops.route import Route
+
+DEFAULT_TIMEOUT = 10  # seconds for one small case
+
+
+@dataclass(frozen=True)
+class Subject:
+    library: str
+    op: Contract
+    oracle: Oracle
+    route: Route
+    timeout: float = DEFAULT_TIMEOUT
+    arch: str = ""  # that it was emulated as, if there are several
+
+    @cached_property
+    def contract(self) -> Contract:
+        """The op's, with the kernel's own `domain`."""
+        return self.op.narrowed(self.route.domain)
+
+    @cached_property
+    def conditions(self) -> list[Expression]:
+        return self.op.conditions([*self.route.where, *self.route.when], self.route.params)
+
+    @property
+    def device_name(self) -> str:
+        """As far as it is known before the device is opened."""
+        return "emulated" if self.route.emulated else self.route.device
+
+    def space(self, types: Types) -> Space:
+        return Space(self.contract, self.conditions, {**self.route.params, **types})
+
+    def load(self) -> ctypes.CDLL:
+        """Only ever in the child that runs the kernel."""
+        return ctypes.CDLL(os.path.abspath(self.library))
+
+    def open_device(self, library: ctypes.CDLL) -> Device:
+        if self.route.emulated and hasattr(library, "kfemu_begin_call"):
+            return Emulator(library, self.contract)
+        return open_device(self.route, library)
+
+    def select(self, cases: Sequence[Case]) -> list[Case]:
+        """The op's cases, fitted to what this kernel takes."""
+        cases = [case for case in cases if case.types in self.route.types]
+        if self.route.device != "cpu":
+            cases = [case for case in cases if case.theme != Theme.LARGE_TEAM]
+        return (
+            restrict(self.op, cases, self.conditions, self.route.params)
+            if self.conditions
+            else cases
+        )
+
+    def suite(self, cases: Sequence[Case], known: Suite) -> Suite:
+        """`known` has references that were made for the op."""
+        ready = {} if self.route.domain else {str(case): runs for case, runs in known}
+        return [
+            (
+                case,
+                ready[str(case)]
+                if str(case) in ready
+                else references(self.contract, self.oracle, case),
+            )
+            for case in cases
+        ]
+
+
+def open_device(route: Route, library: ctypes.CDLL) -> Device:
+    if route.device == "cpu":
+        return Cpu()
+    if route.emulated:
+        return Emulator(library)
+    from kforge.checking.gpu import Gpu
+
+    return Gpu()

@@ -1,0 +1,197 @@
+"""From a kernel's builds to its verdict.
+
+An instrumented build goes first, to find what results alone do not show, and to choose more cases.
+The object that ships then runs them all. Without a GPU, the emulator has both roles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from kforge.checking.cases import Theme
+from kforge.checking.coverage import Coverage, LineTable
+from kforge.checking.failure import Failure, Status
+from kforge.checking.harness import Tally, lazy_answers
+from kforge.checking.plan import leading_size
+from kforge.checking.space import Space
+from kforge.checking.stage import Findings, run_stage
+from kforge.checking.steering import ROUNDS, Steering
+from kforge.checking.subject import Subject
+from kforge.checking.suite import Suite
+from kforge.checking.trace import Reached
+from kforge.errors import KforgeError
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    device: str
+    reason: str = ""
+    cases: int = 0
+    worst: float | None = None  # the largest error, as a fraction of its bound
+    coverage: Coverage | None = None
+    note: str = ""  # what the check reached, and what it left out
+
+    def as_variant(self) -> dict[str, Any]:
+        fields = {key: value for key, value in asdict(self).items() if value not in (None, "")}
+        return {"version": VERSION, **fields}
+
+    def as_test(self) -> dict[str, Any]:
+        """A test knows only passed, failed and skipped."""
+        if self.status in ("passed", "skipped"):
+            return self.as_variant()
+        return self.as_variant() | {"status": "failed", "fault": self.status}
+
+
+def judge_calls(subject: Subject, suite: Suite, save: str = "") -> Verdict:
+    """Only these cases, which may be too few to prove much."""
+    stage = run_stage(subject, suite, Findings(subject.device_name), save)
+    findings = stage.findings
+    if stage.failure:
+        return _failed(subject, stage.failure, findings, ())
+    if not (findings.tally.cases or stage.observations):
+        return Verdict(
+            "skipped", findings.device, findings.tally.declined or "no call could be made"
+        )
+    return _passed(findings)
+
+
+def judge(
+    shipped: Subject | None,
+    instrumented: Sequence[Subject],
+    suite: Suite,
+    ignored: tuple[str, ...] = (),
+) -> Verdict:
+    """`ignored` are the starts of the paths that are not the author's."""
+    subject = shipped or instrumented[0]
+    findings = Findings(subject.device_name)
+    lines: dict[str, bool] = {}
+    suite, notes = list(suite), []
+    deferred: Failure | None = None
+    for each in instrumented:
+        findings, reached, failure = _explore(each, suite, findings)
+        if failure and (failure.status == "wrong" or not shipped):
+            return _failed(each, failure, findings, ignored)
+        # What ships tells a crash better, and needs nothing that only instrumented code lacks.
+        deferred = deferred or failure
+        for line, hit in (
+            {} if failure else LineTable(each.library, ignored).lines(reached)
+        ).items():
+            lines[line] = hit or lines.get(line, False)
+    if shipped:
+        stage = run_stage(shipped, suite, replace(findings, tally=Tally()))
+        cannot_run = stage.failure and stage.failure.status == "skipped"
+        if cannot_run and findings.tally.cases and not deferred:
+            notes.append(f"the GPU cannot run it: {stage.failure and stage.failure.reason}")
+        elif stage.failure:
+            return _failed(shipped, stage.failure, stage.findings, ignored)
+        else:
+            findings = stage.findings
+    if deferred and (deferred.status != "skipped" or len(instrumented) > 1):
+        return _failed(subject, deferred, findings, ignored)
+
+    try:
+        _require_every_type(subject, findings.tally)
+        _require_teeth(subject, findings.tally)
+    except KforgeError as error:
+        return Verdict("wrong", findings.device, str(error))
+    coverage = Coverage.of(lines) if lines else None
+    notes = [*[str(coverage)] * bool(coverage), *notes, *_left_out(subject, findings)]
+    notes += [f"it was not emulated: {deferred.reason}"] if deferred else []
+    verdict = replace(_passed(findings), coverage=coverage, note="; ".join(notes))
+    for case in findings.tally.not_run:
+        reason = f"there is no room here to run its shape {_sizes(case.sizes)}"
+        return replace(verdict, status="skipped", reason=reason)
+    return verdict
+
+
+def _explore(
+    subject: Subject, suite: Suite, findings: Findings
+) -> tuple[Findings, Reached, Failure | None]:
+    """Runs the suite on an instrumented build, and adds to it the cases that the build asks for."""
+    steerings = {str(types): Steering(subject.space(types)) for types in subject.route.types}
+    reached, batch = Reached(), list(suite)
+    for rounds_left in range(ROUNDS, -1, -1):
+        stage = run_stage(subject, batch, findings)
+        findings = stage.findings
+        reached.add(stage.reached)
+        if stage.failure or not rounds_left:
+            return findings, reached, stage.failure
+        for observation in stage.observations:
+            steerings[str(observation.case.types)].observe(observation)
+        known = {str(case) for case, _ in suite}
+        cases = [case for steering in steerings.values() for case in steering.next_cases()]
+        if not (batch := subject.suite([case for case in cases if str(case) not in known], [])):
+            break
+        suite += batch
+    return findings, reached, None
+
+
+def _passed(findings: Findings) -> Verdict:
+    tally = findings.tally
+    return Verdict("passed", findings.device, cases=tally.cases, worst=round(tally.worst, 4))
+
+
+def _failed(
+    subject: Subject, failure: Failure, findings: Findings, ignored: tuple[str, ...]
+) -> Verdict:
+    if failure.status == "skipped":
+        return Verdict("skipped", findings.device, failure.reason)
+    if failure.reason.startswith("{"):
+        failure = replace(
+            failure, reason=LineTable(failure.library, ignored).fill_in(failure.reason)
+        )
+    return Verdict(failure.status, findings.device, failure.report(subject.contract))
+
+
+def _left_out(subject: Subject, findings: Findings) -> list[str]:
+    notes = ["it starts threads of its own, so races went unseen"] * findings.has_own_threads
+    least: dict[str, int] = {}
+    for case in (case for case in findings.too_slow if case.theme == Theme.FAR):
+        if name := leading_size(Space(subject.contract), case):
+            least.setdefault(name, case.sizes[name])
+    notes += [f"it is too slow to try at {name}={size}" for name, size in least.items()]
+    shapes = dict.fromkeys(_sizes(case.sizes) for case in findings.tally.unjudged)
+    return notes + [f"it ran at {shape}, but its results there are unchecked" for shape in shapes]
+
+
+def _sizes(sizes: Any) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def _require_every_type(subject: Subject, tally: Tally) -> None:
+    """Each combination is compiled apart, so one that calls may reach needs its own cases."""
+    route = subject.route
+    if not tally.cases:
+        raise KforgeError(
+            "no case meets the kernel's `where`, so nothing was checked"
+            + f" ({tally.declined})" * bool(tally.declined),
+            where=route.kernel,
+            fix="correct `where`, or add a shape that meets it to the op's `shapes`",
+        )
+    conditions = [*subject.contract.where, *subject.conditions]
+    parts = [part for c in conditions for part in c.conjuncts() if not part.alignments()]
+    for types in route.types:
+        values = {**route.params, **types}
+        is_reachable = all(part(values) for part in parts if set(part.names) <= set(values))
+        if is_reachable and types not in tally.types:
+            raise KforgeError(
+                f"no case with {_sizes(types)} meets the kernel's `where`, so nothing checked it",
+                where=route.kernel,
+                fix="leave it out of the kernel's `types`, or add a shape that meets `where`",
+            )
+
+
+def _require_teeth(subject: Subject, tally: Tally) -> None:
+    """Refuse a suite that a kernel could pass without doing its work."""
+    for result, answer in lazy_answers(subject.contract):
+        if (result.name, answer) not in tally.refuted:
+            raise KforgeError(
+                f"the check proves nothing: {answer} would pass for {result.name} in every case",
+                where=subject.contract.label,
+                fix="tighten `tolerance` or check(), or have inputs() give values that matter",
+            )

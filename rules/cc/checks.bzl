@@ -1,0 +1,38 @@
+"""Holds a program to the checks that its libraries carry, such as a kernel's."""
+
+CHECKED_ATTRS = {
+    "allow_unchecked": attr.string_dict(
+        doc = """What may ship although its check [cannot run here](checks.md#nothing-unchecked-ships), with the reason: a
+kernel's or a matrix's label, or one of `targets`.""",
+    ),
+}
+
+def runs_checks(ctx):
+    """False under --norun_validations."""
+    return ctx.var["RUN_VALIDATIONS"] == "1"
+
+def waivers(ctx):
+    """The rule's `allow_unchecked`, with its labels in full."""
+    found = {}
+    for name, reason in getattr(ctx.attr, "allow_unchecked", {}).items():
+        if not reason.strip():
+            fail("allow_unchecked: %s has no reason\n  fix: say why it may ship, or where it is checked" % name)
+        found[str(ctx.label.relative(name)) if name.startswith((":", "//", "@")) else name] = reason
+    return found
+
+def require_checks(ctx, checks):
+    """A File for each check, which is made only if the check holds or the rule waives it."""
+    stamps = []
+    for number, check in enumerate({check: None for check in checks} if runs_checks(ctx) else []):
+        stamps.append(ctx.actions.declare_file("_%s/checked.%d" % (ctx.label.name, number)))
+        request = {"label": str(ctx.label), "waivers": waivers(ctx), "stamp": stamps[-1].path}
+        ctx.actions.run(
+            executable = check.tool,
+            arguments = list(check.arguments) + [json.encode(request)],
+            inputs = list(check.inputs),
+            outputs = [stamps[-1]],
+            mnemonic = "Require",
+            progress_message = "Looking at the checks of " + str(ctx.label),
+            execution_requirements = {"always-show": "", "no-remote-exec": ""},
+        )
+    return stamps

@@ -1,0 +1,77 @@
+"""Declares the action that checks one variant. kforge/checking/check.py is the other side."""
+
+load("//rules/cc:cc.bzl", "cc")
+load("//rules/cc:toolchain.bzl", "toolchain_of")
+load("//rules/cuda:cuda.bzl", "cuda")
+load(":op.bzl", "NUMPY_ENV", "memory_of")
+
+CHECK_ATTRS = {
+    "_check": attr.label(default = "//kforge/checking:check", executable = True),
+    "_gpu_probe": attr.label(default = "@host_gpu", allow_single_file = True),
+}
+
+def device_env(ctx, link):
+    """What finds the GPU that the probe describes, and libraries such as cuBLAS."""
+    repositories = [repository for part in cc.linkables(ctx, link, "gpu") for repository in part.runtime]
+    env = cuda.host_gpu(ctx).get("env", {})
+    folders = [file.path + "/lib" for file in repositories] + [env.get("LD_LIBRARY_PATH", "")]
+    return repositories, env | {"LD_LIBRARY_PATH": ":".join([folder for folder in folders if folder])}
+
+def _paths(files):
+    return [file.path for file in files]
+
+def _not_the_authors(ctx):
+    """How the paths of toolchains, of kforge's own code and of generated code start."""
+    root = ctx.file._abi.path.removesuffix("rules/kernel/include/kforge/abi.h")
+    toolchains = [file.path + "/" for file in cuda.clang(ctx).inputs]
+    return toolchains + [root + "rules/", root + "toolchains/", ctx.bin_dir.path + "/"]
+
+def check(ctx, recipe, folder, builds, may_fail, timeout):
+    """Returns the verdict's File. `builds` is as `build_variant` makes it."""
+    op, native, probe = recipe.op, builds.native, builds.probe
+    on_cpu = recipe.backend == "cpu"
+    own, sealed = (builds.shipped.compiled, builds.shipped.sealed) if on_cpu else ([], [])
+    objdump = cc.tool(ctx, "objdump")
+    verdict = ctx.actions.declare_file(folder + "/verdict.json")
+    job = {
+        "contract": op.contract.path,
+        "suite": op.suite.path,
+        "routes": builds.routes.path,
+        "verdict": verdict.path,
+        "timeout": timeout,
+        "may_fail": may_fail,
+        "statuses": _paths(builds.statuses),
+        "shipped": native.library.path if native else None,
+        "emulated": {arch: each.library.path for arch, each in builds.emulated.items()},
+        "probe": probe.library.path if probe else None,
+        "probe_statuses": _paths(probe.statuses if probe else []),
+        "own_objects": _paths(own),
+        "sealed_objects": _paths(sealed),
+        "objdump": objdump.path,
+        "ignored": _not_the_authors(ctx),
+    }
+    inputs = [each.library for each in [native, probe] + builds.emulated.values() if each]
+    inputs += builds.statuses + (probe.statuses if probe else []) + own + sealed + (objdump.inputs if on_cpu else [])
+    inputs += [builds.routes, op.contract, op.suite, toolchain_of(ctx).cpu] + op.oracle
+    env, requirements = NUMPY_ENV, {"no-remote-exec": ""}
+
+    # Shared libraries among the deps are found through the library's own relative search path.
+    inputs += [file for part in builds.link.links.to_list() for file in part.files if file.extension != "a"]
+    if native and not on_cpu:
+        repositories, gpu_env = device_env(ctx, builds.link)
+        inputs += repositories + [ctx.file._gpu_probe]
+        env = env | gpu_env
+        requirements["no-sandbox"] = ""  # The driver writes to /proc.
+    ctx.actions.run(
+        executable = ctx.executable._check,
+        arguments = [json.encode(job)],
+        inputs = inputs,
+        outputs = [],
+        report = verdict,
+        env = env,
+        mnemonic = "Check",
+        progress_message = "Checking %s (%s)" % (str(recipe.label), "cpu" if on_cpu else "gpu" if native else "emulated"),
+        execution_requirements = requirements,
+        memory = memory_of(op.shapes),
+    )
+    return verdict

@@ -1,0 +1,25 @@
+// One call of a kernel's entry point, as the oracle check brackets it. Knowing where a call begins
+// and whose memory it got, the emulator can see what a second caller would trip over.
+#pragma once
+
+#include "api.h"
+#include "regions.h"
+
+namespace kfemu {
+
+// Global memory is watched for races only within a call, and only up to this size.
+constexpr uint64_t kLargestWatched = 4 << 20;
+
+bool InCall();
+
+// These follow which streams have waited for the caller's, which may still be filling the inputs.
+void NoteEventRecord(cudaEvent_t event, cudaStream_t stream);
+void NoteEventWait(cudaEvent_t event, cudaStream_t stream);
+void NoteHostWait(const void* stream_or_event);
+void NoteDeviceWait();
+void NoteLaunch(cudaStream_t stream);
+
+// Why the work under way may not touch this memory, or null.
+const char* Objection(Region& region, bool writes);
+
+}  // namespace kfemu
