@@ -8,6 +8,7 @@ op(
     signature = "(probabilities: f32[C], top_p: f32, uniform: f32) -> (token: i32[1])",
     oracle = "draw_token.py",
     shapes = [{"C": 49152}, {"C": 70000}],
+    domain = {"probabilities": "given"},  # They add up to 1, or are all 0.
     where = ["C < 2147483648"],
 )
 

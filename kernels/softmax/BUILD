@@ -7,6 +7,7 @@ op(
     signature = "(x: f32[...R, C], *, temperature: f32 = 1) -> (y: f32[...R, C])",
     oracle = "softmax.py",
     shapes = [{"R": 2, "C": 49152}],
+    where = ["temperature > 0"],
 )
 
 kernel(

@@ -18,6 +18,7 @@ from kforge.runtime.abi import CPU, Context
 
 GUARD = 4096  # bytes
 WELL_ALIGNED = 256
+_LARGEST_KEPT = 16 << 20
 
 Entry = Callable[[Any, Any], int]  # kf_<op>_packed
 
@@ -76,7 +77,10 @@ class Device(ABC):
 
     @abstractmethod
     def read(self, buffer: Buffer) -> Bytes:
-        """The buffer and its guards."""
+        """The buffer and its guards. It may be a view, which the next call changes."""
+
+    def fill(self, buffer: Buffer, guard: int, content: Bytes | int) -> None:
+        self.write(buffer, _filled(np.empty(buffer.span, np.uint8), buffer, guard, content))
 
     def give_back(self, buffer: Buffer, address: int) -> None:  # noqa: B027
         """Bring the host memory that the buffer adopted up to date."""
@@ -115,23 +119,27 @@ def shift(alignment: int, layout: Layout) -> int:
     return alignment if layout == Layout.SHIFTED else 0
 
 
+def _filled(image: Bytes, buffer: Buffer, guard: int, content: Bytes | int) -> Bytes:
+    end = buffer.before + buffer.size
+    image[: buffer.before], image[buffer.before : end], image[end:] = guard, content, guard
+    return image
+
+
 class Cpu(Device):
     """Each buffer has pages of its own, between pages that are not mapped."""
 
     name, kind = "cpu", CPU
 
     def __init__(self) -> None:
-        self._maps: list[mmap.mmap] = []
+        self._used: list[mmap.mmap] = []
+        self._spare: list[mmap.mmap] = []  # the last call's, whose pages are there already
         self._libc = ctypes.CDLL(None, use_errno=True)
 
     def allocate(self, size: int, alignment: int, layout: Layout) -> Buffer:
         page = mmap.PAGESIZE
         span = -(-(size + 2 * GUARD + alignment) // page) * page
-        self._maps.append(mmap.mmap(-1, span + 2 * page, flags=mmap.MAP_PRIVATE))
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self._maps[-1])) + page
-        for fence in (start - page, start + span):
-            if self._libc.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(page), 0):
-                raise OSError(ctypes.get_errno(), "mprotect failed")
+        self._used.append(self._fenced(span + 2 * page))
+        start = _address_of(self._used[-1]) + page
         before = {
             Layout.AT_START: 0,
             Layout.AT_END: (span - size) // alignment * alignment,
@@ -142,11 +150,36 @@ class Cpu(Device):
         return Buffer(address, 0, size, 0)
 
     def release(self) -> None:
-        while self._maps:
-            self._maps.pop().close()
+        if self._used:
+            self._spare, self._used = self._used, []
 
     def write(self, buffer: Buffer, image: Bytes) -> None:
         ctypes.memmove(buffer.start, image.ctypes.data, buffer.span)
 
     def read(self, buffer: Buffer) -> Bytes:
-        return np.frombuffer(ctypes.string_at(buffer.start, buffer.span), np.uint8)
+        return host_bytes(buffer.start, buffer.span)
+
+    def fill(self, buffer: Buffer, guard: int, content: Bytes | int) -> None:
+        _filled(self.read(buffer), buffer, guard, content)
+
+    def _fenced(self, size: int) -> mmap.mmap:
+        for index, spare in enumerate(self._spare):
+            if len(spare) == size:
+                return self._spare.pop(index)
+        self._spare = [spare for spare in self._spare if len(spare) <= _LARGEST_KEPT]
+        try:
+            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        except OSError:
+            raise MemoryError from None
+        for fence in (_address_of(memory), _address_of(memory) + size - mmap.PAGESIZE):
+            if self._libc.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(mmap.PAGESIZE), 0):
+                raise OSError(ctypes.get_errno(), "mprotect failed")
+        return memory
+
+
+def host_bytes(address: int, size: int) -> Bytes:
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
+
+
+def _address_of(memory: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))

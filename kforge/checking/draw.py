@@ -6,6 +6,7 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ Shape = tuple[int, ...]
 
 # Their sums and products are exact, and their ratios are no halves, which could round either way.
 _TIED_VALUES = (-1.375, -0.875, 0.0, 0.875, 1.375)
+_MOST_DISTINCT = 131_071  # a prime; drawing more would take longer than the kernel
 _DECADES = 8  # between the smallest and largest of a spread
 
 
@@ -38,10 +40,24 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class Draw:
-    values: dict[str, Any]  # of the arguments, as the oracle sees them
-    stored: dict[str, Bytes]  # as the kernel sees them, scalars too
+    stored: dict[str, Bytes]  # the arguments as the kernel sees them
+    dtypes: dict[str, DType]
     shapes: dict[str, Shape]  # of every tensor as it was drawn, outputs too
     real_shapes: dict[str, Shape]  # in the call
+
+    @cached_property
+    def scalars(self) -> dict[str, Any]:
+        names = [name for name in self.stored if name not in self.shapes]
+        values = {name: decode(self.stored[name], self.dtypes[name], ()) for name in names}
+        return {k: v[()] if v.dtype.kind == "f" else v.item() for k, v in values.items()}
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """As the oracle sees them."""
+        return {
+            name: decode(data, self.dtypes[name], self.shapes[name]) if name in self.shapes else self.scalars[name]
+            for name, data in self.stored.items()
+        }
 
     @property
     def checksum(self) -> int:
@@ -72,20 +88,17 @@ def draw(
     sizes = {**case.sizes, **scalars}
     real_shapes = {p.name: contract.extents(p, sizes) for p in signature.tensors}
     shapes = folded(real_shapes, folds)
-    values, stored = {}, {}
+    dtypes = {p.name: contract.dtype(p, case.types) for p in signature.arguments}
+    stored = {}
     for parameter in signature.arguments:
-        name, dtype = parameter.name, contract.dtype(parameter, case.types)
+        name, dtype = parameter.name, dtypes[parameter.name]
         if parameter.is_tensor:
             drawer = _Tensor(contract, parameter, dtype, shapes[name], rng, style)
             array = drawer.draw(given, sizes)
         else:
             array = np.asarray(scalars[name])
         stored[name] = encode(array, dtype)
-        value = decode(stored[name], dtype, array.shape)
-        if not parameter.is_tensor:
-            value = value[()] if dtype.kind == "float" else value.item()
-        values[name] = value
-    return Draw(values, stored, shapes, real_shapes)
+    return Draw(stored, dtypes, shapes, real_shapes)
 
 
 def folded(shapes: Mapping[str, Shape], folds: Sequence[Fold]) -> dict[str, Shape]:
@@ -135,7 +148,9 @@ class _Tensor:
         rng, style, shape = self.rng, self.style, self.shape
         if not style.ties:
             width = np.float64 if self.dtype.name == "f64" else np.float32
-            return self._scaled(np.asarray(rng.standard_normal(shape, width)), any_sign=True)
+            count = math.prod(shape)
+            normal = np.resize(rng.standard_normal(min(count, _MOST_DISTINCT), width), count)
+            return self._scaled(normal.reshape(shape), any_sign=True)
         array = np.asarray(rng.choice(_TIED_VALUES, shape))
         # A vector is one row. Clearing a weight as well would hide what the rest does.
         is_cleared = array.ndim > 1 or self.parameter == self.contract.signature.tensors[0]
@@ -152,13 +167,19 @@ class _Tensor:
         offset = style.offset if any_sign or (np.any(finite < 0) and np.any(finite > 0)) else 0
         reach = 6.0 if any_sign else float(np.abs(finite).max(initial=0))
         room = LARGEST.get(self.dtype.name, LARGEST["f16"]) / (reach + abs(offset) or 1)
-        array = (array + offset) * min(style.scale, max(room, 1.0))
+        array = array + offset if offset else array
+        array *= min(style.scale, max(room, 1.0))
         if style.spread:
             shape = self.shape if style.spread == "elements" else (*self.shape[:-1], 1)
             array = array * 10 ** self.rng.uniform(-_DECADES, 0, shape[: array.ndim])
         return np.asarray(array)
 
     def _integers(self) -> Array:
+        if self.style.limits and self.dtype.kind == "int":
+            least, end = integer_range(self.dtype).start, integer_range(self.dtype).stop
+            # Each is exact in float64, in which the oracle is asked whether it has wrapped.
+            values = [least, -1 if least else 2, 0, 1, end - 1 if end < 1 << 53 else end // 2]
+            return np.asarray(self.rng.choice(values, self.shape))
         # At 8 bits, sums of products do not overflow. Wider values leave room for a short sum.
         bits = min(self.style.bits, max(8 * self.dtype.size - 6, 8))
         allowed, most = integer_range(self.dtype), (1 << bits) - 1

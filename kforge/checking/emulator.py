@@ -20,12 +20,12 @@ _WHOLE, _SAMPLED = 0, 1
 
 # Steps, of about one access each: beyond the first a launch is sampled, and at the second it stops.
 _UNBOUNDED = (2**63 - 1, 2**63 - 1)
-_LARGE = (6_000_000, 200_000_000)
+_LARGE = (4_000_000, 200_000_000)
 _STEPS = {
-    Theme.CROSSED: (1_500_000, 30_000_000),
-    Theme.FAR: (1_500_000, 30_000_000),
+    Theme.CROSSED: (1_500_000, 8_000_000),
+    Theme.FAR: (1_000_000, 12_000_000),
     Theme.STEERED: (3_000_000, 30_000_000),
-    Theme.VAST: (300_000, 1_500_000),
+    Theme.VAST: (200_000, 1_000_000),
 }
 
 _lasting = cache(str.encode)  # The emulator keeps the pointer.

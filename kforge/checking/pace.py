@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from kforge.checking.cases import Case, Theme
 from kforge.checking.plan import FAR_SIZES, leading_size
-from kforge.checking.space import Space, work
+from kforge.checking.space import Space, elements
 
 _MOST_COST = 2e9
 _LEAST_TELLING_COST = 2e6
@@ -27,12 +27,13 @@ class Pace:
         name = leading_size(space, case)
         if case.theme not in (Theme.FAR, Theme.STEERED) or not name:
             return True
-        first = space.names.index(name) * len(FAR_SIZES)
+        group = case.number // len(FAR_SIZES) if case.theme == Theme.FAR else space.names.index(name)
+        first = group * len(FAR_SIZES)
         near, further = (self.costs.get((str(case.types), first + rung)) for rung in (0, 1))
         if not (near and further) or case.sizes[name] <= further[1].sizes[name]:
             return True
         (little, _), (cost, measured) = near, further
-        expected = cost * work(space.contract, case.sizes) / work(space.contract, measured.sizes)
+        expected = cost * elements(space.contract, case.sizes) / elements(space.contract, measured.sizes)
         if cost > _LEAST_TELLING_COST and cost > 8 * little:
             expected *= case.sizes[name] / measured.sizes[name]
         return math.isfinite(cost) and expected <= _MOST_COST

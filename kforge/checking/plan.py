@@ -29,6 +29,7 @@ _LONG_ROW, _LONG_ROW_OF_TILES = 4099, 2048 + 32
 _WHOLE_TILES = (8, 16, 32, 64, 128)
 _CROSSINGS = ((1057, 19), (261, 131), (131, 261), (19, 1057))
 _CROSSINGS_BRIEFLY = ((531, 35), (35, 531))
+_MOST_NAMES_IN_PAIRS = 4
 _FLOATS = (0.0, 1.0, 0.3, 2.5, -0.4, -3.0)
 _INTEGERS = (0, 1, 2, 5, 300, -1, -7)
 
@@ -69,10 +70,19 @@ def restrict(
     return _distinct(kept)
 
 
+def far_groups(space: Space) -> list[tuple[str, ...]]:
+    """Each size alone. Then pairs that share no tensor, whose product can pass 2^31 all the same."""
+    names, tensors = space.names, space.contract.signature.tensors
+    together = [{name for dim in tensor.dims for name in dim.names} for tensor in tensors]
+    pairs = itertools.combinations(names if len(names) <= _MOST_NAMES_IN_PAIRS else (), 2)
+    return [*zip(names), *(p for p in pairs if not any(each.issuperset(p) for each in together))]
+
+
 def leading_size(space: Space, case: Case) -> str | None:
     """The size that a case is about."""
-    if case.theme == Theme.FAR and case.number < len(space.names) * len(FAR_SIZES):
-        return space.names[case.number // len(FAR_SIZES)]
+    groups = far_groups(space) if case.theme == Theme.FAR else []
+    if case.number < len(groups) * len(FAR_SIZES):
+        return groups[case.number // len(FAR_SIZES)][0]
     return max(space.names, key=lambda name: case.sizes[name], default=None)
 
 
@@ -211,10 +221,11 @@ class _Plan:
         return self._shrink(sizes, HEAVY // 8)
 
     def _far(self) -> Iterator[_Wish]:
-        for name in self._names:
+        for group in far_groups(self._space):
             for size, others, most in zip(FAR_SIZES, (2, 2, 4, 1), (4, 4, 8, 1), strict=True):
-                sizes = dict.fromkeys(self._names, others) | {name: size}
-                yield _Wish(self._shrink(sizes, 4 * HEAVY, [name], most * size), name)
+                size = min(size, FAR_SIZES[2] + 67) if len(group) > 1 else size
+                sizes = dict.fromkeys(self._names, others) | dict.fromkeys(group, size)
+                yield _Wish(self._shrink(sizes, 4 * HEAVY, group, most * size), group[0])
 
     def _vast(self) -> Iterator[_Wish]:
         """All sizes as large together as they can be."""

@@ -13,7 +13,7 @@ from kforge.checking.compare import Comparison, compare, element
 from kforge.checking.draw import Draw
 from kforge.checking.fold import count, repeats
 from kforge.checking.limits import TooDear, memory_limit
-from kforge.checking.oracle import Oracle
+from kforge.checking.oracle import Inputs, Oracle
 from kforge.checking.references import Reference, finite_only, is_everyday, oracle_results
 from kforge.checking.results import Result, condense
 from kforge.checking.staging import POISON, Mistake, Sample
@@ -36,6 +36,7 @@ class Call:
     reference: Reference
     poison: int
     results: dict[str, Result] = field(default_factory=dict)
+    changed: Inputs | None = None  # the oracle's arguments, as its alternative() has them
 
     @property
     def values(self) -> dict[str, Array]:
@@ -125,7 +126,7 @@ class Referee:
 
     def _wider_bounds(self, call: Call) -> Iterator[Bounds]:
         """For before an element is called wrong. Each takes longer than the last."""
-        inputs, oracle, derived = call.inputs.values, self._oracle, call.reference.bounds
+        inputs, oracle, derived = call.changed or call.inputs.values, self._oracle, call.reference.bounds
         dtypes = [self._contract.dtype(p, call.case.types) for p in self._results]
         is_plain = is_everyday(call.case, call.reference.style)
         size = count(call.inputs.shapes)
@@ -148,12 +149,11 @@ class Referee:
         values = self._oracle.alternative(call.inputs.values, call.case.types)
         if values is None:
             return None
-        inputs = replace(call.inputs, values=values)
         dtypes = [self._contract.dtype(p, call.case.types) for p in self._results]
-        expected = oracle_results(self._contract, self._oracle, inputs, dtypes)
+        expected = oracle_results(self._contract, self._oracle, call.inputs, dtypes, values)
         if not is_everyday(call.case, call.reference.style):
             expected = finite_only(expected, dtypes)
-        return replace(call, inputs=inputs, reference=replace(call.reference, expected=expected))
+        return replace(call, changed=values, reference=replace(call.reference, expected=expected))
 
     def _folds_hold(self, call: Call) -> bool:
         """They were found on a small call. Before a kernel is blamed, they are tried on this one."""

@@ -14,7 +14,7 @@ from kforge.checking.cases import HEAVY, Case, Theme
 from kforge.checking.draw import Draw, Fold, draw, folded
 from kforge.checking.fold import choose_folds, count
 from kforge.checking.limits import TooDear, line_limit, memory_limit
-from kforge.checking.oracle import Oracle, OracleError
+from kforge.checking.oracle import Inputs, Oracle, OracleError
 from kforge.checking.specials import scalar_matters, stray_row, unused_slices
 from kforge.checking.storage import LARGEST, Array, decode, encode
 from kforge.checking.styles import INTEGER_BITS, Style, styles
@@ -179,7 +179,7 @@ class _Maker:
     def _wraps(self, attempt: _Attempt) -> bool:
         """Whether integer results are near their limits, or change when computed in wider types."""
         for result, dtype in zip(attempt.results, self._dtypes, strict=True):
-            is_wide = dtype.kind == "int" and dtype.size >= 4
+            is_wide = dtype.kind == "int" and dtype.size >= 4 and not attempt.style.limits
             if is_wide and np.any(np.abs(result / integer_range(dtype)[-1]) > 0.5):
                 return True
         return any(
@@ -228,8 +228,7 @@ class _Maker:
             }
         answers = [attempt.results]
         if all(dtype.name != "f64" for dtype in self._dtypes):
-            in_f32 = replace(attempt.inputs, values=narrow)
-            answers.append(oracle_results(self._contract, self._oracle, in_f32, self._dtypes))
+            answers.append(oracle_results(self._contract, self._oracle, attempt.inputs, self._dtypes, narrow))
         for answer in answers:
             named = zip(self._contract.signature.results, self._dtypes, answer, strict=True)
             rounded = {p.name: decode(encode(r, dtype), dtype, r.shape) for p, dtype, r in named}
@@ -247,11 +246,12 @@ def finite_only(results: Sequence[Array], dtypes: Sequence[DType]) -> list[Array
 
 
 def oracle_results(
-    contract: Contract, oracle: Oracle, inputs: Draw, dtypes: Sequence[DType]
+    contract: Contract, oracle: Oracle, inputs: Draw, dtypes: Sequence[DType], values: Inputs | None = None
 ) -> list[Array]:
+    """`values` are other arguments than those that were drawn."""
     results = []
     declared = contract.signature.results
-    for parameter, dtype, result in zip(declared, dtypes, oracle(inputs.values), strict=True):
+    for parameter, dtype, result in zip(declared, dtypes, oracle(values or inputs.values), strict=True):
         shape = inputs.shapes[parameter.name]
         fractional = dtype.kind != "float" and result.dtype.kind == "f"
         if result.shape != shape:

@@ -90,7 +90,8 @@ class Space:
             broken = [constraint for constraint in self.constraints if not constraint(values)]
             if not broken:
                 return {name: values[name] for name in sizes} if self.admits(values) else None
-            constraint = self.random.choice(broken)
+            # A size's own limits first, or others would follow it to where it cannot stay.
+            constraint = self.random.choice([c for c in broken if len(c.names) == 1] or broken)
             movable = [name for name in constraint.names if name in self.names]
             self.random.shuffle(movable)
             movable.sort(key=lambda name: name == kept)

@@ -15,7 +15,7 @@ from ctypes import c_int, c_size_t, c_void_p
 import numpy as np
 
 from kforge.checking.cases import Case
-from kforge.checking.device import Buffer, Device
+from kforge.checking.device import Buffer, Device, host_bytes
 from kforge.checking.draw import Draw, Shape
 from kforge.checking.fold import in_items, items
 from kforge.checking.staging import POISON, Sample, positions_within, size_of
@@ -125,9 +125,7 @@ class _Mapping:
         self.address = self._start + _PAGE
         if size:
             _map(self.address, size, _READ_WRITE, _FRESH | _MAP_FIXED)
-        self.bytes: Bytes = np.frombuffer(
-            memoryview((ctypes.c_char * size).from_address(self.address)), np.uint8
-        )
+        self.bytes = host_bytes(self.address, size)
 
     def repeat(self, content: Bytes, item_size: int, *, shared: bool) -> None:
         unit = math.lcm(item_size, _PAGE)

@@ -19,6 +19,7 @@ from kforge.checking.failure import Failure, Scene, Status
 from kforge.checking.harness import Harness, Tally
 from kforge.checking.isolation import Ending, Parent, isolated
 from kforge.checking.pace import Pace
+from kforge.checking.plan import FAR_SIZES
 from kforge.checking.probe import Probe, is_probe
 from kforge.checking.referee import Call
 from kforge.checking.space import elements, work
@@ -141,12 +142,15 @@ class _Child:
             subject.contract, subject.oracle, subject.route, library, device, findings.tally
         )
         for case, references in suite:
-            is_small = elements(subject.contract, case.sizes) <= HEAVY
+            size = elements(subject.contract, case.sizes)
+            is_small = size <= HEAVY
             if isinstance(device, Probe):
                 findings.has_own_threads |= device.has_own_threads
                 # Without results to judge, only another layout or caller can show more.
-                turns = 2 if self._alone or case.theme in (Theme.FAR, Theme.STEERED) else 1
-                if is_small or not findings.has_own_threads:  # their steps are not counted
+                turns = 2 if self._alone or case.theme == Theme.STEERED else 1
+                # The steps of its own threads are not counted, and it would not get far into these.
+                is_futile = findings.has_own_threads or (case.theme == Theme.FAR and size > FAR_SIZES[-1])
+                if is_small or not is_futile:
                     harness.check(
                         case, references, self, None if case.theme == Theme.ONE_SHIFTED else turns
                     )
@@ -181,12 +185,11 @@ class _Child:
 
     def _observe(self, cost: float) -> None:
         assert self._call
-        case, values = self._call.case, self._call.inputs.values
+        case, values = self._call.case, self._call.inputs.scalars
         if not self._subject.route.emulated:
             self._stage.findings.pace.note(case, cost)
         if self._trace:
-            scalars = {p.name: values[p.name] for p in self._subject.contract.signature.scalars}
-            self._stage.observations.append(Observation(case, scalars, self._trace.comparisons()))
+            self._stage.observations.append(Observation(case, values, self._trace.comparisons()))
 
     def _on_stop(self, fault: str | None) -> None:
         if fault:

@@ -84,7 +84,7 @@ class InFull:
         self.buffers: dict[str, Buffer] = {}
         self._device, self._turn, self._alignments = device, turn, alignments
         self._dtypes = {p: contract.dtype(p, case.types) for p in contract.signature.tensors}
-        self._images: dict[str, Bytes] = {}
+        self._filled: dict[str, tuple[int, Bytes | int]] = {}  # the guards, and what they guard
 
     def place(self, inputs: Draw) -> None:
         for tensor, dtype in self._dtypes.items():
@@ -98,37 +98,31 @@ class InFull:
         self._provide("scratch", size, WELL_ALIGNED, self._turn.layout)
 
     def fill(self, inputs: Draw, number: int, *, keep_outputs: bool) -> None:
-        given = {p.name: dtype for p, dtype in self._dtypes.items() if p.role != "output"}
         for name, buffer in self.buffers.items():
-            if keep_outputs and name not in given and name != "scratch" and name in self._images:
+            content: Bytes | int = POISON[number % 2]
+            if name in inputs.stored:
+                content = unfolded(inputs, name, inputs.dtypes[name])
+            elif keep_outputs and name != "scratch" and name in self._filled:
                 continue
-            image = self._images[name] = np.full(buffer.span, _GUARDS[number % 2], np.uint8)
-            content = unfolded(inputs, name, given[name]) if name in given else POISON[number % 2]
-            image[buffer.before : buffer.before + buffer.size] = content
-            self._device.write(buffer, image)
+            self._filled[name] = _GUARDS[number % 2], content
+            self._device.fill(buffer, *self._filled[name])
 
     def collect(self, inputs: Draw, finished: Array | None) -> dict[str, Sample]:
-        tensors = {tensor.name: tensor for tensor in self._dtypes}
-        samples = {}
+        data = {}
         for name, buffer in self.buffers.items():
-            if name not in tensors and buffer.span == buffer.size:
-                continue
-            before, after = self._images[name], self._device.read(buffer)
-            _check_guards(name, buffer, before, after)
-            if name not in tensors:
-                continue
-            data, dtype = (
-                after[buffer.before : buffer.before + buffer.size],
-                self._dtypes[tensors[name]],
-            )
-            if tensors[name].role == "input":
-                was = before[buffer.before : buffer.before + buffer.size]
-                _check_unchanged(tensors[name], dtype, inputs.real_shapes[name], was, data)
+            image = self._device.read(buffer)
+            _check_guards(name, buffer, self._filled[name][0], image)
+            data[name] = image[buffer.before : buffer.before + buffer.size]
+        samples = {}
+        for tensor, dtype in self._dtypes.items():
+            name, shape = tensor.name, inputs.real_shapes[tensor.name]
+            if tensor.role == "input":
+                _check_unchanged(tensor, dtype, shape, np.asarray(self._filled[name][1]), data[name])
             elif finished is None:
-                samples[name] = Sample(items(data, dtype, inputs.real_shapes[name]))
+                samples[name] = Sample(items(data[name], dtype, shape))
             else:
-                positions = positions_within(finished, buffer, dtype)
-                samples[name] = Sample(data.view(f"u{dtype.size}")[positions], positions)
+                positions = positions_within(finished, self.buffers[name], dtype)
+                samples[name] = Sample(data[name].view(f"u{dtype.size}")[positions], positions)
         return samples
 
     def release(self) -> None:
@@ -137,14 +131,14 @@ class InFull:
     def _provide(self, name: str, size: int, alignment: int, layout: Layout) -> None:
         if name not in self.buffers or self.buffers[name].size != size:
             self.buffers[name] = self._device.allocate(size, alignment, layout)
-            self._images.pop(name, None)
+            self._filled.pop(name, None)
 
 
-def _check_guards(name: str, buffer: Buffer, before: Bytes, after: Bytes) -> None:
+def _check_guards(name: str, buffer: Buffer, guard: int, image: Bytes) -> None:
     end = buffer.before + buffer.size
-    if (past := (before[end:] != after[end:]).nonzero()[0]).size:
+    if (past := (image[end:] != guard).nonzero()[0]).size:
         distance = f"up to {past[-1] + 1} bytes past the end"
-    elif (ahead := (before[: buffer.before] != after[: buffer.before]).nonzero()[0]).size:
+    elif (ahead := (image[: buffer.before] != guard).nonzero()[0]).size:
         distance = f"up to {buffer.before - ahead[0]} bytes before the start"
     else:
         return

@@ -30,6 +30,7 @@ class Style:
     ties: bool = False  # floats take only a few values
     zero_rows: bool = False
     bits: int = 8  # of an integer's magnitude
+    limits: bool = False  # integers take only a few values, the least of their type among them
     infinity: int = 0  # the sign of some elements of `only`
     unset: tuple[Slices, ...] = ()  # these are NaN
     nudged: bool = False  # as the run before, but for a few elements
@@ -43,6 +44,8 @@ class Style:
     def __str__(self) -> str:
         if self.ties:
             return "a few values, with ties and " + ("rows of zeros" if self.zero_rows else "zeros")
+        if self.limits:
+            return "the limits of their integer types, 0, 1 and -1"
         if self.bits != Style.bits:
             return f"up to {self.bits} bits"
         text = f"scale {self.scale:g}"
@@ -92,7 +95,7 @@ def variants(contract: Contract, types: Types) -> dict[Theme, int]:
     floats, free = float_inputs(contract, types), unrestricted_inputs(contract, types)
     return {
         Theme.TIES: 2 * bool(floats),
-        Theme.WIDE_INTEGERS: any(dtype.kind == "int" and dtype.size >= 4 for dtype in arguments),
+        Theme.WIDE_INTEGERS: any(dtype.kind == "int" for dtype in arguments),
         Theme.MAGNITUDES: len(_magnitudes(floats)),
         Theme.INFINITIES: 2 * _PATTERNS_OF_INFINITIES * len(free),
         Theme.UNSET: 3 * bool(free),
@@ -104,13 +107,13 @@ def styles(contract: Contract, case: Case) -> list[Style]:
     number = case.number
     first, second = (_MILD[(2 * number + run) % len(_MILD)] for run in (0, 1))
     match case.theme:
-        case Theme.ORDINARY | Theme.STEERED:
+        case Theme.ORDINARY:
             return [first, replace(second, defaults=False)]
         case Theme.TIES:
             return [Style(ties=True), Style(ties=True, zero_rows=True)]
         case Theme.WIDE_INTEGERS:
-            return [Style(bits=bits) for bits in INTEGER_BITS[:2]]
-        case Theme.CROSSED | Theme.FAR:
+            return [Style(bits=bits) for bits in INTEGER_BITS[:2]] + [Style(limits=True)]
+        case Theme.CROSSED | Theme.FAR | Theme.STEERED:
             return [replace(first, defaults=number % 2 == 0)]
         case Theme.DECLARED:
             return [Style(), Style(nudged=True), replace(_LARGE, defaults=False)]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kforge.checking.cases import HEAVY, LARGE_TEAM, Case, Layout, Theme
+from kforge.checking.plan import FAR_SIZES
 from kforge.checking.references import Reference
 from kforge.checking.space import elements, work
 from kforge.ops.contract import Contract
@@ -43,12 +44,14 @@ def turns(
         case Theme.CROSSED | Theme.DECLARED | Theme.FAR | Theme.STEERED:
             aligned = [first, *(each for each in references if each.style.nudged)]
             found = [Turn(each, Layout.ALIGNED, 2) for each in aligned]
-            is_quick = on_cpu and case.theme != Theme.CROSSED and work(contract, case.sizes) < _SLOW
+            rung = case.number % len(FAR_SIZES) if case.theme == Theme.FAR else None
+            is_quick = on_cpu and case.theme != Theme.CROSSED and rung in (None, 2)
+            is_quick &= work(contract, case.sizes) < _SLOW
             found.append(Turn(first if is_quick else last, Layout.SHIFTED, 3))
             if is_quick:
-                found.append(Turn(last, Layout.AT_END, 1 if case.number % 2 else LARGE_TEAM))
+                found.append(Turn(last, Layout.AT_END, LARGE_TEAM if case.number % 4 == 0 else 1))
             is_brief = (
                 on_cpu and work(contract, case.sizes) + elements(contract, case.sizes) < 8 * HEAVY
             )
-            return found + each_shifted * (is_brief and case.theme in (Theme.FAR, Theme.STEERED))
+            return found + each_shifted * (is_brief and (case.theme == Theme.STEERED or rung == 1))
     return [Turn(each, case.layout, case.threads) for each in references]

@@ -92,7 +92,7 @@ class Caller:
         """An inout's value in memory of its own, so that the operator has to copy it back."""
         device, original = self._device, Buffer(tensor.address, 0, tensor.size, 0)
         moved = device.allocate(tensor.size, WELL_ALIGNED, Layout.ALIGNED)
-        device.write(Buffer(moved.address, 0, tensor.size, 0), device.read(original))
+        device.write(Buffer(moved.address, 0, tensor.size, 0), device.read(original).copy())
         device.write(original, np.full(tensor.size, 0xFF, np.uint8))
         device.synchronize()
         return replace(tensor, address=moved.address)

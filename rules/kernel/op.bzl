@@ -6,7 +6,8 @@ _TYPES = ["f64", "f32", "f16", "bf16", "i64", "i32", "i8", "u8", "bool", "q8_0",
 _MAX_COMBINATIONS = 64
 
 # One thread gives the same sums on every machine, and leaves the cores to other actions.
-NUMPY_ENV = {"OPENBLAS_NUM_THREADS": "1"}
+# And malloc keeps what NumPy frees, as fresh pages would take a third of the time.
+NUMPY_ENV = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 
 def is_identifier(text):
     letters = text.replace("_", "a")

@@ -6,6 +6,9 @@
 
 enum { kPage = 4096, kWord = 4, kGranule = 8, kBuckets = 1 << 14, kMostNames = 1024 };
 
+// What a first touch costs, which also keeps the memory of a run in step with its limit.
+enum { kStepsForAPage = 128, kStepsForCells = 1024 };
+
 // AddressSanitizer's values. From 1 to 7, only so many bytes of the granule may be touched.
 enum { kStackZone = 0xf2, kGlobalZone = 0xf9, kHeapZone = 0xfa };
 
@@ -54,6 +57,7 @@ static const Named* among(const Named* all, int count, uintptr_t address, uintpt
 }
 
 __attribute__((noinline)) static Page* add_page(uintptr_t number) {
+  steps += kStepsForAPage;
   Page* page = __real_calloc(1, sizeof *page);
   *page = (Page){.next = buckets[number % kBuckets], .number = number};
   // A tensor has its pages to itself.
@@ -201,7 +205,7 @@ static inline void access_memory(uintptr_t address, uintptr_t size, bool writes,
       at = last;
       continue;
     }
-    if (!page->cells) page->cells = __real_calloc(kPage / kWord, sizeof(Cell));
+    if (!page->cells) steps += kStepsForCells, page->cells = __real_calloc(kPage / kWord, sizeof(Cell));
     while (at < last) {
       const uintptr_t room = kWord - at % kWord, count = last - at < room ? last - at : room;
       const uint8_t zone = page->zones[at % kPage / kGranule];
