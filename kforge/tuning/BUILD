@@ -41,6 +41,7 @@ py_library(
         "host.py",
         "measure.py",
         "runner.py",
+        "witness.py",
     ],
     deps = [
         ":race",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+from functools import partial
 
 from kforge.runtime.abi import DRY_RUN, Context, DLTensor
 from kforge.tuning.device import Buffer, Device, Operand
-from kforge.tuning.workload import ALIGNMENT, Scalar, Tensor, Workload
+from kforge.tuning.witness import Witness
+from kforge.tuning.workload import ALIGNMENT, CHANGING_PLACE, Scalar, Tensor, Workload
 
 _MAX_ROTATION = 1 << 30
 
@@ -42,15 +44,21 @@ class Call:
         self._arguments = (ctypes.c_void_p * len(self._values))(
             *map(ctypes.addressof, self._values)
         )
-        moving = [operand for operand in operands if operand.count > 1 or operand.original]
-        self._moving = (Operand * len(moving))(*moving)
+        self._operands = (Operand * len(operands))(*operands)
+        results = [
+            (tensor, operand)
+            for tensor, operand in zip(workload.tensors, self._operands, strict=True)
+            if tensor.role != "input"
+        ]
+        self._witness = Witness(device, results, workload.has_one_answer)
+        self._examined: dict[int, bool] = {}  # by entry: whether its last sample was
 
     def refusal(self, entry: int) -> str | None:
         """Why a variant does not take this call. If it does, its scratch memory is made ready."""
         context = self._context
         context.flags = DRY_RUN
         try:
-            self._launch(entry, 1, restore=False)
+            self._launch(entry, 1, 0)
         except KernelFailed as error:
             return str(error)
         finally:
@@ -61,16 +69,24 @@ class Call:
         return None
 
     def time(self, entry: int, calls: int) -> float:
-        """The nanoseconds that `calls` calls take."""
-        inouts = [operand for operand in self._moving if operand.original]
-        return self._device.time(
-            lambda calls, restore: self._launch(entry, calls, restore), calls, inouts
+        """The nanoseconds that `calls` calls take. Every other time, their results are examined."""
+        examined = self._examined[entry] = not self._examined.get(entry)
+        if examined:
+            self._witness.poison(calls)
+        nanoseconds = self._device.time(
+            partial(self._launch, entry), calls, list(self._operands), changed=not examined
         )
+        if examined:
+            self._witness.examine(entry, nanoseconds / calls)
+        for operand in self._operands:
+            if operand.original:
+                self._device.copy(operand.copy(-1), operand.original, operand.size)
+        return nanoseconds
 
-    def _launch(self, entry: int, calls: int, restore: bool) -> int:
+    def _launch(self, entry: int, calls: int, flags: int) -> int:
         context = ctypes.byref(self._context)
         elapsed: int = self._loop(
-            entry, context, self._arguments, self._moving, len(self._moving), calls, restore
+            entry, context, self._arguments, self._operands, len(self._operands), calls, flags
         )
         if elapsed < 0:
             raise KernelFailed(self._context.message)
@@ -94,7 +110,14 @@ class Call:
             self._device.copy(original, start, tensor.size)
         code, bits = tensor.dtype
         view = DLTensor.describe(start, tensor.shape, (code, bits), self._device.dlpack_type)
-        return Operand(ctypes.pointer(view), start, copies, stride, 0, original, tensor.size)
+        operand = Operand(ctypes.pointer(view), start, copies, stride, 0, original, tensor.size)
+        if tensor.item and tensor.size:
+            index = int(tensor.size // tensor.item * CHANGING_PLACE)
+            operand.item_offset, operand.item_size = index * tensor.item, tensor.item
+            operand.values = self._data + tensor.offset
+            operand.value_count = tensor.stored // tensor.item
+            operand.own_value = index % operand.value_count
+        return operand
 
     def _repeat(self, start: int, filled: int, size: int) -> None:
         while filled < size:

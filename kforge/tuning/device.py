@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
 from typing import Protocol
 
 from kforge.runtime.abi import DLTensor
+
+# The flags of kf_time_calls.
+RESTORE, CHANGE, END_UNCHANGED = 1, 2, 4
 
 
 class Operand(ctypes.Structure):
@@ -20,7 +24,18 @@ class Operand(ctypes.Structure):
         ("next", c_int64),
         ("original", c_void_p),
         ("size", c_int64),
+        ("item_offset", c_int64),
+        ("item_size", c_int64),
+        ("values", c_void_p),
+        ("value_count", c_int64),
+        ("value", c_int64),
+        ("own_value", c_int64),
     )
+
+    def copy(self, turn: int) -> int:
+        """The address that a call is given: 0 is the next one, and -1 the last that was made."""
+        address: int = self.copies + (self.next + turn) % self.count * self.stride
+        return address
 
 
 class Buffer(Protocol):
@@ -31,7 +46,7 @@ class Buffer(Protocol):
 
 
 class Launch(Protocol):
-    def __call__(self, calls: int, restore: bool) -> int:
+    def __call__(self, calls: int, flags: int) -> int:
         """Calls the kernel from the native loop; returns the host's nanoseconds."""
 
 
@@ -39,15 +54,21 @@ class Device(Protocol):
     dlpack_type: int
     stream: int
     cache_bytes: int  # of the last level
+    peak_gb_per_s: float  # beyond what even its first-level caches can take
 
     def allocate(self, size: int) -> Buffer: ...
 
     def upload(self, to: int, source: int, size: int) -> None: ...
 
+    def download(self, to: int, source: int, size: int) -> None: ...
+
     def copy(self, to: int, source: int, size: int) -> None: ...
 
-    def time(self, launch: Launch, calls: int, inouts: list[Operand]) -> float:
-        """The nanoseconds of `calls` calls, not counting the restoring of `inouts` after each."""
+    def time(self, launch: Launch, calls: int, operands: Sequence[Operand], changed: bool) -> float:
+        """The nanoseconds of `calls` calls, not counting the restoring of inouts between them.
+
+        One item of each input changes as they go. The last call sees its own value unless `changed`.
+        """
 
     def bandwidth(self) -> float:
         """The rate at which the device's memory can be read, in GB/s."""
@@ -55,7 +76,7 @@ class Device(Protocol):
 
 def load_stopwatch(path: str) -> ctypes.CDLL:
     library = ctypes.CDLL(f"./{path}")
-    library.kf_time_calls.argtypes = [*[c_void_p] * 4, c_int64, c_int64, ctypes.c_bool]
+    library.kf_time_calls.argtypes = [*[c_void_p] * 4, c_int64, c_int64, c_int64]
     library.kf_time_calls.restype = c_int64
     library.kf_read_words.argtypes = [c_void_p, c_int64]
     return library

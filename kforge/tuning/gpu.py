@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 
 from cuda.bindings import driver  # type: ignore[import-untyped]
 
@@ -23,6 +24,7 @@ class GpuBuffer:
 
 class Gpu:
     dlpack_type = CUDA
+    peak_gb_per_s = 200_000.0  # 128 bytes in each cycle, on 500 multiprocessors at 3 GHz
 
     def __init__(self) -> None:
         self._gpu = CheckingGpu()
@@ -37,20 +39,32 @@ class Gpu:
         return GpuBuffer(size)
 
     def upload(self, to: int, source: int, size: int) -> None:
+        # Nothing else orders this copy with those on the kernel's stream.
+        self._gpu.synchronize()
         call_driver(driver.cuMemcpyHtoD, to, source, size)
-        self._gpu.synchronize()  # Nothing else orders that copy with the kernel's stream.
+        self._gpu.synchronize()
 
     def copy(self, to: int, source: int, size: int) -> None:
         call_driver(driver.cuMemcpyDtoDAsync, to, source, size, self.stream)
 
-    def time(self, launch: Launch, calls: int, inouts: list[Operand]) -> float:
+    def download(self, to: int, source: int, size: int) -> None:
+        call_driver(driver.cuMemcpyDtoH, to, source, size)
+
+    def time(self, launch: Launch, calls: int, operands: Sequence[Operand], changed: bool) -> float:
+        # A copy between two calls would be timed with them, so the inputs change between samples.
+        for operand in (each for each in operands if each.item_size and each.count == 1):
+            operand.value = (operand.value + 1) % operand.value_count
+            value = operand.value if changed else operand.own_value
+            source = operand.values + value * operand.item_size
+            self.upload(operand.copies + operand.item_offset, source, operand.item_size)
+        inouts = [operand for operand in operands if operand.original]
         if not inouts:
-            return self._gpu.elapsed_ns(lambda: launch(calls, restore=False))
-        elapsed = 0.0
-        for _ in range(calls):
-            elapsed += self._gpu.elapsed_ns(lambda: launch(1, restore=False))
+            return self._gpu.elapsed_ns(lambda: launch(calls, 0))
+        elapsed = self._gpu.elapsed_ns(lambda: launch(1, 0))
+        for _ in range(calls - 1):
             for operand in inouts:
-                self.copy(operand.tensor.contents.data, operand.original, operand.size)
+                self.copy(operand.copy(-1), operand.original, operand.size)
+            elapsed += self._gpu.elapsed_ns(lambda: launch(1, 0))
         return elapsed
 
     def bandwidth(self) -> float:

@@ -7,12 +7,14 @@ import itertools
 import mmap
 import os
 import time
+from collections.abc import Sequence
 
 from kforge.runtime.abi import CPU
-from kforge.tuning.device import Launch, Operand
+from kforge.tuning.device import CHANGE, END_UNCHANGED, RESTORE, Launch, Operand
 
 _HUGE_PAGE = 2 << 20
 _BANDWIDTH_PASSES = 12
+_CORE_GB_PER_S = 1000  # two stores of 64 bytes in each cycle, at 8 GHz
 
 
 class HostBuffer:
@@ -33,6 +35,7 @@ class Host:
     def __init__(self, stopwatch: ctypes.CDLL, cache_bytes: int) -> None:
         self._stopwatch = stopwatch
         self.cache_bytes = cache_bytes
+        self.peak_gb_per_s: float = _CORE_GB_PER_S * (os.cpu_count() or 1)
 
     def allocate(self, size: int) -> HostBuffer:
         return HostBuffer(size)
@@ -40,10 +43,11 @@ class Host:
     def upload(self, to: int, source: int, size: int) -> None:
         ctypes.memmove(to, source, size)
 
-    copy = upload
+    copy = download = upload
 
-    def time(self, launch: Launch, calls: int, inouts: list[Operand]) -> float:
-        return launch(calls, restore=bool(inouts))
+    def time(self, launch: Launch, calls: int, operands: Sequence[Operand], changed: bool) -> float:
+        restore = RESTORE * any(operand.original for operand in operands)
+        return launch(calls, restore | CHANGE | END_UNCHANGED * (not changed))
 
     def bandwidth(self) -> float:
         import threading

@@ -28,7 +28,7 @@ def shortlist(plan_file: str, policy_file: str, entrants: str, output: str) -> N
             variant: plan.variants[variant].library
             for variant in results.finalists(plan, policy, case, found)
         }
-        for case, found in results.screened(plan, read_json(entrants)["timed_as"]).items()
+        for case, found in results.screened(plan, read_json(entrants)["timed_as"], {}).items()
     }
     write_json(output, {"version": VERSION, "cases": cases})
 
@@ -36,10 +36,11 @@ def shortlist(plan_file: str, policy_file: str, entrants: str, output: str) -> N
 def pick_winners(plan_file: str, policy_file: str, *files: str) -> None:
     entrants, workloads, final, memory, output = files
     plan, policy, shapes = Plan.read(plan_file), Policy.read(policy_file), read_workloads(workloads)
-    samples, bandwidth = read_json(final)["cases"], read_json(memory)["gb_per_s"]
+    raced, bandwidth = read_json(final), read_json(memory)["gb_per_s"]
+    screened = results.screened(plan, read_json(entrants)["timed_as"], raced["wrong"])
     contests = [
-        pick.Contest(plan, policy, case, found, samples[case], shapes[case], bandwidth)
-        for case, found in results.screened(plan, read_json(entrants)["timed_as"]).items()
+        pick.Contest(plan, policy, case, found, raced["cases"][case], shapes[case], bandwidth)
+        for case, found in screened.items()
     ]
     write_json(output, [pick.measured_report(contest) for contest in contests])
 

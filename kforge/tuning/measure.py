@@ -12,6 +12,7 @@ from kforge.tuning.device import Device, load_stopwatch
 from kforge.tuning.host import Host
 from kforge.tuning.runner import DeviceRunner, load_entry
 from kforge.tuning.stats import Samples
+from kforge.tuning.witness import Fooling
 from kforge.tuning.workload import Workload, read_data, read_workloads
 
 VERSION = 1
@@ -26,6 +27,7 @@ class Bench:
         self._stopwatch = load_stopwatch(setup["stopwatch"])
         self._data = read_data(setup["data"])
         self._device = open_device(setup)
+        self.wrong: dict[str, str] = {}  # the finalists that did not do their work, and how
         self.cases = read_workloads(setup["workloads"])
 
     def screen(self, library: str, cases: list[str]) -> dict[str, Samples | str]:
@@ -51,7 +53,14 @@ class Bench:
             for entry in entries.values():
                 if refusal := call.refusal(entry):
                     raise KernelFailed(refusal)
-        return race.race(DeviceRunner(entries, calls), list(entries))
+        while entries:
+            try:
+                return race.race(DeviceRunner(entries, calls), list(entries))
+            except Fooling as fooling:
+                variant = next(name for name, entry in entries.items() if entry == fooling.entry)
+                self.wrong[variant] = str(fooling)
+                del entries[variant]
+        return {}
 
 
 def open_device(setup: dict[str, Any]) -> Device:
@@ -77,8 +86,11 @@ def main(step: str, setup_text: str, output: str, subject: str = "") -> int:
         elif step == "final":
             bench, finalists = Bench(setup), _read(subject)["cases"]
             result = {"cases": {case: bench.final(case, finalists[case]) for case in finalists}}
+            result["wrong"] = bench.wrong
         else:
             result = {"gb_per_s": open_device(setup).bandwidth()}
+    except Fooling as fooling:
+        result = {"wrong": str(fooling)}
     except KernelFailed as error:
         print(f"the kernel returned an error: {error}", file=sys.stderr)
         return 1

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from kforge.checking.cases import Case
-from kforge.checking.draw import draw
+from kforge.checking.draw import Fold, draw
 from kforge.checking.oracle import Oracle
 from kforge.checking.styles import Style
 from kforge.errors import KforgeError, did_you_mean
@@ -40,14 +40,14 @@ def make_workloads(
     workloads, offered = [], []
     for shape, combination in _calls(contract, types, defaults):
         sizes = defaults | shape
-        inputs = draw(contract, oracle, Case(sizes, combination, 0), 0, Style())
-        values = {p.name: inputs.values[p.name] for p in contract.signature.scalars}
-        values |= sizes | combination
+        chosen = set(oracle.inputs(np.random.default_rng(0), sizes))
+        folds = _shortened(contract, sizes, combination, chosen)
+        inputs = draw(contract, oracle, Case(sizes, combination, 0), 0, Style(), folds)
+        values = inputs.scalars | sizes | combination
         offered.append(assignments(shape | combination))
         case = next((text for text, holds in conditions.items() if holds(values)), None)
         if case is None:
             continue
-        chosen = oracle.inputs(np.random.default_rng(0), sizes)
         arguments: list[Tensor | Scalar] = []
         for parameter in contract.signature.parameters:
             name, dtype = parameter.name, contract.dtype(parameter, combination)
@@ -55,17 +55,34 @@ def make_workloads(
             if not parameter.is_tensor:
                 arguments.append(Scalar(name, content.tobytes().hex()))
                 continue
-            extents = list(inputs.shapes[name])
+            extents = list(inputs.real_shapes[name])
             size = math.prod(extents) // dtype.block * dtype.size
             kept = size if name in chosen else min(size, _STORED_ITEMS * dtype.size)
             place = data.tell(), data.write(content[:kept].data)
             is_cold = name in cold
-            arguments.append(
-                Tensor(name, parameter.role, list(dtype.dlpack), extents, size, is_cold, *place)
-            )
-        workloads.append(Workload(case, shape, combination, arguments, alignment))
+            tensor = Tensor(name, parameter.role, list(dtype.dlpack), extents, size, is_cold, *place)
+            may_change = parameter.role != "output" and name not in chosen
+            arguments.append(tensor._replace(item=dtype.size * may_change))
+        workloads.append(
+            Workload(case, shape, combination, arguments, alignment, not oracle.has_check)
+        )
     _require_shapes(contract, cases, workloads, offered)
     return workloads
+
+
+def _shortened(
+    contract: Contract, sizes: Mapping[str, Any], types: Mapping[str, str], chosen: Collection[str]
+) -> list[Fold]:
+    """Draws each long random tensor as one row of the items that are stored."""
+    folds = []
+    for tensor in contract.signature.tensors:
+        if tensor.name in chosen or any(set(dim.names) - set(sizes) for dim in tensor.dims):
+            continue
+        length = _STORED_ITEMS * contract.dtype(tensor, types).block
+        if math.prod(contract.extents(tensor, sizes)) > length:
+            *rows, last = ((tensor.name, axis) for axis in range(len(tensor.dims)))
+            folds += [Fold("", tuple(rows), 1), Fold("", (last,), length)]
+    return folds
 
 
 def _calls(

@@ -37,11 +37,13 @@ def checked(variant: Variant) -> Result:
     return Result(variant, "ok")
 
 
-def screened(plan: Plan, timed_as: Mapping[str, str]) -> dict[str, list[Result]]:
-    """Each case's results, after the screening."""
+def screened(
+    plan: Plan, timed_as: Mapping[str, str], wrong: Mapping[str, str]
+) -> dict[str, list[Result]]:
+    """Each case's results, after the screening. `wrong` is what the final found out."""
     results: dict[str, list[Result]] = {case: [] for case in plan.cases}
     for variant in plan.variants.values():
-        timed = _screening(variant, plan, timed_as[variant.id]) if variant.id in timed_as else {}
+        timed = _screening(variant, plan, code, wrong) if (code := timed_as.get(variant.id)) else {}
         for case in plan.cases:
             result = timed.get(case) or checked(variant)
             if case not in variant.cases:
@@ -50,7 +52,7 @@ def screened(plan: Plan, timed_as: Mapping[str, str]) -> dict[str, list[Result]]
     return results
 
 
-def _screening(variant: Variant, plan: Plan, timed_as: str) -> dict[str, Result]:
+def _screening(variant: Variant, plan: Plan, timed_as: str, wrong: Mapping[str, str]) -> dict[str, Result]:
     timed = plan.variants[timed_as]
     run = read_json(timed.screening_status)
     if run["status"] != "ok":
@@ -58,11 +60,14 @@ def _screening(variant: Variant, plan: Plan, timed_as: str) -> dict[str, Result]
         what = "ran out of time" if status == "timeout" else f"ended with code {run['exit_code']}"
         reason = f"it passed its check, but its timing {what}\n{run['output']}".strip()
         return dict.fromkeys(plan.cases, Result(variant, status, reason))
+    screening = read_json(timed.screening)
+    if fooled := screening.get("wrong") or wrong.get(timed_as):
+        return dict.fromkeys(plan.cases, Result(variant, "wrong", fooled))
     return {
         case: Result(variant, "untimed", found, declined=True)
         if isinstance(found, str)
         else Result(variant, "ok", samples=found, timed_as=timed.id)
-        for case, found in read_json(timed.screening)["cases"].items()
+        for case, found in screening["cases"].items()
     }
 
 

@@ -55,7 +55,9 @@ def verdict(variants: Sequence[Variant]) -> dict[str, Any]:
     """One verdict for all that ships. It is a skip, or emulated, if any of theirs is."""
     verdicts = [variant.verdict for variant in variants]
     weakest = min(verdicts, key=lambda v: (v["status"] == "passed", v["device"] != "emulated"))
+    notes = dict.fromkeys(verdict["note"] for verdict in verdicts if verdict.get("note"))
     return weakest | {
+        "note": "; ".join(notes),
         "cases": sum(verdict.get("cases") or 0 for verdict in verdicts),
         "worst": max(verdict.get("worst") or 0 for verdict in verdicts),
     }

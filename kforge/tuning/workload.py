@@ -10,9 +10,10 @@ import json
 import mmap
 from typing import Any, NamedTuple
 
-VERSION = 2
+VERSION = 3
 
 ALIGNMENT = 256  # of buffers, unless a workload asks for less
+CHANGING_PLACE = 5 / 13  # how far into an input the item lies that changes between calls
 
 
 class Tensor(NamedTuple):
@@ -25,6 +26,7 @@ class Tensor(NamedTuple):
     # Its bytes in the data file. A large random tensor is stored short, and repeated.
     offset: int
     stored: int
+    item: int = 0  # the bytes of one item, if it may take the value of any other
 
 
 class Scalar(NamedTuple):
@@ -38,6 +40,7 @@ class Workload(NamedTuple):
     types: dict[str, str]
     arguments: list[Tensor | Scalar]
     alignment: int = ALIGNMENT
+    has_one_answer: bool = True
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -145,7 +145,7 @@ def measure(ctx, matrix, lane, isa, workloads, candidate = None):
 
     if lane.device == "emulated":
         screenings, bandwidth = [], declare("bandwidth.json")
-        ctx.actions.write(final, json.encode({"version": VERSION, "cases": {case: {} for case in matrix.cases}}))
+        ctx.actions.write(final, json.encode({"version": VERSION, "cases": {case: {} for case in matrix.cases}, "wrong": {}}))
         ctx.actions.write(bandwidth, json.encode({"version": VERSION, "gb_per_s": None}))
     else:
         screenings = [timing[name] for timing in timings.values() for name in ("screening", "screening_status")]

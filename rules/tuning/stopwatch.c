@@ -6,14 +6,26 @@
 
 typedef int32_t (*PackedEntry)(KfContext* ctx, void** arguments);
 
-// A tensor that moves to the next of several copies for each call, or is put back after it.
+enum { kRestore = 1, kChange = 2, kEndUnchanged = 4 };
+
 typedef struct {
   DLTensor* tensor;
-  char* copies;
+  char* copies;  // Each call is given the next one.
   int64_t count, stride, next;
   const char* original;  // NULL unless calls change it
   int64_t size;
+  // One item takes the next of `values` for each call, so that no result can be replayed.
+  int64_t item_offset, item_size;
+  const char* values;
+  int64_t value_count, value, own_value;
 } Operand;
+
+static void change(Operand* operand, bool to_its_own) {
+  if (++operand->value == operand->value_count) operand->value = 0;
+  const int64_t size = operand->item_size;
+  const char* value = operand->values + (to_its_own ? operand->own_value : operand->value) * size;
+  memcpy((char*)operand->tensor->data + operand->item_offset, value, size);
+}
 
 static int64_t now_ns(void) {
   struct timespec now;
@@ -23,18 +35,20 @@ static int64_t now_ns(void) {
 
 // Returns the nanoseconds that `calls` calls took, or minus the error code of one that failed.
 int64_t kf_time_calls(PackedEntry entry, KfContext* ctx, void** arguments, Operand* operands,
-                      int64_t operand_count, int64_t calls, bool restore) {
+                      int64_t operand_count, int64_t calls, int64_t flags) {
   Operand* const end = operands + operand_count;
 
   int64_t elapsed = 0, start = now_ns();
   for (int64_t call = 0; call < calls; call++) {
+    const bool is_last = call == calls - 1;
     for (Operand* operand = operands; operand < end; operand++) {
       operand->tensor->data = operand->copies + operand->next * operand->stride;
       if (++operand->next == operand->count) operand->next = 0;
+      if (operand->item_size && flags & kChange) change(operand, is_last && flags & kEndUnchanged);
     }
     int32_t code = entry(ctx, arguments);
     if (code != KF_OK) return -code;
-    if (!restore) continue;
+    if (is_last || !(flags & kRestore)) continue;
 
     // After the call, not before it: a cold copy has left the cache again by its next turn.
     elapsed += now_ns() - start;

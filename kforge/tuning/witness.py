@@ -1,0 +1,100 @@
+"""Holds timed calls to the results of a variant's first call, which is like those of its check.
+
+It reads windows of the results, so that neither the caches nor the memory in use change much.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Iterator, Sequence
+
+from kforge.tuning.device import Device, Operand
+from kforge.tuning.workload import CHANGING_PLACE, Tensor
+
+_WINDOW, _WINDOWS = 4096, 7
+_POISON = b"\xff" * _WINDOW  # NaN, in every float type
+
+# By DLPack's code and bits: the format of an item, and how far the order of threads may move a
+# result, as a part of the largest.
+_FLOATS = {(2, 64): ("d", 1e-3), (2, 32): ("f", 1e-3), (2, 16): ("e", 0.02), (4, 16): ("H", 0.1)}
+
+
+class Fooling(Exception):
+    """A variant's timed calls did not do the work."""
+
+    def __init__(self, entry: int, reason: str) -> None:
+        super().__init__(reason)
+        self.entry = entry
+
+
+class Witness:
+    def __init__(
+        self, device: Device, results: Sequence[tuple[Tensor, Operand]], has_one_answer: bool
+    ) -> None:
+        self._device = device
+        self._windows = [(t, operand, *span) for t, operand in results for span in _spans(t)]
+        self._has_one_answer = has_one_answer
+        self._first: dict[int, list[bytes]] = {}
+
+    def poison(self, calls: int) -> None:
+        """Marks the outputs that the last of the next calls must write."""
+        source = ctypes.cast(_POISON, ctypes.c_void_p).value or 0
+        for tensor, operand, start, size in self._windows:
+            if tensor.role == "output":
+                self._device.upload(operand.copy(calls - 1) + start, source, size)
+
+    def examine(self, entry: int, nanoseconds: float) -> None:
+        """Looks at the results of the last call, which took that long on average."""
+        found = [self._read(operand.copy(-1) + at, size) for _, operand, at, size in self._windows]
+        first = self._first.setdefault(entry, found)
+        written = 0.0
+        for tensor in dict.fromkeys(window[0].name for window in self._windows):
+            own = [i for i, window in enumerate(self._windows) if window[0].name == tensor]
+            result = self._windows[own[0]][0]
+            now, then = (b"".join(windows[i] for i in own) for windows in (found, first))
+            if now != then and self._differ(result, now, then):
+                raise Fooling(
+                    entry,
+                    f"a timed call gave another {tensor} than the first call on the same inputs: "
+                    "it skips work, or replays an earlier result",
+                )
+            if result.role == "output":
+                written += result.size * (1 - now.count(_POISON[0]) / len(now))
+        if written > self._device.peak_gb_per_s * max(nanoseconds, 1):
+            raise Fooling(entry, f"it cannot write {written:,.0f} bytes in {nanoseconds:,.0f} ns")
+
+    def _read(self, address: int, size: int) -> bytes:
+        window = ctypes.create_string_buffer(size)
+        self._device.download(ctypes.addressof(window), address, size)
+        return window.raw
+
+    def _differ(self, tensor: Tensor, now: bytes, then: bytes) -> bool:
+        code, bits = tensor.dtype
+        if not self._has_one_answer:
+            return now.count(_POISON[0]) == len(now)
+        if (code, bits) not in _FLOATS:
+            return True
+        item, part = _FLOATS[code, bits]
+        pairs = list(zip(_floats(now, item), _floats(then, item), strict=True))
+        bound = part * max((abs(b) for _, b in pairs if math.isfinite(b)), default=0)
+        return any(math.isfinite(b) and not abs(a - b) <= bound for a, b in pairs)
+
+
+def _spans(tensor: Tensor) -> Iterator[tuple[int, int]]:
+    """Evenly spread, and one where an elementwise op shows the item that changes."""
+    if tensor.size <= _WINDOW * (_WINDOWS + 1):
+        starts = list(range(0, tensor.size, _WINDOW))
+    else:
+        last = tensor.size - _WINDOW
+        starts = [last * i // (_WINDOWS - 1) // 8 * 8 for i in range(_WINDOWS)]
+        starts.append(int(tensor.size * CHANGING_PLACE - _WINDOW / 2) // 8 * 8)
+    return ((start, min(_WINDOW, tensor.size - start)) for start in starts)
+
+
+def _floats(data: bytes, item: str) -> Sequence[float]:
+    values = struct.unpack(f"{len(data) // struct.calcsize(item)}{item}", data)
+    if item == "H":  # bf16 is the upper half of a float
+        return _floats(struct.pack(f"{len(values)}I", *(bits << 16 for bits in values)), "f")
+    return values
