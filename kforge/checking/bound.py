@@ -84,7 +84,11 @@ def derive_bounds(
 
 @np.errstate(all="ignore")
 def second_opinion(
-    oracle: Oracle, inputs: Inputs, references: Sequence[Array], dtypes: Sequence[DType], effort: float
+    oracle: Oracle,
+    inputs: Inputs,
+    references: Sequence[Array],
+    dtypes: Sequence[DType],
+    effort: float,
 ) -> list[Array | None]:
     """Bounds that take longer, for before an element is called wrong.
 

@@ -74,7 +74,10 @@ def _check(job: Job, route: Route) -> Verdict:
     contract = Contract.read(job.contract)
     subject = Subject(job.shipped or "", contract, Oracle(contract), route, job.timeout)
     emulated = replace(route, emulated=True)
-    instrumented = [replace(subject, library=path, route=emulated, arch=arch * (len(job.emulated) > 1)) for arch, path in job.emulated.items()]
+    instrumented = [
+        replace(subject, library=path, route=emulated, arch=arch * (len(job.emulated) > 1))
+        for arch, path in job.emulated.items()
+    ]
     trouble = _first_failure(job.probe_statuses)
     if job.probe and not trouble:
         instrumented.append(replace(subject, library=job.probe))

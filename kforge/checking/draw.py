@@ -55,7 +55,9 @@ class Draw:
     def values(self) -> dict[str, Any]:
         """As the oracle sees them."""
         return {
-            name: decode(data, self.dtypes[name], self.shapes[name]) if name in self.shapes else self.scalars[name]
+            name: decode(data, self.dtypes[name], self.shapes[name])
+            if name in self.shapes
+            else self.scalars[name]
             for name, data in self.stored.items()
         }
 

@@ -27,13 +27,17 @@ class Pace:
         name = leading_size(space, case)
         if case.theme not in (Theme.FAR, Theme.STEERED) or not name:
             return True
-        group = case.number // len(FAR_SIZES) if case.theme == Theme.FAR else space.names.index(name)
+        group = (
+            case.number // len(FAR_SIZES) if case.theme == Theme.FAR else space.names.index(name)
+        )
         first = group * len(FAR_SIZES)
         near, further = (self.costs.get((str(case.types), first + rung)) for rung in (0, 1))
         if not (near and further) or case.sizes[name] <= further[1].sizes[name]:
             return True
         (little, _), (cost, measured) = near, further
-        expected = cost * elements(space.contract, case.sizes) / elements(space.contract, measured.sizes)
+        expected = (
+            cost * elements(space.contract, case.sizes) / elements(space.contract, measured.sizes)
+        )
         if cost > _LEAST_TELLING_COST and cost > 8 * little:
             expected *= case.sizes[name] / measured.sizes[name]
         return math.isfinite(cost) and expected <= _MOST_COST

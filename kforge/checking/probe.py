@@ -14,7 +14,12 @@ from kforge.checking.plan import FAR_SIZES
 from kforge.runtime.abi import Context
 
 # A step is an access or a comparison. A run that takes more is cut short, which ends the process.
-_STEPS = {Theme.DECLARED: 2_000_000, Theme.STEERED: 2_000_000, Theme.LARGE_TEAM: 2_000_000, Theme.VAST: 300_000}
+_STEPS = {
+    Theme.DECLARED: 2_000_000,
+    Theme.STEERED: 2_000_000,
+    Theme.LARGE_TEAM: 2_000_000,
+    Theme.VAST: 300_000,
+}
 _USUAL_STEPS = 800_000
 _STEPS_TO_MEASURE = 6_000_000
 

@@ -126,7 +126,11 @@ class Referee:
 
     def _wider_bounds(self, call: Call) -> Iterator[Bounds]:
         """For before an element is called wrong. Each takes longer than the last."""
-        inputs, oracle, derived = call.changed or call.inputs.values, self._oracle, call.reference.bounds
+        inputs, oracle, derived = (
+            call.changed or call.inputs.values,
+            self._oracle,
+            call.reference.bounds,
+        )
         dtypes = [self._contract.dtype(p, call.case.types) for p in self._results]
         is_plain = is_everyday(call.case, call.reference.style)
         size = count(call.inputs.shapes)

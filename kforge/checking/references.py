@@ -228,7 +228,9 @@ class _Maker:
             }
         answers = [attempt.results]
         if all(dtype.name != "f64" for dtype in self._dtypes):
-            answers.append(oracle_results(self._contract, self._oracle, attempt.inputs, self._dtypes, narrow))
+            answers.append(
+                oracle_results(self._contract, self._oracle, attempt.inputs, self._dtypes, narrow)
+            )
         for answer in answers:
             named = zip(self._contract.signature.results, self._dtypes, answer, strict=True)
             rounded = {p.name: decode(encode(r, dtype), dtype, r.shape) for p, dtype, r in named}
@@ -246,12 +248,18 @@ def finite_only(results: Sequence[Array], dtypes: Sequence[DType]) -> list[Array
 
 
 def oracle_results(
-    contract: Contract, oracle: Oracle, inputs: Draw, dtypes: Sequence[DType], values: Inputs | None = None
+    contract: Contract,
+    oracle: Oracle,
+    inputs: Draw,
+    dtypes: Sequence[DType],
+    values: Inputs | None = None,
 ) -> list[Array]:
     """`values` are other arguments than those that were drawn."""
     results = []
     declared = contract.signature.results
-    for parameter, dtype, result in zip(declared, dtypes, oracle(values or inputs.values), strict=True):
+    for parameter, dtype, result in zip(
+        declared, dtypes, oracle(values or inputs.values), strict=True
+    ):
         shape = inputs.shapes[parameter.name]
         fractional = dtype.kind != "float" and result.dtype.kind == "f"
         if result.shape != shape:

@@ -98,7 +98,9 @@ def _run_in_child(
     else:
         stage = Stage(findings, 0, _sudden_end(ending))
     if stage.failure:
-        stage.failure = replace(stage.failure, scene=scene, output=output, library=subject.library, arch=subject.arch)
+        stage.failure = replace(
+            stage.failure, scene=scene, output=output, library=subject.library, arch=subject.arch
+        )
         stage.findings.device = scene.device if scene else stage.findings.device
     return stage
 
@@ -149,7 +151,9 @@ class _Child:
                 # Without results to judge, only another layout or caller can show more.
                 turns = 2 if self._alone or case.theme == Theme.STEERED else 1
                 # The steps of its own threads are not counted, and it would not get far into these.
-                is_futile = findings.has_own_threads or (case.theme == Theme.FAR and size > FAR_SIZES[-1])
+                is_futile = findings.has_own_threads or (
+                    case.theme == Theme.FAR and size > FAR_SIZES[-1]
+                )
                 if is_small or not is_futile:
                     harness.check(
                         case, references, self, None if case.theme == Theme.ONE_SHIFTED else turns

@@ -117,7 +117,9 @@ class InFull:
         for tensor, dtype in self._dtypes.items():
             name, shape = tensor.name, inputs.real_shapes[tensor.name]
             if tensor.role == "input":
-                _check_unchanged(tensor, dtype, shape, np.asarray(self._filled[name][1]), data[name])
+                _check_unchanged(
+                    tensor, dtype, shape, np.asarray(self._filled[name][1]), data[name]
+                )
             elif finished is None:
                 samples[name] = Sample(items(data[name], dtype, shape))
             else:

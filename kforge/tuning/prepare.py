@@ -60,7 +60,9 @@ def make_workloads(
             kept = size if name in chosen else min(size, _STORED_ITEMS * dtype.size)
             place = data.tell(), data.write(content[:kept].data)
             is_cold = name in cold
-            tensor = Tensor(name, parameter.role, list(dtype.dlpack), extents, size, is_cold, *place)
+            tensor = Tensor(
+                name, parameter.role, list(dtype.dlpack), extents, size, is_cold, *place
+            )
             may_change = parameter.role != "output" and name not in chosen
             arguments.append(tensor._replace(item=dtype.size * may_change))
         workloads.append(

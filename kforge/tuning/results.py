@@ -52,7 +52,9 @@ def screened(
     return results
 
 
-def _screening(variant: Variant, plan: Plan, timed_as: str, wrong: Mapping[str, str]) -> dict[str, Result]:
+def _screening(
+    variant: Variant, plan: Plan, timed_as: str, wrong: Mapping[str, str]
+) -> dict[str, Result]:
     timed = plan.variants[timed_as]
     run = read_json(timed.screening_status)
     if run["status"] != "ok":
