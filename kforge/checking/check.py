@@ -56,9 +56,8 @@ def main(argv: Sequence[str]) -> int:
 def _first_failure(statuses: Sequence[str]) -> tuple[str, str] | None:
     for step in (json.loads(Path(path).read_bytes()) for path in statuses):
         if step["status"] != "ok":
-            return step["status"], step[
-                "output"
-            ].strip() or f"a build step ended as {step['status']}"
+            said = step["output"].strip() or f"a build step ended as {step['status']}"
+            return step["status"], said
     return None
 
 
@@ -87,11 +86,8 @@ def _check(job: Job, route: Route) -> Verdict:
     if verdict.status != "passed":
         return verdict
     if not instrumented:
-        why = (
-            next((line for line in trouble[1].splitlines() if "error" in line), "")
-            if trouble
-            else ""
-        )
+        said = trouble[1] if trouble else ""
+        why = next((line for line in said.splitlines() if "error" in line), "")
         note = "it has no instrumented build, so races and unreached lines went unseen"
         verdict = replace(verdict, note="; ".join(filter(None, [note, why, verdict.note])))
     return _unless_it_dispatches(job, verdict)
@@ -103,8 +99,8 @@ def _unless_it_dispatches(job: Job, verdict: Verdict) -> Verdict:
         return verdict
     if not (verdict.coverage and asks_the_cpu(job.own_objects, job.objdump)):
         unreached = "the check cannot see which of its branches ran"
-    elif verdict.coverage.missed:
-        unreached = f"this one does not reach {', '.join(verdict.coverage.missed)}"
+    elif lines := verdict.coverage.missed or [f"all of {each}" for each in verdict.coverage.partly]:
+        unreached = f"this one does not reach {', '.join(lines)}"
     else:
         return verdict
     reason = f"it chooses its code by the CPU that it runs on, and {unreached}"

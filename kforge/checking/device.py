@@ -95,7 +95,7 @@ class Device(ABC):
         return entry(ctypes.byref(context), arguments)
 
     def finished_ranges(self) -> Array | None:
-        """Pairs of addresses between which a sampled call's results are final; None if it was whole."""
+        """Address ranges in which a sampled call's results are final; None if it was whole."""
         return None
 
     def default_stream_is_busy(self) -> bool:

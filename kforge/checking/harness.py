@@ -198,7 +198,7 @@ class Harness:
         whole: bool = False,
     ) -> Array | None:
         device = self._device
-        # A kernel that sees little change, and its last results in place, may think them still good.
+        # A kernel that sees little change, and its last results in place, may leave them there.
         staging.fill(call.inputs, number, keep_outputs=turn.reference.style.nudged)
         inputs = {p.name for p in self._contract.signature.tensors if p.role == "input"}
         for name, buffer in staging.buffers.items():

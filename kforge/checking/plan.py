@@ -71,7 +71,7 @@ def restrict(
 
 
 def far_groups(space: Space) -> list[tuple[str, ...]]:
-    """Each size alone. Then pairs that share no tensor, whose product can pass 2^31 all the same."""
+    """Each size alone. Then pairs that share no tensor, whose product can still pass 2^31."""
     names, tensors = space.names, space.contract.signature.tensors
     together = [{name for dim in tensor.dims for name in dim.names} for tensor in tensors]
     pairs = itertools.combinations(names if len(names) <= _MOST_NAMES_IN_PAIRS else (), 2)

@@ -35,7 +35,7 @@ class Probe(Cpu):
     is_instrumented, gives_results = True, False
 
     def __init__(self, library: ctypes.CDLL, on_stop: Callable[[str | None], None]) -> None:
-        """`on_stop` gets the kernel's fault, or None if the run was cut short. It must not return."""
+        """`on_stop` gets the fault, or None if the run was cut short. It must not return."""
         super().__init__()
         self._library, self._calls, self._most_steps = library, 0, 0
         self._listener = _Listener(

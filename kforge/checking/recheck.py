@@ -27,6 +27,7 @@ from kforge.runtime.abi import read_manifest
 from kforge.runtime.library import require_whole_elf
 
 _LOAD_TIMEOUT = 120
+_AT_LEISURE = 86_400  # seconds
 _NOT_THE_AUTHORS = ("external/", "kforge-bin/", "rules/")
 
 
@@ -38,10 +39,13 @@ class Result:
 
 
 def recheck(
-    library: str, only_op: str, only_case: str, timeout: float, save: str = ""
+    library: str, only_op: str, only_case: str, timeout: float | None, save: str = ""
 ) -> Iterator[Result]:
-    """One result for each kernel, also those that an earlier one hides on this machine."""
-    contents = _inspect(library)
+    """One result for each kernel, also those that an earlier one hides on this machine.
+
+    Without a `timeout`, a debugger is waiting for the first child, which must be the kernel's.
+    """
+    contents = _inspect(library, in_child=timeout is not None)
     ops = {op["name"]: op for op in contents["manifest"]["ops"]}
     if only_op and only_op not in ops:
         fix = did_you_mean(only_op, ops) or f"use one of {', '.join(ops)}"
@@ -56,8 +60,8 @@ def recheck(
             cases = [Case.parse(only_case, contract)] if only_case else op_cases(contract)
             known: Suite = []
             for route in _routes(op, contents["emulated"]):
-                subject = Subject(library, contract, oracle, route, timeout)
-                if absent := _missing_gpu(route):
+                subject = Subject(library, contract, oracle, route, timeout or _AT_LEISURE)
+                if absent := timeout and _missing_gpu(route):
                     yield Result(contract.name, route, Verdict("skipped", route.device, absent))
                     continue
                 suite = subject.suite(cases if only_case else subject.select(cases), known)
@@ -71,10 +75,10 @@ def recheck(
                 yield Result(contract.name, route, verdict)
 
 
-def _inspect(library: str) -> dict[str, Any]:
-    """In a child, as loading a library runs its constructors."""
+def _inspect(library: str, in_child: bool) -> dict[str, Any]:
+    """Loading a library runs its constructors."""
 
-    def read(_: Parent) -> dict[str, Any]:
+    def read(_: Parent | None = None) -> dict[str, Any]:
         try:
             require_whole_elf(Path(library).read_bytes())
             code = ctypes.CDLL(str(Path(library).absolute()))
@@ -87,7 +91,7 @@ def _inspect(library: str) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             return {"error": str(getattr(error, "strerror", None) or error)}
 
-    contents: dict[str, Any] | None = isolated(read, _LOAD_TIMEOUT).result
+    contents: dict[str, Any] | None = isolated(read, _LOAD_TIMEOUT).result if in_child else read()
     if not contents or "error" in contents:
         raise KforgeError(
             contents["error"] if contents else "loading it crashed or hung",

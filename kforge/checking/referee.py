@@ -160,7 +160,7 @@ class Referee:
         return replace(call, changed=values, reference=replace(call.reference, expected=expected))
 
     def _folds_hold(self, call: Call) -> bool:
-        """They were found on a small call. Before a kernel is blamed, they are tried on this one."""
+        """They were found on a small call. Before a kernel is blamed, they are tried here."""
         shapes = call.inputs.real_shapes
         if not call.reference.folds or count(shapes) > _MOST_TO_CONFIRM:
             return True
@@ -182,10 +182,7 @@ class Referee:
         if tensor.role == "output" and np.all(stored == call.poison):
             return f"{text}\n  {_still_poison(tensor, place)}"
         if np.isnan(result.values[index]):
-            return (
-                text
-                + "\n  a NaN comes from overflow, from 0 / 0, or from reading unset or outside memory"
-            )
+            return text + "\n  a NaN comes from overflow, 0 / 0, or reading unset or outside memory"
         return text + self._doubt(call, tensor, result.values, index)
 
     def _doubt(self, call: Call, tensor: Parameter, actual: Array, index: tuple[int, ...]) -> str:

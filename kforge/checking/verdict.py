@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from kforge.checking.cases import Theme
-from kforge.checking.coverage import Coverage, LineTable
+from kforge.checking.coverage import Coverage, LineTable, Spot
 from kforge.checking.failure import Failure, Status
 from kforge.checking.harness import Tally, lazy_answers
 from kforge.checking.plan import leading_size
@@ -69,7 +69,7 @@ def judge(
     """`ignored` are the starts of the paths that are not the author's."""
     subject = shipped or instrumented[0]
     findings = Findings(subject.device_name)
-    lines: dict[str, bool] = {}
+    spots: dict[Spot, bool] = {}
     suite, notes = list(suite), []
     deferred: Failure | None = None
     for each in instrumented:
@@ -78,10 +78,8 @@ def judge(
             return _failed(each, failure, findings, ignored)
         # What ships tells a crash better, and needs nothing that only instrumented code lacks.
         deferred = deferred or failure
-        for line, hit in (
-            {} if failure else LineTable(each.library, ignored).lines(reached)
-        ).items():
-            lines[line] = hit or lines.get(line, False)
+        found = {} if failure else LineTable(each.library, ignored).spots(reached)
+        spots |= {spot: hit or spots.get(spot, False) for spot, hit in found.items()}
     if shipped:
         stage = run_stage(shipped, suite, replace(findings, tally=Tally()))
         cannot_run = stage.failure and stage.failure.status == "skipped"
@@ -99,7 +97,7 @@ def judge(
         _require_teeth(subject, findings.tally)
     except KforgeError as error:
         return Verdict("wrong", findings.device, str(error))
-    coverage = Coverage.of(lines) if lines else None
+    coverage = Coverage.of(spots) if spots else None
     notes = [*[str(coverage)] * bool(coverage), *notes, *_left_out(subject, findings)]
     notes += [f"it was not emulated: {deferred.reason}"] if deferred else []
     verdict = replace(_passed(findings), coverage=coverage, note="; ".join(notes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -104,6 +104,11 @@ class Contract:
             for limit in each.expressions:
                 self.require_known(limit)
         return replace(self, domains=(*self.domains, *domains)) if domains else self
+
+    def for_all(self, domains: Iterable[Mapping[str, object]]) -> Contract:
+        """Any of an entry point's kernels may get a call, so the caller must suit all of them."""
+        found = [each for domain in [{}, *domains] for each in self.narrowed(domain).domains]
+        return replace(self, domains=tuple(dict.fromkeys(found)))
 
     def domains_of(self, tensor: str) -> list[Domain]:
         return [domain for domain in self.domains if domain.tensor == tensor]

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any
 
 from kforge.ops.contract import EXTENT, Binding, Contract
-from kforge.ops.domain import Domain
 from kforge.ops.dtypes import DTYPES
 from kforge.ops.expression import Expression
 from kforge.ops.render import one_line, quoted, render
@@ -55,7 +54,7 @@ class Entry:
         where = [f"where {condition.text}" for condition in self.contract.where]
         domains = [
             f"the caller sees to it that {domain}"
-            for domain in domains_of(self.contract, self.kernels)
+            for domain in self.contract.for_all(route.domain for route in self.kernels).domains
         ]
         return types + where + domains
 
@@ -255,12 +254,6 @@ class Entry:
         params = [f"{name}={value}" for name, value in route.params.items()]
         comment = one_line(" ".join([route.kernel, *params]))
         return {"kernel": route.kernel, "comment": comment, "tests": tests}
-
-
-def domains_of(contract: Contract, kernels: Sequence[Route]) -> list[Domain]:
-    """Any of the kernels may get a call, so the caller must suit them all."""
-    narrowed = [contract, *(contract.narrowed(route.domain) for route in kernels)]
-    return list(dict.fromkeys(domain for each in narrowed for domain in each.domains))
 
 
 def _c_type(parameter: Parameter) -> str:

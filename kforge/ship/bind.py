@@ -10,16 +10,23 @@ from pathlib import Path
 from kforge.errors import KforgeError
 from kforge.ops.contract import Contract, blaming
 from kforge.ops.render import render_file
+from kforge.ops.route import Route
 from kforge.ship import dotnet, python
 
 _LANGUAGES = {"dotnet": dotnet.describe, "python": python.describe}
+
+
+def _contract(contract: str, *routes: str) -> Contract:
+    return Contract.read(contract).for_all(
+        r.domain for path in routes for r in Route.read_all(path)
+    )
 
 
 def main(argv: Sequence[str]) -> int:
     language, job = argv[0], json.loads(argv[1])
     try:
         with blaming(job["label"]):
-            values = _LANGUAGES[language](job, [Contract.read(path) for path in job["contracts"]])
+            values = _LANGUAGES[language](job, [_contract(*files) for files in job["entries"]])
     except KforgeError as error:
         print(error, file=sys.stderr)
         return 1

@@ -72,6 +72,7 @@ def _op(contract: Contract) -> dict[str, Any]:
         for n, c in contract.types.items()
     ]
     notes += [f"It needs {condition.text}." for condition in contract.where]
+    notes += [f"The caller sees to it that {domain}." for domain in contract.domains]
     return {
         "name": contract.name,
         "allocating_method": method + generic,

@@ -37,6 +37,7 @@ def _op(contract: Contract) -> dict[str, Any]:
     signature = contract.signature
     notes = [f"{name} is one of {', '.join(names)}." for name, names in contract.types.items()]
     notes += [f"It needs {condition.text}." for condition in contract.where]
+    notes += [f"The caller sees to it that {domain}." for domain in contract.domains]
     return {
         "name": contract.name,
         "signature": " ".join(contract.data["signature"].split()),

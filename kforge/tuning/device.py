@@ -67,7 +67,7 @@ class Device(Protocol):
     def time(self, launch: Launch, calls: int, operands: Sequence[Operand], changed: bool) -> float:
         """The nanoseconds of `calls` calls, not counting the restoring of inouts between them.
 
-        One item of each input changes as they go. The last call sees its own value unless `changed`.
+        One item of each input changes as they go. Unless `changed`, it is back for the last.
         """
 
     def bandwidth(self) -> float:

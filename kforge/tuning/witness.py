@@ -14,7 +14,7 @@ from kforge.tuning.device import Device, Operand
 from kforge.tuning.workload import CHANGING_PLACE, Tensor
 
 _WINDOW, _WINDOWS = 4096, 7
-_POISON = b"\xff" * _WINDOW  # NaN, in every float type
+_POISON = 0xFF  # NaN, in every float type
 
 # By DLPack's code and bits: the format of an item, and how far the order of threads may move a
 # result, as a part of the largest.
@@ -36,14 +36,16 @@ class Witness:
         self._device = device
         self._windows = [(t, operand, *span) for t, operand in results for span in _spans(t)]
         self._has_one_answer = has_one_answer
+        self._poison = ctypes.create_string_buffer(bytes([_POISON]) * _WINDOW)
         self._first: dict[int, list[bytes]] = {}
 
     def poison(self, calls: int) -> None:
         """Marks the outputs that the last of the next calls must write."""
-        source = ctypes.cast(_POISON, ctypes.c_void_p).value or 0
         for tensor, operand, start, size in self._windows:
             if tensor.role == "output":
-                self._device.upload(operand.copy(calls - 1) + start, source, size)
+                self._device.upload(
+                    operand.copy(calls - 1) + start, ctypes.addressof(self._poison), size
+                )
 
     def examine(self, entry: int, nanoseconds: float) -> None:
         """Looks at the results of the last call, which took that long on average."""
@@ -61,7 +63,7 @@ class Witness:
                     "it skips work, or replays an earlier result",
                 )
             if result.role == "output":
-                written += result.size * (1 - now.count(_POISON[0]) / len(now))
+                written += result.size * (1 - now.count(_POISON) / len(now))
         if written > self._device.peak_gb_per_s * max(nanoseconds, 1):
             raise Fooling(entry, f"it cannot write {written:,.0f} bytes in {nanoseconds:,.0f} ns")
 
@@ -73,7 +75,7 @@ class Witness:
     def _differ(self, tensor: Tensor, now: bytes, then: bytes) -> bool:
         code, bits = tensor.dtype
         if not self._has_one_answer:
-            return now.count(_POISON[0]) == len(now)
+            return now.count(_POISON) == len(now)
         if (code, bits) not in _FLOATS:
             return True
         item, part = _FLOATS[code, bits]

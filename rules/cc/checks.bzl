@@ -11,13 +11,22 @@ def runs_checks(ctx):
     """False under --norun_validations."""
     return ctx.var["RUN_VALIDATIONS"] == "1"
 
+def _in_full(ctx, name):
+    own = str(ctx.label)
+    if name.startswith(":"):
+        return own.rpartition(":")[0] + name
+    if "//" not in name:
+        return name
+    name = own.partition("//")[0] + name if name.startswith("//") else name
+    return name if ":" in name else name + ":" + name.rpartition("/")[2]
+
 def waivers(ctx):
     """The rule's `allow_unchecked`, with its labels in full."""
     found = {}
     for name, reason in getattr(ctx.attr, "allow_unchecked", {}).items():
         if not reason.strip():
             fail("allow_unchecked: %s has no reason\n  fix: say why it may ship, or where it is checked" % name)
-        found[str(ctx.label.relative(name)) if name.startswith((":", "//", "@")) else name] = reason
+        found[_in_full(ctx, name)] = reason
     return found
 
 def require_checks(ctx, checks):

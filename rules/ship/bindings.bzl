@@ -8,14 +8,14 @@ BINDING_ATTRS = {
 def _generate(ctx, language, ops, settings, outputs):
     """`outputs` maps templates of kforge/ship to Files."""
     job = settings | {
-        "contracts": [op.contract.path for op in ops],
+        "entries": [[file.path for file in [op.contract] + op.routes] for op in ops],
         "label": str(ctx.label),
         "outputs": {template: file.path for template, file in outputs.items()},
     }
     ctx.actions.run(
         executable = ctx.executable._bind,
         arguments = [language, json.encode(job)],
-        inputs = [op.contract for op in ops],
+        inputs = [file for op in ops for file in [op.contract] + op.routes],
         outputs = outputs.values(),
         mnemonic = "Generate",
         progress_message = "Generating the %s bindings of %s" % (language, str(ctx.label)),

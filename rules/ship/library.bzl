@@ -13,7 +13,7 @@ KernelLibraryInfo = provider(
     doc = "What a wheel needs from a `kernel_library`.",
     fields = {
         "shared": "The shared library's File.",
-        "ops": "The OpInfo of each entry point.",
+        "ops": "For each entry point, the Files of its `contract` and of its kernels' `routes`.",
         "emulated": "Whether its CUDA kernels run on the emulator.",
     },
 )
@@ -68,7 +68,10 @@ def _kernel_library_impl(ctx):
     shared = link_library(ctx, "lib%s.so" % name, linked.objects, linked.link, flavour)
     static = static_library(ctx, "lib%s.a" % name, folder, linked)
 
-    ops = {op.name: op for op, _ in kernels}.values()
+    ops = {}
+    for op, parts in kernels:
+        ops.setdefault(op.name, struct(contract = op.contract, routes = [])).routes.extend([part.routes for part in parts])
+    ops = ops.values()
     module, beside = name.replace("-", "_").replace(".", "_"), "../" + shared.basename
     namespace = "".join([word[:1].upper() + word[1:] for word in module.split("_")])
     python = python_package(ctx, module, ops, beside) if "python" in ctx.attr.bindings else []

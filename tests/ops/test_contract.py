@@ -5,7 +5,9 @@ import re
 
 import pytest
 
-from kforge.checking.cases import HEAVY, Case, Layout, elements, op_cases, restrict
+from kforge.checking.cases import HEAVY, Case, Layout, Theme
+from kforge.checking.plan import op_cases, restrict
+from kforge.checking.space import elements
 from kforge.errors import KforgeError
 from kforge.ops.expression import Expression
 
@@ -62,6 +64,9 @@ def test_dimensions_are_in_order_of_first_appearance(contract):
         ("(x: f32[N])" + Y, {"shapes": [{}]}, "lacks N"),
         ("(x: f32[N])" + Y, {"shapes": [{"N": 1.5}]}, "the size 1.5"),
         ("(x: f32[N])" + Y, {"shapes": [{"N": 3}], "where": ["N % 2 == 0"]}, "breaks the op's own"),
+        ("(x: f32[N])" + Y, {"domain": {"y": "finite"}}, "no tensor among the arguments"),
+        ("(x: f32[N])" + Y, {"domain": {"x": [1, 0]}}, "domain: cannot read"),
+        ("(x: f32[N])" + Y, {"domain": {"x": [0, "M"]}}, 'unknown name "M"'),
     ],
 )
 def test_mistakes(contract, signature, attributes, message):
@@ -107,18 +112,20 @@ def test_cases_meet_where_and_still_vary(contract, where):
 
 def test_cases_have_awkward_sizes_and_the_ops_own(contract):
     op = contract(
-        "(x: f32[R, C]) -> (y: f32[R])", shapes=[{"R": 512, "C": 768}, {"R": 2**20, "C": 2**20}]
+        "(x: f32[R, C]) -> (y: f32[R])", shapes=[{"R": 512, "C": 768}, {"R": 2**16, "C": 2**16}]
     )
     cases = op_cases(op)
     for name in "RC":
         assert {*range(1, 18), 31, 32, 33, 127, 129, 1025} <= {case.sizes[name] for case in cases}
     heavy = [case.sizes for case in cases if elements(op, case.sizes) > HEAVY]
-    assert {"R": 512, "C": 768} in heavy and heavy[-1] == {"R": 4096, "C": 4096}
+    assert {"R": 512, "C": 768} in heavy and {"R": 2**16, "C": 2**16} in heavy
+    assert all(any(2**20 < sizes[name] < 2**21 for sizes in heavy) for name in "RC")
     emulated = [case for case in cases if case.sizes not in heavy and case.layout == Layout.ALIGNED]
     assert {768, 2080} <= {case.sizes["C"] for case in emulated}
 
     narrow = restrict(op, cases, [Expression.parse("C % LANES == 0")], {"LANES": 12})
-    assert {case.sizes["C"] % 12 for case in narrow} == {0} and len(narrow) > 12
+    assert {case.sizes["C"] % 12 for case in narrow} == {0}
+    assert {case.theme for case in narrow} == {case.theme for case in cases} > {Theme.FAR}
 
 
 def test_an_op_without_cases_is_an_error(contract):

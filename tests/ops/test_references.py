@@ -4,14 +4,16 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from kforge.checking.cases import Case, Twist, op_cases
+from kforge.checking.cases import Case, Theme
 from kforge.checking.compare import compare
-from kforge.checking.draw import Style, draw
+from kforge.checking.draw import draw
 from kforge.checking.oracle import Oracle
+from kforge.checking.plan import op_cases
+from kforge.checking.references import references
 from kforge.checking.storage import decode, encode
-from kforge.checking.suite import read_suite, references, write_suite
+from kforge.checking.styles import Style
+from kforge.checking.suite import read_suite, write_suite
 from kforge.errors import KforgeError
-from kforge.ops.contract import Tolerance
 from kforge.ops.dtypes import DTYPES
 
 UNARY = "(x: f32[N]) -> (y: f32[N])"
@@ -32,10 +34,10 @@ def worst(op, kernel, cases):
     ratios = []
     for case in cases:
         dtype = contract.dtype(contract.signature.results[0], case.types)
-        for run, right in enumerate(references(contract, oracle, case)):
-            y = np.asarray(kernel(**draw(contract, oracle, case, run, right.style).values))
+        for right in references(contract, oracle, case):
+            y = np.asarray(kernel(**draw(contract, oracle, case, right.run, right.style).values))
             y = decode(encode(y, dtype), dtype, y.shape)
-            ratios.append(compare("y", y, right.expected[0], right.bounds[0], None).worst)
+            ratios.append(compare(y, right.expected[0], right.bounds[0]).worst)
     return max(ratios)
 
 
@@ -93,36 +95,22 @@ def test_the_scale_drops_only_where_that_avoids_overflow(op):
 
 
 @pytest.mark.parametrize(
-    ("signature", "body", "twist", "expected"),
-    [
-        (UNARY, "x", Twist.TIES, Style(ties=True, zero_rows=True)),
-        (UNARY, "x / abs(x).max()", Twist.TIES, Style()),
-        ("(x: i32[N]) -> (y: i32[N])", "x // 3", Twist.WIDE_INTEGERS, Style(bits=26)),
-        ("(x: i32[N]) -> (y: i32[N])", "x * x // 9", Twist.WIDE_INTEGERS, Style(bits=12)),
-        ("(x: i64[N]) -> (y: i64[N])", "x**3 // 9", Twist.WIDE_INTEGERS, Style(bits=18)),
-    ],
+    ("kind", "body", "bits"),
+    [("i32", "x // 3", 26), ("i32", "x * x // 9", 12), ("i64", "x**3 // 9", 18)],
 )
-def test_unusual_values_are_used_only_where_the_answer_is_clear(
-    op, signature, body, twist, expected
-):
-    contract, oracle = op(signature, f"def f(x): return {body}")
-    (case,) = (case for case in op_cases(contract) if case.twist == twist)
-    assert references(contract, oracle, case)[1].style == expected
+def test_integers_are_as_wide_as_they_can_be_without_wrapping(op, kind, body, bits):
+    contract, oracle = op(f"(x: {kind}[N]) -> (y: {kind}[N])", f"def f(x): return {body}")
+    (case,) = (case for case in op_cases(contract) if case.theme == Theme.WIDE_INTEGERS)
+    assert references(contract, oracle, case)[1].style == Style(bits=bits)
 
 
-def test_special_values_must_match_in_place():
-    expected, bound = np.array([np.nan, np.inf, 1.0]), np.full(3, 0.1)
-    assert compare("y", np.array([np.nan, np.inf, 1.05]), expected, bound, None).worst < 1
-    for actual in (
-        [0, np.inf, 1],
-        [np.nan, -np.inf, 1],
-        [np.nan, 3e38, 1],
-        [np.nan, np.inf, np.nan],
-    ):
-        for tolerance in (None, Tolerance(1e9, 1e9)):
-            assert compare("y", np.array(actual), expected, bound, tolerance).complaint
+def test_anything_goes_only_where_the_oracle_has_no_answer():
+    expected = np.array([np.nan, np.inf, 1.0])
+    assert compare(np.array([7, np.inf, 1.05]), expected, 0.1).worst < 1
+    for actual in ([np.nan, -np.inf, 1], [np.nan, 3e38, 1], [np.nan, np.inf, np.nan]):
+        assert compare(np.array(actual), expected, 1e9).wrong == 1
     large = np.array([2**60])
-    assert str(2**60 + 1) in compare("y", large + 1, large, None, Tolerance(1, 1)).complaint
+    assert str(2**60 + 1) in compare(large + 1, large, 0.0).values
 
 
 def test_storage_rounds_as_the_types_do():

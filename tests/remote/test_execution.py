@@ -77,7 +77,7 @@ def test_a_tool_brings_its_runfiles_and_a_status_is_recorded(cluster, ws):
                 return [DefaultInfo(files = depset([out, status]))]
 
             attempt = rule(_impl, attrs = {"_tool": attr.label(default = "//:tool", executable = True)})
-        """,
+        """,  # noqa: E501
         "BUILD": """
             load(":try.bzl", "attempt")
             sh_binary(name = "tool", srcs = ["tool.sh"], data = ["data.txt"])

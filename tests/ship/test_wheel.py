@@ -90,7 +90,7 @@ def test_a_wheel_that_needs_another_library_is_not_manylinux(shipping):
         kernel(name = "k", op = "//probe:widen", srcs = ["widen.c"], deps = [":one"], types = {"U": ["f32"]})
         kernel_library(name = "ops", kernels = [":k"])
         kernel_wheel(name = "needy", library = ":ops", distribution = "needy", version = "1")
-    """
+    """  # noqa: E501
     source = "int one(void);\n" + shipping.read("probe/widen.c").replace("= x[i]", "= x[i] * one()")
     shipping.write(
         {"needy/BUILD": build, "needy/widen.c": source, "needy/one.c": "int one() { return 1; }"}
@@ -145,7 +145,7 @@ def test_loading_again_after_an_edit_gives_the_new_code(shipping, tmp_path, monk
            oracle = "oracles.py", where = ["n > 0"])
         kernel(name = "k", op = ":fill_from", srcs = ["fill_from.c"])
         kernel_library(name = "edited", kernels = [":k"], bindings = ["python"])
-    """
+    """  # noqa: E501
     sources = {name: shipping.read(f"probe/{name}") for name in ("oracles.py", "fill_from.c")}
     workspace = Workspace(tmp_path).write({"BUILD": build, **sources})
     monkeypatch.chdir(tmp_path)

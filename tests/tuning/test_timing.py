@@ -13,10 +13,12 @@ from kforge.ops.contract import Contract
 from kforge.runtime.abi import DRY_RUN, Context, DLTensor
 from kforge.tuning import gpu, runner
 from kforge.tuning.call import Call, KernelFailed
-from kforge.tuning.device import load_stopwatch
+from kforge.tuning.device import Operand, load_stopwatch
 from kforge.tuning.host import Host, HostBuffer
 from kforge.tuning.prepare import make_workloads
 from kforge.tuning.runner import DeviceRunner
+from kforge.tuning.witness import Fooling, Witness
+from kforge.tuning.workload import Tensor
 
 CACHE = 1 << 20
 ROWS, COLUMNS = 300, 500
@@ -63,6 +65,7 @@ def device(request, stopwatch, monkeypatch):
         cuMemAlloc=allocate,
         cuMemFree=lambda _: None,
         cuMemcpyHtoD=ctypes.memmove,
+        cuMemcpyDtoH=ctypes.memmove,
         cuMemcpyDtoDAsync=lambda to, source, size, _: ctypes.memmove(to, source, size),
     )
     events = SimpleNamespace(stream=0, synchronize=lambda: None, elapsed_ns=lambda work: work())
@@ -138,8 +141,8 @@ def test_cold_tensors_rotate_past_the_cache_and_inouts_are_restored(device, stop
     assert period * first.w.nbytes >= 2 * CACHE
     assert len({seen.ids_at for seen in spy.calls}) == 1
     assert abs(first.total.std() - 1) < 0.2
-    assert all(np.array_equal(s.total, first.total) for s in spy.calls)
-    assert all(np.array_equal(s.w, first.w) for s in spy.calls)
+    assert all(np.sum(s.total != first.total) <= 1 for s in spy.calls)
+    assert all(np.sum(s.w != first.w) <= 1 for s in spy.calls)
 
 
 @pytest.mark.parametrize("alignment", [8, 16, 128])
@@ -148,7 +151,25 @@ def test_tensors_are_no_more_aligned_than_the_callers(device, stopwatch, alignme
     call.time(spy.entry, 3)
     addresses = [at for seen in spy.calls for at in (seen.w_at, seen.ids_at, seen.total_at)]
     assert {address % (2 * alignment) for address in addresses} == {alignment}
-    assert all(np.array_equal(seen.w, spy.calls[0].w) for seen in spy.calls)
+    assert all(np.sum(seen.w != spy.calls[-1].w) <= 1 for seen in spy.calls)
+
+
+def test_random_inputs_change_and_the_oracles_own_do_not(device, stopwatch):
+    (call, _data), spy = make_call(device, stopwatch), Spy()
+    for _ in range(6):
+        call.time(spy.entry, 1)
+    assert len({seen.w.tobytes() for seen in spy.calls}) == 4  # every other one is examined
+    assert len({seen.ids.tobytes() for seen in spy.calls}) == 1
+
+
+def test_an_impossible_rate_is_wrong(stopwatch):
+    memory = HostBuffer(1 << 20)
+    output = Tensor("y", "output", [2, 32], [1 << 18], 1 << 20, False, 0, 0)
+    operand = Operand(copies=memory.address, count=1)
+    witness = Witness(Host(stopwatch, CACHE), [(output, operand)], has_one_answer=True)
+    witness.examine(0, nanoseconds=10_000)
+    with pytest.raises(Fooling, match="cannot write 1,048,576 bytes in 2 ns"):
+        witness.examine(0, nanoseconds=2)
 
 
 def test_an_error_from_the_kernel_is_never_a_time(device, stopwatch):

@@ -1,7 +1,15 @@
 """clang's flags for code that is linked with this package's libraries."""
 
-# For `:trace`: which blocks ran, and what they compared.
-TRACE_FLAGS = ["-gline-tables-only", "-fsanitize-coverage=inline-bool-flag,pc-table,trace-cmp,no-prune"]
+# For `:trace`: which blocks ran, and what they compared. Code belongs to the block that starts last
+# before it, so none of it may be moved away or shared.
+TRACE_FLAGS = [
+    "-gline-tables-only",
+    "-fsanitize-coverage=inline-bool-flag,pc-table,trace-cmp,no-prune",
+    "-mllvm",
+    "-disable-block-placement",
+    "-mllvm",
+    "-disable-branch-fold",
+]
 
 _ARITHMETIC = "signed-integer-overflow,integer-divide-by-zero"
 

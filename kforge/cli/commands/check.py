@@ -1,8 +1,11 @@
 from __future__ import annotations
 
 import os
+import shutil
+import sys
 import textwrap
 from collections import Counter
+from typing import NoReturn
 
 from kforge.cli.commands.test import NO_TESTS, TESTS_FAILED
 from kforge.cli.console import GREEN, RED, YELLOW
@@ -17,6 +20,7 @@ kforge check kforge-bin/matvec/libplain.so --op matvec --case "O=3 I=7 seed=5" -
 
 NEEDS_WORKSPACE = False
 
+_UNDER_GDB = "KFORGE_UNDER_GDB"
 _COLORS = {"passed": GREEN, "failed": RED, "skipped": YELLOW}
 
 
@@ -29,6 +33,7 @@ def add_flags(parser: Parser) -> None:
     )
     help_text = "with --case: write its inputs, and the expected and actual results, to this .npz"
     parser.add_argument("--save", default="", metavar="FILE", help=help_text)
+    parser.switch("--gdb", help="with --case: run it under gdb, with no time limit")
     parser.switch("--fail_on_skip", help="count a skipped check as a failure")
 
 
@@ -37,6 +42,23 @@ def _set_up_numpy_as_in_a_build() -> None:
     for name in [name for name in os.environ if name.startswith(("OPENBLAS_", "NPY_"))]:
         del os.environ[name]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def _become_gdb() -> NoReturn:
+    """It follows this command, run again, into the child that calls the kernel."""
+    if not shutil.which("gdb"):
+        raise UsageError("--gdb needs gdb, which is not on PATH", fix="install it")
+    settings = ["-ex=set follow-fork-mode child", "-ex=set breakpoint pending on"]
+    command = [
+        "gdb",
+        "--quiet",
+        "-iex=set auto-load off",
+        *settings,
+        "--args",
+        sys.executable,
+        *sys.orig_argv[1:],
+    ]
+    os.execvpe("gdb", command, os.environ | {_UNDER_GDB: "1"})
 
 
 def run(session: Session) -> int:
@@ -54,6 +76,10 @@ def run(session: Session) -> int:
         )
     if options.save:
         open(options.save, "wb").close()  # so that a bad path is not blamed on the kernel
+    if options.gdb and not options.case:
+        raise UsageError("--gdb needs --case", fix="add it to the `repeat` line of a failure")
+    if options.gdb and _UNDER_GDB not in os.environ:
+        _become_gdb()
     library = options.library
     if library.startswith(("//", ":", "@")) and not library.endswith(".so"):
         raise UsageError(
@@ -63,7 +89,8 @@ def run(session: Session) -> int:
     if library.startswith("kforge-bin/"):
         library = str(in_workspace(library))
 
-    for result in recheck(library, options.op, options.case, options.timeout, options.save):
+    timeout = None if options.gdb else options.timeout
+    for result in recheck(library, options.op, options.case, timeout, options.save):
         route, fields = result.route, result.verdict.as_test()
         name = route.title + "".join(f" [{condition}]" for condition in route.when)
         if name in tests:

@@ -1,0 +1,2 @@
+def cachetail(p, v, used):
+    return p[:used] @ v[:used]

@@ -1,0 +1,2 @@
+def gridy(x):
+    return 2 * x

@@ -1,0 +1,2 @@
+def kblock(a, b):
+    return a @ b

@@ -1,0 +1,2 @@
+def narrow_count(x):
+    return x + x

@@ -1,0 +1,2 @@
+def newer_arch(x):
+    return x + x

@@ -1,0 +1,2 @@
+def omp_race(x):
+    return x.sum()

@@ -1,0 +1,2 @@
+def rowoffset(x, g):
+    return x * g

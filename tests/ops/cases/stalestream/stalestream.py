@@ -1,0 +1,2 @@
+def stalestream(x):
+    return x + 1

@@ -1,0 +1,2 @@
+def static_buffer(x):
+    return x[::-1]

@@ -1,0 +1,2 @@
+def streaming(x):
+    return x + x

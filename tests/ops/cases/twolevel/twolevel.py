@@ -1,0 +1,2 @@
+def twolevel(x):
+    return x.sum()
