@@ -32,6 +32,7 @@ PACKAGES = ["cuda-bindings", "cuda-pathfinder", "ml-dtypes", "numpy", "safetenso
 SOURCES = [
     "benchmarks/gpu_bundle/*.py",
     "kforge/*.py",
+    "kforge/checking/*.py",
     "kforge/ops/*.py",
     "kforge/runtime/*.py",
     "kforge/tuning/*.py",
