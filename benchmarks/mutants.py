@@ -119,7 +119,9 @@ def require_soundness(workspace: Path, kernel: str, library: Path) -> None:
 def check(workspace: Path, kernel: str) -> str:
     """Only the verdict is asked for, so that CUDA is not also compiled for GPUs."""
     command = [sys.executable, "-m", "kforge", "test", "--json", "-j1", "--config=emulate"]
-    done = subprocess.run([*command, f"//kernels/{kernel}_test"], cwd=workspace, capture_output=True)
+    done = subprocess.run(
+        [*command, f"//kernels/{kernel}_test"], cwd=workspace, capture_output=True
+    )
     tests = json.loads(done.stdout)["tests"].values()
     return next((test["status"] for test in tests if done.returncode != 1), "not built")
 
@@ -186,7 +188,10 @@ def describe(result: dict[str, Any]) -> str:
     harmful = result["can_change_a_result"]
     lines = ["Survivors, with model-labelled reasons:"]
     for row in sorted(result["survivors"], key=lambda row: not row["harmless"]):
-        lines += [f"  {row['name']}", f"    {'harmless' if row['harmless'] else 'MISSED'}: {row['reason']}"]
+        lines += [
+            f"  {row['name']}",
+            f"    {'harmless' if row['harmless'] else 'MISSED'}: {row['reason']}",
+        ]
     lines += ["", f"{result['mutants']} mutants compile, and {harmful} can change a result."]
     for name in ("kforge", "allclose"):
         killed = result[f"killed_by_{name}"]

@@ -140,7 +140,7 @@ It builds only if no kernel fails its check. `NAME_test` compares its logits wit
         ),
         "kernels": attr.label_list(
             providers = [KernelInfo],
-            doc = "Kernels and tuning matrices of that backend. A skipped check is reported, and recorded in the manifest.",
+            doc = "Kernels and tuning matrices of that backend.",
         ),
         "checkpoint": attr.label(
             allow_files = True,

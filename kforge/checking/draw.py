@@ -44,6 +44,7 @@ class Draw:
     dtypes: dict[str, DType]
     shapes: dict[str, Shape]  # of every tensor as it was drawn, outputs too
     real_shapes: dict[str, Shape]  # in the call
+    given: tuple[str, ...] = ()  # by the oracle's inputs()
 
     @cached_property
     def scalars(self) -> dict[str, Any]:
@@ -100,7 +101,7 @@ def draw(
         else:
             array = np.asarray(scalars[name])
         stored[name] = encode(array, dtype)
-    return Draw(stored, dtypes, shapes, real_shapes)
+    return Draw(stored, dtypes, shapes, real_shapes, tuple(given))
 
 
 def folded(shapes: Mapping[str, Shape], folds: Sequence[Fold]) -> dict[str, Shape]:

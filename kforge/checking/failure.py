@@ -36,6 +36,7 @@ class Scene:
     layout: Layout
     shape: str
     details: str
+    given: tuple[str, ...]
 
     @staticmethod
     def of(contract: Contract, device: str, call: Call, turn: Turn, number: int) -> Scene:
@@ -56,9 +57,8 @@ class Scene:
         elif device == "cpu" and turn.threads > 1:
             details.append(f"{turn.threads} threads")
         layout = Layout.SHIFTED if turn.shifted else turn.layout
-        return Scene(
-            device, call.case, style, layout, " ".join(shapes + scalars), "; ".join(details)
-        )
+        shape = " ".join(shapes + scalars)
+        return Scene(device, call.case, style, layout, shape, "; ".join(details), inputs.given)
 
 
 @dataclass(frozen=True)
@@ -120,4 +120,7 @@ def _domain(contract: Contract, scene: Scene) -> str:
     elif not (style.is_mild or style.ties) and style.scale >= 1:
         most = _EVERYDAY_VALUE if style.scale > 1 else _EVERYDAY_VALUE // 10
         domain = {name: [-most, most] for name in names}
+    if style.scale != 1 or style.offset:
+        changed = [name for name in names if name in scene.given]
+        domain |= {name: "given" for name in changed if not contract.domains_of(name)}
     return f"domain = {json.dumps(domain)}" if domain else ""

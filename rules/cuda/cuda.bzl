@@ -110,8 +110,8 @@ def _nvcc_command(ctx, job):
     debug = ctx.var["COMPILATION_MODE"] == "dbg"
     argv = nvcc.argv + ["-ccbin", host.path, "-Xcompiler=" + ",".join(host.argv[1:] + ["-fPIC"])]
 
-    # Otherwise no -lineinfo: ptxas would record each source's modification time.
-    argv += ["-O0", "-g", "-lineinfo"] if debug else ["-O2"]
+    # No -lineinfo: ptxas would record each source's modification time.
+    argv += ["-O0", "-g"] if debug else ["-O2"]
     if not any([flag.startswith(("-std", "--std")) for flag in job.flags]):
         argv.append("-std=c++17")
     argv += ["-gencode=arch=compute_%s,code=sm_%s" % (number, number) for number in job.archs]
@@ -142,9 +142,9 @@ def _clang_command(ctx, job):
     for number in job.archs:
         ptx, cubin = ".tmp/%s.ptx" % number, ".tmp/%s.cubin" % number
         device = ["--cuda-device-only", "--cuda-gpu-arch=sm_" + number, "-O3", "-S", "-o", ptx]
-        steps.append(argv + device + (["-gline-directives-only"] if debug else []) + rest)
-        options = (["--fmad=false"] if job.fp == "strict" else []) + (["-lineinfo"] if debug else [])
-        steps.append(_tool(ctx, "ptxas").argv + options + ["-arch=sm_" + number, ptx, "-o", cubin])
+        steps.append(argv + device + rest)
+        fused = ["--fmad=false"] if job.fp == "strict" else []
+        steps.append(_tool(ctx, "ptxas").argv + fused + ["-arch=sm_" + number, ptx, "-o", cubin])
         images.append("--image3=kind=elf,sm=%s,file=%s" % (number, cubin))
     images.append("--image3=kind=ptx,sm=%s,file=.tmp/%s.ptx" % (job.archs[-1], job.archs[-1]))
     steps.append(_tool(ctx, "fatbinary").argv + ["-64", "--create=.tmp/code.fatbin"] + images)

@@ -129,6 +129,22 @@ def _own_linkables(ctx, info, flavour):
     parts = cc.linkables(ctx, info, flavour)
     return [part for part in parts if not any([file.path in emulator for file in part.files])]
 
+def _dropping_dead_code(ctx, unit, files):
+    """Linker flags. Only before sealing is each function grouped with its table of blocks.
+
+    In a partial link they also drop the unwinding tables, so code that catches must do without.
+    """
+    flags = ctx.actions.declare_file(unit.folder + "/dead-code.flags")
+    ctx.actions.run_shell(
+        command = '{ grep -qa __cxa_end_catch "${@:2}" || echo --gc-sections --undefined=kf_variant; } >"$1"',
+        arguments = [file.path for file in [flags] + files],
+        inputs = files,
+        outputs = [flags],
+        mnemonic = "Inspect",
+        progress_message = "Looking for exceptions in " + unit.folder,
+    )
+    return flags
+
 def seal(ctx, unit, objects, symbol):
     """One object, static libraries included, in which only `symbol` is global."""
     flags, libraries = [], []
@@ -137,12 +153,13 @@ def seal(ctx, unit, objects, symbol):
         libraries += static
         archives = [file.path for file in static if part.alwayslink and file.extension == "a"]
         flags += ["--whole-archive"] + archives + ["--no-whole-archive"] if archives else []
+    scripts = []
     if unit.emulated or unit.probed:
-        # Now, while each function is still grouped with its table of blocks, so both go together.
-        flags += ["--gc-sections", "--undefined=kf_variant"]
-    scripts = [ctx.file._guard_script] if unit.backend == "cpu" else []
-    if scripts:
-        flags += ["-T", scripts[0].path]
+        scripts.append(_dropping_dead_code(ctx, unit, objects + libraries))
+        flags.append("@" + scripts[0].path)
+    if unit.backend == "cpu":
+        scripts.append(ctx.file._guard_script)
+        flags += ["-T", ctx.file._guard_script.path]
         objects = objects + [ctx.file._guard]
     whole = cc.partial_link(ctx, unit.folder + "/whole.o", objects + libraries, flags, unit.status("whole"), scripts)
 

@@ -121,6 +121,7 @@ def test_results_match_numpy(project):
                     signature = "({inputs}) -> ({outputs})",
                     oracle = "all.py",
                     where = ["R <= 5", "N <= 70"],
+                    domain = {{"x": [-1e6, 1e6], "n": [-1000000, 1000000]}},  # They become i32.
                     tolerance = {{"rtol": 1e-5, "atol": 1e-5}},
                 )
                 kernel(name = "cpu", op = ":all", srcs = ["all.tl"])

@@ -36,6 +36,7 @@ def test_random_programs_match_numpy(project, seed):
                     oracle = "all.py",
                     shapes = [{{"M": 50, "N": 70, "K": 43}}],
                     where = ["max(M, max(N, K)) <= {LARGEST_DIM}"],
+                    domain = {dict.fromkeys(INPUTS, "given")},
                     tolerance = {{"rtol": 0, "atol": 0.01}},
                 )
                 kernel(name = "cpu", op = ":programs", srcs = ["all.tl"])

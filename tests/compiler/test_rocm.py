@@ -70,7 +70,7 @@ def test_code_objects_have_kernels_and_no_undefined_symbol(rocm, name, stem):
 
 
 def test_its_test_is_skipped(rocm):
-    test = rocm.json("test", "//:amd_test")["tests"]["//:amd_test"]
+    test = rocm.json("test", "//:amd_test", code=4)["tests"]["//:amd_test"]
     assert test["status"] == "skipped"
     assert "compile-only" in test["reason"]
     rocm.run("test", "//:amd_test", "--fail_on_skip", code=3)

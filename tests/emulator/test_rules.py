@@ -86,7 +86,7 @@ def test_a_fault_fails_the_test_with_its_line(library):
 
 
 def test_an_unsupported_feature_skips_the_test_by_name(library):
-    result = verdict(library, "//:strange", EMULATE, code=0)
+    result = verdict(library, "//:strange", EMULATE, code=4)
     assert result["status"] == "skipped"
     assert "pmevent" in result["reason"]
     library.run("test", EMULATE, "--fail_on_skip", "//:strange", code=3)
@@ -159,6 +159,6 @@ def test_the_sample_kernel_fails_once_broken(softmax, old, new, words):
 
 
 def test_a_kernel_with_unknown_ptx_is_skipped(softmax):
-    result = softmax("__syncthreads();", '__syncthreads(); asm volatile("pmevent 1;");', code=0)
+    result = softmax("__syncthreads();", '__syncthreads(); asm volatile("pmevent 1;");', code=4)
     assert result["status"] == "skipped"
     assert "pmevent" in result["reason"]

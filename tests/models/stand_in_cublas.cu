@@ -24,10 +24,11 @@ struct Operand {
   }
 };
 
-__global__ void Multiply(Operand a, Operand b, float* c, int64_t leading, int k) {
+__global__ void Multiply(Operand a, Operand b, float* c, int64_t leading, int m, int k) {
+  const int row = blockIdx.x % m, column = blockIdx.x / m;
   double sum = 0;
-  for (int i = 0; i < k; i++) sum += (double)a(blockIdx.x, i) * b(i, blockIdx.y);
-  c[blockIdx.x + blockIdx.y * leading] = sum;
+  for (int i = 0; i < k; i++) sum += (double)a(row, i) * b(i, column);
+  c[row + column * leading] = sum;
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
@@ -59,8 +60,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t on_a, cubla
   if (lda < (on_a == CUBLAS_OP_N ? m : k) || ldb < (on_b == CUBLAS_OP_N ? k : n) || ldc < m) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  Multiply<<<dim3(m, n), 1, 0, handle->stream>>>({a, a_type, on_a, lda}, {b, b_type, on_b, ldb},
-                                                 (float*)c, ldc, k);
+  Multiply<<<m * n, 1, 0, handle->stream>>>({a, a_type, on_a, lda}, {b, b_type, on_b, ldb},
+                                            (float*)c, ldc, m, k);
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -68,7 +68,7 @@ def paths(tmp_path_factory):
 
 def check(workspace, *names):
     """Returns the first kernel's library."""
-    tests = workspace.json("test", *(f"//:{name}_test" for name in names))["tests"]
+    tests = workspace.json("test", *(f"//:{name}_test" for name in names), code=None)["tests"]
     for test in tests.values():
         if test["status"] == "skipped":
             pytest.skip(test["reason"])

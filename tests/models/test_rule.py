@@ -95,7 +95,7 @@ def test_a_users_model_is_tested_against_its_own_oracle(project):
     assert re.search(r"tokens 0 to 132, logit \d+ is .* expected", failed.stdout + failed.stderr)
 
     declare(project, "cpu", None)
-    assert project.json("test", "//:m_test")["tests"]["//:m_test"]["status"] == "skipped"
+    assert project.json("test", "//:m_test", code=4)["tests"]["//:m_test"]["status"] == "skipped"
 
 
 def test_building_does_not_fetch_the_checkpoint(project):
@@ -123,9 +123,11 @@ def test_a_wrong_cuda_kernel_stops_the_build(project):
     assert not (project.path / "kforge-bin/m").exists()
 
 
-def test_a_skipped_check_is_reported_and_recorded(project):
+def test_a_skipped_check_stops_the_build_unless_it_is_waived(project):
     declare(project, "cuda", "//add")
     declare_add(project, 'y[i] = x[i] + delta[i]; asm volatile("pmevent 1;");')
+    assert "allow_unchecked" in project.run("build", "--config=emulate", "//:m", code=1).stderr
+    declare(project, "cuda", "//add", 'allow_unchecked = {"//add": "checked on a GPU"}')
     stderr = project.run("build", "--config=emulate", "//:m").stderr
     assert "//add" in stderr and "pmevent" in stderr
     manifest = ctypes.CDLL(str(project.path / "kforge-bin/libm.so")).kf_manifest

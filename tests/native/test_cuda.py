@@ -108,7 +108,7 @@ def test_cublas_links_without_its_library_and_is_skipped_when_emulated(ws):
     )
     ws.run("build", "//:main")
     assert b"libcublas.so.13" in (ws.path / "kforge-bin/main").read_bytes()
-    test = ws.json("test", "//:test", env={"CUDA_VISIBLE_DEVICES": ""})["tests"]["//:test"]
+    test = ws.json("test", "//:test", env={"CUDA_VISIBLE_DEVICES": ""}, code=4)["tests"]["//:test"]
     assert test["status"] == "skipped"
     assert "cublasCreate" in test["reason"]
     assert not (ws.path / "kforge-out/external/cublas").exists()

@@ -64,7 +64,7 @@ def test_device_tensors(kernels):
     with pytest.raises(CallError, match="y is on the device cpu:0, but x is on cuda:0"):
         reverse(x, out=np.zeros(3, "f4"))
     with pytest.raises(CallError, match="//device:cuda failed: invalid") as launch:
-        reverse(x, scale=-1, out=y)
+        reverse(x, scale=-77.5, out=y)
     assert launch.value.status == Status.DEVICE_ERROR
     assert reverse(x, out=y).tolist() == [4, 2, 0]
 

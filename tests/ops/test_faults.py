@@ -14,7 +14,7 @@ FAULTS = {
     "reads_past_the_end": "ends where mapped memory ends",
     "writes_before_the_start": "8 bytes before the start of y",
     "assumes_alignment": "no more aligned than `where` asks",
-    "remembers_by_address": "second run",
+    "remembers_by_address": "state shared by two callers",
     "unset_scratch": "unset memory",
     "scratch_overrun": "past the end of scratch",
     "hang": "did not return within 1 s",

@@ -11,10 +11,10 @@ import pytest
 # The pretend device's memory is the host's, so a CPU kernel can stand in for a CUDA one.
 SCRIPT = """
 import json, sys
-from kforge.checking import gpu, recheck, verdict
+from kforge.checking import gpu, recheck, subject
 
 gpu.Gpu.kind = 1
-verdict.open_device = lambda route, library: gpu.Gpu()
+subject.open_device = lambda route, library: gpu.Gpu()
 verdicts = [vars(next(recheck.recheck(path, "", "", 10)).verdict) for path in sys.argv[1:]]
 print(json.dumps(verdicts))
 if verdicts[0]["status"] == "passed":
@@ -32,12 +32,9 @@ def with_driver(kernels):
     return {"LD_LIBRARY_PATH": str(kernels.path / "kforge-bin/driver")}
 
 
-def test_a_gpu_is_preferred_and_one_that_cannot_run_the_kernel_is_a_skip(kernels, with_driver):
-    test = kernels.json("test", "//device:cuda_test", env=with_driver)["tests"][
-        "//device:cuda_test"
-    ]
-    assert (test["status"], test["device"]) == ("skipped", "Pretend GPU")
-    assert "driver version is insufficient" in test["reason"]
+def test_a_gpu_that_cannot_run_the_kernel_leaves_it_to_the_emulator(kernels, with_driver):
+    (test,) = kernels.json("test", "//device:cuda_test", env=with_driver)["tests"].values()
+    assert (test["status"], test["device"]) == ("passed", "emulated")
 
 
 def test_the_harness_through_the_driver(kernels, with_driver):

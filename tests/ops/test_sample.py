@@ -83,7 +83,7 @@ def test_cuda_is_emulated(sample):
 
     sample.write({"softmax/softmax.cu": source})
     edit(sample, "softmax/softmax.cu", "  float top", '  asm volatile("pmevent 1;");\n  float top')
-    test = sample.json("test", "//softmax:cuda_test")["tests"]["//softmax:cuda_test"]
+    test = sample.json("test", "//softmax:cuda_test", code=4)["tests"]["//softmax:cuda_test"]
     assert test["status"] == "skipped" and "pmevent" in test["reason"]
 
 
@@ -117,7 +117,7 @@ def test_loading_a_label_again_gives_the_new_code(sample, monkeypatch):
     w, x = np.arange(6, dtype=np.float32).reshape(2, 3), np.ones(3, np.float32)
     old = kforge.load("//matvec:plain")
     edit(sample, "matvec/plain.c", "sum += w", "sum -= w")
-    assert kforge.load(":plain").matvec(w, x).tolist() == [-3, -12]
+    assert kforge.load(":plain", flags=["--norun_validations"]).matvec(w, x).tolist() == [-3, -12]
     assert old.matvec(w, x).tolist() == [3, 12]
 
     edit(sample, "matvec/plain.c", "float* y", "double* y")
@@ -160,7 +160,8 @@ def test_what_ships_needs_its_checks(sample):
                 ship(name = "right", kernels = ["//matvec:plain", "//softmax:cpu"])
                 ship(name = "both", kernels = ["//matvec:plain", ":bad"], checked = False)
                 ship(name = "wrong", kernels = [":bad", "//softmax:cpu"])
-                ship(name = "foreign", kernels = ["//matvec:plain"], target = "bdver1")
+                ship(name = "foreign", kernels = ["//matvec:plain"], target = "bdver1",
+                     allow_unchecked = {"//matvec:plain": "no such CPU is at hand"})
             """,
             "mine/bad.c": sample.read("matvec/plain.c").replace("sum = 0", "sum = 1"),
         }

@@ -134,7 +134,8 @@ def test_gpu_and_cpu_kernels_share_an_entry_point(shipping, tmp_path):
 def test_a_target_that_cannot_be_checked_here_is_reported_and_recorded(shipping):
     is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
     foreign = "sapphirerapids" if is_amd else "znver2"
-    build = f'kernel_library(name = "far", kernels = ["//probe:fill"], targets = ["{foreign}"])'
+    build = f"""kernel_library(name = "far", kernels = ["//probe:fill"], targets = ["{foreign}"],
+                               allow_unchecked = {{"{foreign}": "it is another maker's"}})"""
     shipping.write({"far/BUILD": LOAD + build})
     for _ in range(2):
         assert (

@@ -42,12 +42,13 @@ SCALE = {
         #include <stdint.h>
 
         void scale(const float* x, float* y, int64_t N) {
-          static int calls;
+          static _Thread_local int calls;
           for (int64_t i = 0; i < N; i++) y[i] = (FAULT == 1 ? 3 : 2) * x[i];
           if (FAULT == 2) __builtin_trap();
           for (volatile int forever = FAULT == 3; forever;) continue;
           _Static_assert(FAULT != 4, "planted");
-          if (FAULT == 5 && N == 2048 && ++calls > 3) __builtin_trap();
+          calls = N == 2048 ? calls + 1 : 0;
+          if (FAULT == 5 && calls > 20) __builtin_trap();
         }
         """,
 }

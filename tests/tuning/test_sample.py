@@ -80,7 +80,7 @@ def test_a_new_value_builds_only_its_own_variants(tuned):
         result = tuned.run("tune", FAST, "--json")
     finally:
         tuned.write({"tuned/BUILD": before})
-    assert (result.stderr.count("] Compiling"), result.stderr.count("] Checking")) == (4, 4)
+    assert (result.stderr.count("] Compiling"), result.stderr.count("] Checking")) == (8, 4)
     assert len(re.findall(r"\] Timing \w+-", result.stderr)) == 4
     (case,) = json.loads(result.stdout)["tuning"][FAST]
     assert all(row["cached"] == (row["params"] != {"LANES": 4}) for row in case["variants"])

@@ -9,7 +9,11 @@ enum { kHeapMargin = 64 };
 void* __real_realloc(void* memory, size_t size);
 int __real_posix_memalign(void** memory, size_t alignment, size_t size);
 
-static size_t padded(size_t size) { return size + kHeapMargin > size ? size + kHeapMargin : size; }
+// Whether a machine has gigabytes to spare says nothing about the kernel.
+static size_t padded(size_t size) {
+  if (size >> 30 && is_watched()) stop(kOutOfSteps, "it takes more memory than it was given");
+  return size + kHeapMargin > size ? size + kHeapMargin : size;
+}
 
 static void* guard(void* memory, size_t size) {
   if (!memory || !is_watched()) return memory;

@@ -205,7 +205,8 @@ static inline void access_memory(uintptr_t address, uintptr_t size, bool writes,
       at = last;
       continue;
     }
-    if (!page->cells) steps += kStepsForCells, page->cells = __real_calloc(kPage / kWord, sizeof(Cell));
+    if (!page->cells)
+      steps += kStepsForCells, page->cells = __real_calloc(kPage / kWord, sizeof(Cell));
     while (at < last) {
       const uintptr_t room = kWord - at % kWord, count = last - at < room ? last - at : room;
       const uint8_t zone = page->zones[at % kPage / kGranule];

@@ -10,9 +10,11 @@ op(
 
 kernel(name = "cpu", op = ":probe", srcs = ["probe.cc"], linkopts = ["-ffast-math"])
 
-kernel_library(name = "any", kernels = [":cpu"], targets = ["x86-64-v2", "x86-64-v4", "x86-64-v3"])
+WIDEST = {"x86-64-v4": "not every machine has AVX-512"}
 
-kernel_library(name = "newest", kernels = [":cpu"], targets = ["x86-64-v4"])
+kernel_library(name = "any", kernels = [":cpu"], targets = ["x86-64-v2", "x86-64-v4", "x86-64-v3"], allow_unchecked = WIDEST)
+
+kernel_library(name = "newest", kernels = [":cpu"], targets = ["x86-64-v4"], allow_unchecked = WIDEST)
 
 # It takes no tensor, and its names are keywords of C#.
 op(
