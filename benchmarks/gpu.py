@@ -28,7 +28,7 @@ CANDIDATES = [
     ("attention", "cuda_plain"),
     *((op, "cublas") for op in ("linear_add", "matmul", "norm_qkv", "norm_swiglu")),
 ]
-PACKAGES = ["cuda-bindings", "cuda-pathfinder", "ml-dtypes", "numpy", "safetensors"]
+PACKAGES = ["cuda-bindings", "cuda-pathfinder", "ml-dtypes", "numpy", "pyelftools", "safetensors"]
 SOURCES = [
     "benchmarks/gpu_bundle/*.py",
     "kforge/*.py",

@@ -24,8 +24,9 @@ struct Operand {
   }
 };
 
-__global__ void Multiply(Operand a, Operand b, float* c, int64_t leading, int m, int k) {
-  const int row = blockIdx.x % m, column = blockIdx.x / m;
+__global__ void Multiply(Operand a, Operand b, float* c, int64_t leading, int n, int k) {
+  const int row = blockIdx.x, column = blockIdx.z * gridDim.y + blockIdx.y;
+  if (column >= n) return;
   double sum = 0;
   for (int i = 0; i < k; i++) sum += (double)a(row, i) * b(i, column);
   c[row + column * leading] = sum;
@@ -60,8 +61,10 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t on_a, cubla
   if (lda < (on_a == CUBLAS_OP_N ? m : k) || ldb < (on_b == CUBLAS_OP_N ? k : n) || ldc < m) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  Multiply<<<m * n, 1, 0, handle->stream>>>({a, a_type, on_a, lda}, {b, b_type, on_b, ldb},
-                                            (float*)c, ldc, m, k);
+  const int layers = n / 65535 + 1;
+  const dim3 grid(m, (n + layers - 1) / layers, layers);
+  Multiply<<<grid, 1, 0, handle->stream>>>({a, a_type, on_a, lda}, {b, b_type, on_b, ldb},
+                                           (float*)c, ldc, n, k);
   return CUBLAS_STATUS_SUCCESS;
 }
 
