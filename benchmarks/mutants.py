@@ -1,4 +1,4 @@
-"""How many small mistakes in the project's kernels the check finds, beside allclose at one shape."""
+"""How many small mistakes in the project's kernels the check finds, beside one allclose."""
 
 from __future__ import annotations
 
@@ -45,13 +45,14 @@ SHARED = {
     "kernels/linear_floats.h": "matmul:cpu",
     "kernels/rotary.h": "rope:cpu",
 }
+SLOW_TO_COMPILE = re.compile("linear|matmul|/norm_")  # five types each
 TOLERANCES = {"f32": 1e-4, "f16": 2e-3, "bf16": 2e-2}
 ALLCLOSE_SECONDS = 30
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="benchmarks/run mutants", description=__doc__)
-    parser.add_argument("--each", type=int, default=24, help="mutants of one file, at most")
+    parser.add_argument("--each", type=int, default=26, help="mutants of most files")
     parser.add_argument("--only", default="", help="a regular expression for the mutants' names")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args(argv)
@@ -82,7 +83,7 @@ def sample(each: int) -> list[Mutant]:
     for path in kernels():
         found = {m.name: m for m in mutants_of(path, (ROOT / path).read_text())}
         names = sorted(found, key=lambda name: hashlib.sha256(name.encode()).digest())
-        chosen += [found[name] for name in names[:each]]
+        chosen += [found[name] for name in names[: each // 4 if SLOW_TO_COMPILE.search(path) else each]]
     return chosen
 
 

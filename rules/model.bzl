@@ -2,6 +2,7 @@
 
 load("//rules:checkpoint.bzl", "checkpoint_folder")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
+load("//rules/cc:checks.bzl", "checks_of", "require_checks")
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:sources.bzl", "library_name")
 load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
@@ -88,6 +89,9 @@ def _model_impl(ctx):
     deps = ctx.attr.deps + [ctx.attr._runtime, ctx.attr._cuda if on_gpu else ctx.attr._cpu]
     system = cc.linkable(flags = ["-lm"] if on_gpu else ["-lm", "-fopenmp"])
     info = cc.info([dep[CcInfo] for dep in deps] + [linked.link], links = [system] if generated else [])
+
+    stamps = require_checks(ctx, checks_of(ctx.attr.deps + ctx.attr.srcs))
+    info = cc.info([info], links = [cc.linkable(inputs = stamps)])
 
     flavour = default_flavour(ctx) if on_gpu else "gpu"
     libraries = {

@@ -78,6 +78,8 @@ def _check(job: Job, route: Route) -> Verdict:
         for arch, path in job.emulated.items()
     ]
     trouble = _first_failure(job.probe_statuses)
+    if trouble and trouble[0] == "timeout":
+        return Verdict("timeout", route.device, trouble[1])
     if job.probe and not trouble:
         instrumented.append(replace(subject, library=job.probe))
     shared = read_suite(job.suite)

@@ -134,6 +134,7 @@ class _Tensor:
             raise KforgeError(
                 f'the domain of {name} is "given", but inputs() does not give it',
                 where=self.contract.oracle[0],
+                fix=f'return "{name}" from inputs(), or give it a range',
             )
         else:
             array = self._floats() if is_float else self._integers()
@@ -229,10 +230,12 @@ class _Tensor:
         return array
 
     def _mask(self) -> Array:
-        """Like the masks of attention: a row's start, its end or any part, but never all of it."""
+        """Like the masks of attention: a row's start, its end or any part, or else all of it."""
         *rows, length = self.shape
         columns, place = np.arange(length), self.rng.integers(length, size=(*rows, 1))
         kind = np.arange(math.prod(rows)).reshape(*rows, 1) % 3
+        if self.style.whole_rows:
+            return np.broadcast_to(kind == 0, self.shape)
         start = columns < np.maximum(place, length * 3 // 4)
         scattered = (self.rng.random(self.shape) < 0.3) & (columns != place)
         return np.where(kind == 0, start, np.where(kind == 1, scattered, columns > place))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kforge.checking.cases import Case, Layout, Theme
-from kforge.checking.plan import leading_size
 from kforge.checking.referee import Call
 from kforge.checking.space import Space
 from kforge.checking.styles import Style, float_inputs
@@ -23,7 +22,7 @@ _LAYOUT_NOTES = {
     Layout.AT_END: "each buffer ends where mapped memory ends, so reading past it faults",
     Layout.AT_START: "each buffer starts where mapped memory starts, so reading before it faults",
 }
-_EVERYDAY_SIZE, _EVERYDAY_VALUE, _EVERYDAY_CASES = 1024, 1000, 20
+_EVERYDAY_VALUE = 1000
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Failure:
     library: str = ""
     arch: str = ""
 
-    def report(self, contract: Contract) -> str:
+    def report(self, contract: Contract, size_limit: str = "") -> str:
         lines, scene = [self.reason], self.scene
         if scene:
             lines += [f"shape:  {scene.shape}", f"case:   {scene.case} ({scene.details})"]
@@ -80,7 +79,7 @@ class Failure:
             if faulted and (shifted or fenced) and scene.layout in _LAYOUT_NOTES:
                 lines.append(f"note:   {_LAYOUT_NOTES[scene.layout]}")
             if narrower := " or ".join(
-                filter(None, (_where(contract, scene), _domain(contract, scene)))
+                filter(None, (_where(contract, scene, size_limit), _domain(contract, scene)))
             ):
                 lines.append(f"note:   if it is not meant for such calls, say so: {narrower}")
             command = ["kforge", "check", self.library, "--op", contract.name]
@@ -90,7 +89,7 @@ class Failure:
         return "\n".join(lines)
 
 
-def _where(contract: Contract, scene: Scene) -> str:
+def _where(contract: Contract, scene: Scene, size_limit: str) -> str:
     """Cases run from the likeliest on, so what is unusual about this one is the likely cause."""
     case, space, conditions = scene.case, Space(contract), []
     for scalar in contract.signature.scalars if case.theme in (Theme.SCALAR, Theme.STEERED) else ():
@@ -102,12 +101,7 @@ def _where(contract: Contract, scene: Scene) -> str:
         elif name not in space.names and value != scalar.default:
             is_above = value > (scalar.default or 0)
             conditions.append(f"{name} {'<' if is_above else '>'} {value:g}")
-    largest = leading_size(space, case)
-    is_late = case.theme == Theme.ORDINARY and case.number > _EVERYDAY_CASES
-    is_about_size = is_late or case.theme in (Theme.CROSSED, Theme.FAR, Theme.STEERED, Theme.VAST)
-    if largest and is_about_size and (size := case.sizes[largest]) > _EVERYDAY_SIZE:
-        limit = 1 << (size - 1).bit_length() - 1
-        conditions.append(f"{largest} {'<=' if limit < 1 << 15 else '<'} {limit}")
+    conditions += [size_limit] * bool(size_limit)
     return f"where = {json.dumps(conditions)}" if conditions else ""
 
 

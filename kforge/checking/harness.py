@@ -57,8 +57,8 @@ class Tally:
     declined: str = ""  # why it last did not take one
     types: list[Types] = field(default_factory=list)
     refuted: set[tuple[str, str]] = field(default_factory=set)  # see `lazy_answers`
-    unjudged: list[Case] = field(default_factory=list)  # declared shapes whose results went unseen
-    not_run: list[Case] = field(default_factory=list)  # declared shapes that had no room
+    unjudged: list[Case] = field(default_factory=list)  # their results went unseen
+    not_run: list[Case] = field(default_factory=list)  # there was no room for them
 
 
 def lazy_answers(contract: Contract) -> list[tuple[Parameter, str]]:
@@ -105,8 +105,8 @@ class Harness:
         if any(outcome is not None for outcome in outcomes):
             tally.cases += 1
             tally.types += [case.types] * (case.types not in tally.types)
-            tally.unjudged += [case] * (case.theme == Theme.DECLARED and not any(outcomes))
-        elif case.theme == Theme.DECLARED and not outcomes:
+            tally.unjudged += [case] * (not any(outcomes))
+        elif not outcomes and (planned or case.theme == Theme.DECLARED):
             tally.not_run.append(case)
 
     def _take(self, case: Case, planned: Sequence[Turn], watch: Watch) -> list[bool | None]:
@@ -118,7 +118,7 @@ class Harness:
             size_of(first.real_shapes[p.name], self._contract.dtype(p, case.types)) for p in tensors
         )
         is_dear = case.theme in _UNASKED and count(first.real_shapes) > _MOST_UNASKED
-        if is_dear and not self._device.is_instrumented:
+        if is_dear and case.theme == Theme.VAST and not self._device.is_instrumented:
             return []
         if is_dear or size > MOST_BYTES:
             judged = bool(planned[0].reference.expected) and self._device.gives_results
@@ -175,18 +175,24 @@ class Harness:
 
         finished = self._execute(call, turn, number, staging, watch)
         # Nothing of a sampled call is final if another launch follows, or its blocks add up.
-        if finished is not None and not len(finished) and number == 0 and not is_sparse:
+        # And check() needs all of the results.
+        is_lacking = finished is not None and (self._oracle.has_check or not len(finished))
+        if is_lacking and number == 0 and not is_sparse:
             watch.running(call, turn, number)
             finished = self._execute(call, turn, number, staging, watch, whole=True)
         if not self._device.gives_results:
             return False
         samples = staging.collect(inputs, finished)
-        self._tally.worst = max(self._tally.worst, self._referee.judge(call, samples))
+        try:
+            worst = self._referee.judge(call, samples)
+        except MemoryError:
+            raise MachineError("there is not enough memory to judge a result") from None
+        self._tally.worst = max(self._tally.worst, worst or 0)
         for tensor, answer in lazy_answers(self._contract):
             is_open = (tensor.name, answer) not in self._tally.refuted
             if is_open and self._referee.refutes(call, tensor, answer):
                 self._tally.refuted.add((tensor.name, answer))
-        return bool(turn.reference.expected) and any(each.items.size for each in samples.values())
+        return worst is not None and any(each.items.size for each in samples.values())
 
     def _execute(
         self,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from kforge.checking.cases import Case, Theme
 from kforge.checking.plan import FAR_SIZES, leading_size
-from kforge.checking.space import Space, elements
+from kforge.checking.space import Space, elements, work
 
 _MOST_COST = 2e9
 _LEAST_TELLING_COST = 2e6
@@ -15,7 +15,7 @@ _LEAST_TELLING_COST = 2e6
 
 @dataclass
 class Pace:
-    """Costs are the probe's steps, or nanoseconds where there is no probe: about the same."""
+    """Costs are the probe's steps. `kforge check`, which has none and caches nothing, uses ns."""
 
     costs: dict[tuple[str, int], tuple[float, Case]] = field(default_factory=dict)
 
@@ -32,7 +32,9 @@ class Pace:
         )
         first = group * len(FAR_SIZES)
         near, further = (self.costs.get((str(case.types), first + rung)) for rung in (0, 1))
-        if not (near and further) or case.sizes[name] <= further[1].sizes[name]:
+        if not (near and further):
+            return work(space.contract, case.sizes) <= _MOST_COST
+        if case.sizes[name] <= further[1].sizes[name]:
             return True
         (little, _), (cost, measured) = near, further
         expected = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import io
+import math
 import tempfile
 import tokenize
 from collections.abc import Iterator, Mapping
@@ -11,12 +12,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from kforge.checking.cases import Case
 from kforge.checking.device import Unavailable
 from kforge.checking.isolation import Parent, isolated
 from kforge.checking.oracle import Oracle
 from kforge.checking.plan import op_cases
 from kforge.checking.probe import is_probe
+from kforge.checking.styles import float_inputs
 from kforge.checking.subject import Subject
 from kforge.checking.suite import Suite
 from kforge.checking.verdict import Verdict, judge, judge_calls
@@ -53,14 +57,16 @@ def recheck(
     if only_case and not only_op and len(ops) > 1:
         raise UsageError("--case needs --op", fix=f"add --op with one of {', '.join(ops)}")
     for op in [ops[only_op]] if only_op else ops.values():
-        contract = Contract.from_json(op)
+        contract = Contract.from_json(op if "domain" in op else _without_vast_shapes(op))
         with tempfile.TemporaryDirectory() as folder:
             _unpack(op["sources"], Path(folder))
             oracle = Oracle(contract, folder)
+            contract = contract if "domain" in op else _as_it_was_checked(contract, oracle)
             cases = [Case.parse(only_case, contract)] if only_case else op_cases(contract)
             known: Suite = []
             for route in _routes(op, contents["emulated"]):
                 subject = Subject(library, contract, oracle, route, timeout or _AT_LEISURE)
+                subject = replace(subject, paced_by_the_clock=not route.emulated)
                 if absent := timeout and _missing_gpu(route):
                     yield Result(contract.name, route, Verdict("skipped", route.device, absent))
                     continue
@@ -73,6 +79,20 @@ def recheck(
                 else:
                     verdict = judge(subject, [], suite)
                 yield Result(contract.name, route, verdict)
+
+
+def _without_vast_shapes(op: Mapping[str, Any]) -> dict[str, Any]:
+    """Before ops had a `domain`, a shape could be of any size, and was checked at a smaller one."""
+    shapes = [s for s in op["shapes"] if math.prod(max(n, 1) for n in s.values()) < 2**34]
+    return {**op, "shapes": shapes}
+
+
+def _as_it_was_checked(contract: Contract, oracle: Oracle) -> Contract:
+    """And inputs were finite, and those from inputs() were left as they were."""
+    first = op_cases(contract)[0]
+    given = oracle.inputs(np.random.default_rng(0), first.sizes)
+    names = float_inputs(contract, first.types)
+    return contract.narrowed({name: "given" if name in given else "finite" for name in names})
 
 
 def _inspect(library: str, in_child: bool) -> dict[str, Any]:

@@ -49,11 +49,11 @@ class Referee:
         self._tolerance = Tolerance.from_json(route.tolerance) or contract.tolerance
         self._results = contract.signature.results
 
-    def judge(self, call: Call, samples: Mapping[str, Sample]) -> float:
-        """Fills in `call.results`. Returns the largest error, as a fraction of its bound."""
+    def judge(self, call: Call, samples: Mapping[str, Sample]) -> float | None:
+        """Fills in `call.results`. The largest error, over its bound; None if it cannot tell."""
         if not call.reference.expected:
             self._require_written(call, samples)
-            return 0.0
+            return None
         for tensor, expected in zip(self._results, call.reference.expected, strict=True):
             dtype = self._contract.dtype(tensor, call.case.types)
             shape = call.inputs.real_shapes[tensor.name]
@@ -62,7 +62,7 @@ class Referee:
             is_whole = all(result.seen is None for result in call.results.values())
             if is_whole and (objection := self._oracle.objection(call.inputs.values, call.values)):
                 raise Mistake(objection)
-            return 0.0
+            return 0.0 if is_whole else None
 
         bounds = self._bounds(call, call.reference.bounds)
         comparisons = self._compare(call, bounds)
@@ -76,7 +76,7 @@ class Referee:
         for tensor, comparison in zip(self._results, comparisons, strict=True):
             if comparison.wrong and self._folds_hold(call):
                 raise Mistake(self._complaint(call, tensor, comparison))
-        return min(_worst(comparisons), 1.0)
+        return worst if (worst := _worst(comparisons)) <= 1 else None
 
     def refutes(self, call: Call, tensor: Parameter, answer: str) -> bool:
         """Whether the call would have caught a kernel that gave "zeros", or made "no update"."""

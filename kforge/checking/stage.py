@@ -190,7 +190,7 @@ class _Child:
     def _observe(self, cost: float) -> None:
         assert self._call
         case, values = self._call.case, self._call.inputs.scalars
-        if not self._subject.route.emulated:
+        if isinstance(self._device, Probe) or self._subject.paced_by_the_clock:
             self._stage.findings.pace.note(case, cost)
         if self._trace:
             self._stage.observations.append(Observation(case, values, self._trace.comparisons()))

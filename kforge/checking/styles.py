@@ -32,6 +32,7 @@ class Style:
     bits: int = 8  # of an integer's magnitude
     limits: bool = False  # integers take only a few values, the least of their type among them
     infinity: int = 0  # the sign of some elements of `only`
+    whole_rows: bool = False  # of infinities
     unset: tuple[Slices, ...] = ()  # these are NaN
     nudged: bool = False  # as the run before, but for a few elements
 
@@ -52,7 +53,8 @@ class Style:
         text += f", offset {self.offset * self.scale:g}" * bool(self.offset)
         text += f" and below, differing between {self.spread}" * bool(self.spread)
         if self.infinity:
-            return f"{text}, with {'-' * (self.infinity < 0)}inf in {self.only}"
+            place = "rows of " * self.whole_rows + self.only
+            return f"{text}, with {'-' * (self.infinity < 0)}inf in {place}"
         if self.unset:
             names = " and ".join(dict.fromkeys(slices.tensor for slices in self.unset))
             return f"{text}, with NaN in parts of {names} that this result does not depend on"
@@ -73,8 +75,9 @@ _MAGNITUDES = (
     Style(1e4, spread="elements"),
     Style(1e-6),
     Style(1e9),
+    Style(1e9, -8.0),
 )
-_PATTERNS_OF_INFINITIES = 2
+_PATTERNS_OF_INFINITIES = 3  # the last takes whole rows
 
 
 def float_inputs(contract: Contract, types: Types) -> list[str]:
@@ -120,8 +123,9 @@ def styles(contract: Contract, case: Case) -> list[Style]:
         case Theme.MAGNITUDES if choices := _magnitudes(float_inputs(contract, case.types)):
             return [choices[number % len(choices)]]
         case Theme.INFINITIES if names := unrestricted_inputs(contract, case.types):
-            turn = number // _PATTERNS_OF_INFINITIES
-            return [Style(only=names[turn // 2 % len(names)], infinity=turn % 2 * 2 - 1)]
+            turn, pattern = divmod(number, _PATTERNS_OF_INFINITIES)
+            style = Style(only=names[turn // 2 % len(names)], infinity=turn % 2 * 2 - 1)
+            return [replace(style, whole_rows=pattern == _PATTERNS_OF_INFINITIES - 1)]
     return [Style()]
 
 

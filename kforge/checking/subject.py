@@ -31,6 +31,7 @@ class Subject:
     route: Route
     timeout: float = DEFAULT_TIMEOUT
     arch: str = ""  # that it was emulated as, if there are several
+    paced_by_the_clock: bool = False
 
     @cached_property
     def contract(self) -> Contract:

@@ -12,10 +12,11 @@ from typing import Any
 
 from kforge.checking.cases import Theme
 from kforge.checking.coverage import Coverage, LineTable, Spot
+from kforge.checking.culprit import size_limit
+from kforge.checking.device import MachineError
 from kforge.checking.failure import Failure, Status
 from kforge.checking.harness import Tally, lazy_answers
-from kforge.checking.plan import leading_size
-from kforge.checking.space import Space
+from kforge.checking.space import elements
 from kforge.checking.stage import Findings, run_stage
 from kforge.checking.steering import ROUNDS, Steering
 from kforge.checking.subject import Subject
@@ -24,6 +25,8 @@ from kforge.checking.trace import Reached
 from kforge.errors import KforgeError
 
 VERSION = 1
+
+_ABOUT_SIZE = (Theme.ORDINARY, Theme.CROSSED, Theme.DECLARED, Theme.FAR, Theme.STEERED, Theme.VAST)
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,14 @@ def judge(
         found = {} if failure else LineTable(each.library, ignored).spots(reached)
         spots |= {spot: hit or spots.get(spot, False) for spot, hit in found.items()}
     if shipped:
-        stage = run_stage(shipped, suite, replace(findings, tally=Tally()))
+        stage = run_stage(
+            shipped, suite, replace(findings, device=shipped.device_name, tally=Tally())
+        )
         cannot_run = stage.failure and stage.failure.status == "skipped"
+        if (
+            cannot_run and stage.findings.device == "cuda" and instrumented
+        ):  # It was there when the build began.
+            raise MachineError(f"{stage.failure and stage.failure.reason}", fix="try again")
         if cannot_run and findings.tally.cases and not deferred:
             notes.append(f"the GPU cannot run it: {stage.failure and stage.failure.reason}")
         elif stage.failure:
@@ -101,8 +110,11 @@ def judge(
     notes = [*[str(coverage)] * bool(coverage), *notes, *_left_out(subject, findings)]
     notes += [f"it was not emulated: {deferred.reason}"] if deferred else []
     verdict = replace(_passed(findings), coverage=coverage, note="; ".join(notes))
-    for case in findings.tally.not_run:
-        reason = f"there is no room here to run its shape {_sizes(case.sizes)}"
+    for case in (case for case in findings.tally.not_run if case.theme == Theme.DECLARED):
+        reason = (
+            f"its shape {_sizes(case.sizes)} needs more memory, for its scratch, its inputs() or "
+            "the device, than a check may take"
+        )
         return replace(verdict, status="skipped", reason=reason)
     return verdict
 
@@ -143,18 +155,27 @@ def _failed(
         failure = replace(
             failure, reason=LineTable(failure.library, ignored).fill_in(failure.reason)
         )
-    return Verdict(failure.status, findings.device, failure.report(subject.contract))
+    scene = failure.scene if failure.status != "timeout" else None
+    is_about_size = scene and scene.case.theme in _ABOUT_SIZE
+    limit = (
+        size_limit(replace(subject, library=failure.library), scene.case)
+        if scene and is_about_size
+        else ""
+    )
+    return Verdict(failure.status, findings.device, failure.report(subject.contract, limit))
 
 
 def _left_out(subject: Subject, findings: Findings) -> list[str]:
     notes = ["it starts threads of its own, so races went unseen"] * findings.has_own_threads
-    least: dict[str, int] = {}
-    for case in (case for case in findings.too_slow if case.theme == Theme.FAR):
-        if name := leading_size(Space(subject.contract), case):
-            least.setdefault(name, case.sizes[name])
-    notes += [f"it is too slow to try at {name}={size}" for name, size in least.items()]
-    shapes = dict.fromkeys(_sizes(case.sizes) for case in findings.tally.unjudged)
-    return notes + [f"it ran at {shape}, but its results there are unchecked" for shape in shapes]
+    tally, contract = findings.tally, subject.contract
+    declared = [case for case in tally.unjudged if case.theme == Theme.DECLARED]
+    shapes = dict.fromkeys(_sizes(case.sizes) for case in declared)
+    notes += [f"it ran at {shape}, but its results there are unchecked" for shape in shapes]
+    others = [*findings.too_slow, *tally.not_run, *tally.unjudged]
+    if others := [case for case in others if case.theme not in (Theme.DECLARED, Theme.VAST)]:
+        least = min(others, key=lambda case: elements(contract, case.sizes))
+        notes.append(f"large cases too dear to judge: {len(others)}, from {_sizes(least.sizes)}")
+    return notes
 
 
 def _sizes(sizes: Any) -> str:

@@ -99,7 +99,7 @@ class Contract:
             if each.tensor not in tensors:
                 raise KforgeError(
                     f'domain has "{each.tensor}", which is no tensor among the arguments',
-                    fix=did_you_mean(each.tensor, tensors) or "for a scalar, use `where`",
+                    fix=f"use {', '.join(tensors)}. An output has none, and a scalar has `where`",
                 )
             for limit in each.expressions:
                 self.require_known(limit)

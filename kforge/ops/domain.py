@@ -31,7 +31,8 @@ class Domain:
                     return domain
         raise KforgeError(
             f'domain: cannot read "{tensor}": {value!r}',
-            fix='write "finite", "given", or a range such as [0, 1], [0, None] or [0, "V - 1"]',
+            fix='write "finite", "given", or a range from low to high, such as '
+            + ' [0, 1], [0, None] or [0, "V - 1"]',
         )
 
     @property

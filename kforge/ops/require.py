@@ -60,6 +60,8 @@ def require_checks(
         fix = (
             f"build where it can be checked, or give {label} allow_unchecked = {json.dumps(wanted)}"
         )
+        if waivers:
+            fix += f"; it has only {', '.join(map(json.dumps, waivers))}"
         raise KforgeError("\n".join(problems), fix=fix if wanted else "")
     for warning in warnings:
         print(warning, file=sys.stderr)

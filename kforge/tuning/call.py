@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from functools import partial
 
 from kforge.runtime.abi import DRY_RUN, Context, DLTensor
-from kforge.tuning.device import Buffer, Device, Operand
+from kforge.tuning.device import END_AT_THE_START, Buffer, Device, Operand
 from kforge.tuning.witness import Witness
-from kforge.tuning.workload import ALIGNMENT, CHANGING_PLACE, Scalar, Tensor, Workload
+from kforge.tuning.workload import ALIGNMENT, Scalar, Tensor, Workload
 
 _MAX_ROTATION = 1 << 30
+_STEPS = 15  # by which a random tensor moves along its values
 
 
 class KernelFailed(Exception):
@@ -73,14 +75,13 @@ class Call:
         examined = self._examined[entry] = not self._examined.get(entry)
         if examined:
             self._witness.poison(calls)
-        nanoseconds = self._device.time(
-            partial(self._launch, entry), calls, list(self._operands), changed=not examined
-        )
+        inouts = [operand for operand in self._operands if operand.original]
+        launch = partial(self._launch, entry)
+        nanoseconds = self._device.time(launch, calls, inouts, END_AT_THE_START * examined)
         if examined:
             self._witness.examine(entry, nanoseconds / calls)
-        for operand in self._operands:
-            if operand.original:
-                self._device.copy(operand.copy(-1), operand.original, operand.size)
+        for operand in inouts:
+            operand.restore(self._device)
         return nanoseconds
 
     def _launch(self, entry: int, calls: int, flags: int) -> int:
@@ -99,25 +100,23 @@ class Call:
         return self._buffers[-1].address + stagger
 
     def _place(self, tensor: Tensor, copies: int) -> Operand:
-        stride = _stride(tensor)
+        step = math.lcm(tensor.item, ALIGNMENT)
+        if copies > 1 and tensor.size < _STEPS * _STEPS * step:  # Its ring would be mostly room.
+            step = 0
+        stride = _stride(tensor) + _STEPS * step
+        filled = tensor.size + _STEPS * step
         start = self._allocate(self._shift + stride * copies) + self._shift
-        self._device.upload(start, self._data + tensor.offset, tensor.stored)
-        self._repeat(start, tensor.stored, tensor.size)
+        self._device.upload(start, self._data + tensor.offset, min(tensor.stored, filled))
+        self._repeat(start, tensor.stored, filled)
         self._repeat(start, stride, stride * copies)
         original = None
         if tensor.role == "inout":
             original = self._allocate(stride)
-            self._device.copy(original, start, tensor.size)
+            self._device.copy(original, start, filled)
         code, bits = tensor.dtype
         view = DLTensor.describe(start, tensor.shape, (code, bits), self._device.dlpack_type)
-        operand = Operand(ctypes.pointer(view), start, copies, stride, 0, original, tensor.size)
-        if tensor.item and tensor.size:
-            index = int(tensor.size // tensor.item * CHANGING_PLACE)
-            operand.item_offset, operand.item_size = index * tensor.item, tensor.item
-            operand.values = self._data + tensor.offset
-            operand.value_count = tensor.stored // tensor.item
-            operand.own_value = index % operand.value_count
-        return operand
+        pointer = ctypes.pointer(view)
+        return Operand(pointer, start, copies, stride, 0, original, tensor.size, step, _STEPS)
 
     def _repeat(self, start: int, filled: int, size: int) -> None:
         while filled < size:

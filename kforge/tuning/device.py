@@ -10,7 +10,7 @@ from typing import Protocol
 from kforge.runtime.abi import DLTensor
 
 # The flags of kf_time_calls.
-RESTORE, CHANGE, END_UNCHANGED = 1, 2, 4
+RESTORE, END_AT_THE_START = 1, 2
 
 
 class Operand(ctypes.Structure):
@@ -24,18 +24,21 @@ class Operand(ctypes.Structure):
         ("next", c_int64),
         ("original", c_void_p),
         ("size", c_int64),
-        ("item_offset", c_int64),
-        ("item_size", c_int64),
-        ("values", c_void_p),
-        ("value_count", c_int64),
-        ("value", c_int64),
-        ("own_value", c_int64),
+        ("step", c_int64),
+        ("steps", c_int64),
+        ("turn", c_int64),
+        ("offset", c_int64),
     )
 
     def copy(self, turn: int) -> int:
-        """The address that a call is given: 0 is the next one, and -1 the last that was made."""
+        """The start of the copy that a call is given: 0 is the next, and -1 the last made."""
         address: int = self.copies + (self.next + turn) % self.count * self.stride
         return address
+
+    def restore(self, device: Device) -> None:
+        """Undoes the last call, if it is an inout."""
+        if self.original:
+            device.copy(self.copy(-1) + self.offset, self.original + self.offset, self.size)
 
 
 class Buffer(Protocol):
@@ -64,11 +67,8 @@ class Device(Protocol):
 
     def copy(self, to: int, source: int, size: int) -> None: ...
 
-    def time(self, launch: Launch, calls: int, operands: Sequence[Operand], changed: bool) -> float:
-        """The nanoseconds of `calls` calls, not counting the restoring of inouts between them.
-
-        One item of each input changes as they go. Unless `changed`, it is back for the last.
-        """
+    def time(self, launch: Launch, calls: int, inouts: Sequence[Operand], flags: int) -> float:
+        """The nanoseconds of `calls` calls, not counting the restoring of `inouts` between them."""
 
     def bandwidth(self) -> float:
         """The rate at which the device's memory can be read, in GB/s."""

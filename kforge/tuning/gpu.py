@@ -50,22 +50,15 @@ class Gpu:
     def download(self, to: int, source: int, size: int) -> None:
         call_driver(driver.cuMemcpyDtoH, to, source, size)
 
-    def time(self, launch: Launch, calls: int, operands: Sequence[Operand], changed: bool) -> float:
-        # A copy between two calls would be timed with them, so the inputs change between samples.
-        for operand in (each for each in operands if each.item_size and each.count == 1):
-            operand.value = (operand.value + 1) % operand.value_count
-            value = operand.value if changed else operand.own_value
-            source = operand.values + value * operand.item_size
-            self.upload(operand.copies + operand.item_offset, source, operand.item_size)
-        inouts = [operand for operand in operands if operand.original]
+    def time(self, launch: Launch, calls: int, inouts: Sequence[Operand], flags: int) -> float:
         if not inouts:
-            return self._gpu.elapsed_ns(lambda: launch(calls, 0))
-        elapsed = self._gpu.elapsed_ns(lambda: launch(1, 0))
+            return self._gpu.elapsed_ns(lambda: launch(calls, flags))
+        elapsed = 0.0
         for _ in range(calls - 1):
-            for operand in inouts:
-                self.copy(operand.copy(-1), operand.original, operand.size)
             elapsed += self._gpu.elapsed_ns(lambda: launch(1, 0))
-        return elapsed
+            for operand in inouts:
+                operand.restore(self)
+        return elapsed + self._gpu.elapsed_ns(lambda: launch(1, flags))
 
     def bandwidth(self) -> float:
         size = max(_BANDWIDTH_BYTES, 4 * self.cache_bytes)

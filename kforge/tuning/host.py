@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 
 from kforge.runtime.abi import CPU
-from kforge.tuning.device import CHANGE, END_UNCHANGED, RESTORE, Launch, Operand
+from kforge.tuning.device import RESTORE, Launch, Operand
 
 _HUGE_PAGE = 2 << 20
 _BANDWIDTH_PASSES = 12
@@ -45,9 +45,8 @@ class Host:
 
     copy = download = upload
 
-    def time(self, launch: Launch, calls: int, operands: Sequence[Operand], changed: bool) -> float:
-        restore = RESTORE * any(operand.original for operand in operands)
-        return launch(calls, restore | CHANGE | END_UNCHANGED * (not changed))
+    def time(self, launch: Launch, calls: int, inouts: Sequence[Operand], flags: int) -> float:
+        return launch(calls, flags | RESTORE * bool(inouts))
 
     def bandwidth(self) -> float:
         import threading

@@ -22,6 +22,7 @@ from kforge.tuning.workload import ALIGNMENT, Scalar, Tensor, Workload, write_wo
 # Of a longer random tensor, only this many elements or blocks are kept. It is a prime, so that
 # no two rows come out alike.
 _STORED_ITEMS = 65521
+_SPARE_ITEMS = 1021  # for a short one to move along
 
 
 def make_workloads(
@@ -57,13 +58,13 @@ def make_workloads(
                 continue
             extents = list(inputs.real_shapes[name])
             size = math.prod(extents) // dtype.block * dtype.size
-            kept = size if name in chosen else min(size, _STORED_ITEMS * dtype.size)
+            kept = size if name in chosen else _STORED_ITEMS * dtype.size
             place = data.tell(), data.write(content[:kept].data)
             is_cold = name in cold
             tensor = Tensor(
                 name, parameter.role, list(dtype.dlpack), extents, size, is_cold, *place
             )
-            may_change = parameter.role != "output" and name not in chosen
+            may_change = parameter.role != "output" and name not in chosen and bool(extents)
             arguments.append(tensor._replace(item=dtype.size * may_change))
         workloads.append(
             Workload(case, shape, combination, arguments, alignment, not oracle.has_check)
@@ -75,15 +76,18 @@ def make_workloads(
 def _shortened(
     contract: Contract, sizes: Mapping[str, Any], types: Mapping[str, str], chosen: Collection[str]
 ) -> list[Fold]:
-    """Draws each long random tensor as one row of the items that are stored."""
+    """Draws each random tensor as one row of the items that are stored."""
     folds = []
     for tensor in contract.signature.tensors:
         if tensor.name in chosen or any(set(dim.names) - set(sizes) for dim in tensor.dims):
             continue
-        length = _STORED_ITEMS * contract.dtype(tensor, types).block
-        if math.prod(contract.extents(tensor, sizes)) > length:
+        block = contract.dtype(tensor, types).block
+        items = min(
+            math.prod(contract.extents(tensor, sizes)) // block + _SPARE_ITEMS, _STORED_ITEMS
+        )
+        if tensor.dims:
             *rows, last = ((tensor.name, axis) for axis in range(len(tensor.dims)))
-            folds += [Fold("", tuple(rows), 1), Fold("", (last,), length)]
+            folds += [Fold("", tuple(rows), 1), Fold("", (last,), items * block)]
     return folds
 
 

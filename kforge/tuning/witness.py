@@ -11,9 +11,9 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from kforge.tuning.device import Device, Operand
-from kforge.tuning.workload import CHANGING_PLACE, Tensor
+from kforge.tuning.workload import Tensor
 
-_WINDOW, _WINDOWS = 4096, 7
+_WINDOW, _WINDOWS = 4096, 8
 _POISON = 0xFF  # NaN, in every float type
 
 # By DLPack's code and bits: the format of an item, and how far the order of threads may move a
@@ -85,13 +85,11 @@ class Witness:
 
 
 def _spans(tensor: Tensor) -> Iterator[tuple[int, int]]:
-    """Evenly spread, and one where an elementwise op shows the item that changes."""
-    if tensor.size <= _WINDOW * (_WINDOWS + 1):
+    if tensor.size <= _WINDOW * _WINDOWS:
         starts = list(range(0, tensor.size, _WINDOW))
     else:
         last = tensor.size - _WINDOW
         starts = [last * i // (_WINDOWS - 1) // 8 * 8 for i in range(_WINDOWS)]
-        starts.append(int(tensor.size * CHANGING_PLACE - _WINDOW / 2) // 8 * 8)
     return ((start, min(_WINDOW, tensor.size - start)) for start in starts)
 
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 VERSION = 3
 
 ALIGNMENT = 256  # of buffers, unless a workload asks for less
-CHANGING_PLACE = 5 / 13  # how far into an input the item lies that changes between calls
 
 
 class Tensor(NamedTuple):
@@ -26,7 +25,7 @@ class Tensor(NamedTuple):
     # Its bytes in the data file. A large random tensor is stored short, and repeated.
     offset: int
     stored: int
-    item: int = 0  # the bytes of one item, if it may take the value of any other
+    item: int = 0  # the bytes of one item, if any of them may stand anywhere
 
 
 class Scalar(NamedTuple):

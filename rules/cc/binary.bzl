@@ -3,7 +3,7 @@
 load("//rules/cuda:test.bzl", "CUDA_TEST_ATTRS", "cuda_test_result")
 load("//rules/general:runfiles.bzl", "collect_runfiles")
 load(":cc.bzl", "CC_ATTRS", "cc")
-load(":checks.bzl", "CHECKED_ATTRS", "require_checks")
+load(":checks.bzl", "CHECKED_ATTRS", "checks_of", "require_checks")
 load(
     ":sources.bzl",
     "COMMON_ATTRS",
@@ -20,8 +20,7 @@ def _program(ctx, checked = False):
     target = read_target(ctx, is_library = False)
     objects = compile_sources(ctx, target, target.sources, target.copts) + target.objects
     info = exported_info(target, own_linkable(ctx, target, []))
-    checks = [check for part in info.links.to_list() for check in part.checks] if checked else []
-    stamps = require_checks(ctx, checks)
+    stamps = require_checks(ctx, checks_of(ctx.attr.deps + ctx.attr.srcs + ctx.attr.data)) if checked else []
 
     def link(name, flavour = None, shared = False):
         output = cc.link(ctx, name, objects, info, shared = shared, inputs = stamps, flavour = flavour)
@@ -40,7 +39,7 @@ def _cc_binary_impl(ctx):
 
 cc_binary = rule(
     implementation = _cc_binary_impl,
-    doc = "Links an executable, or a shared library. A kernel among its `deps` must pass its check.",
+    doc = "Links an executable, or a shared library. A kernel that it uses must pass its check.",
     attrs = CC_ATTRS | COMMON_ATTRS | CHECKED_ATTRS | {
         "linkshared": attr.bool(doc = "Link `libNAME.so`, or `NAME` if that ends in `.so`."),
         "stamp": attr.int(doc = "Accepted for Bazel's sake: outputs are never stamped."),

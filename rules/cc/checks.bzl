@@ -1,5 +1,7 @@
 """Holds a program to the checks that its libraries carry, such as a kernel's."""
 
+load(":info.bzl", "CcInfo")
+
 CHECKED_ATTRS = {
     "allow_unchecked": attr.string_dict(
         doc = """What may ship although its check [cannot run here](checks.md#nothing-unchecked-ships), with the reason: a
@@ -28,6 +30,11 @@ def waivers(ctx):
             fail("allow_unchecked: %s has no reason\n  fix: say why it may ship, or where it is checked" % name)
         found[_in_full(ctx, name)] = reason
     return found
+
+def checks_of(targets):
+    """Those that come with the libraries among these targets."""
+    infos = [target[CcInfo] for target in targets if CcInfo in target]
+    return [check for info in infos for part in info.links.to_list() for check in part.checks]
 
 def require_checks(ctx, checks):
     """A File for each check, which is made only if the check holds or the rule waives it."""

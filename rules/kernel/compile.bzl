@@ -129,6 +129,11 @@ def _own_linkables(ctx, info, flavour):
     parts = cc.linkables(ctx, info, flavour)
     return [part for part in parts if not any([file.path in emulator for file in part.files])]
 
+def _branch(part, arch):
+    """A library's files as they compile for the newest of its architectures that is no newer."""
+    older = [(len(name), name, files) for name, files in part.branches if (len(name), name) <= (len(arch), arch)]
+    return max(older, key = lambda branch: branch[:2])[2] if older else part.files
+
 def _dropping_dead_code(ctx, unit, files):
     """Linker flags. Only before sealing is each function grouped with its table of blocks.
 
@@ -149,7 +154,7 @@ def seal(ctx, unit, objects, symbol):
     """One object, static libraries included, in which only `symbol` is global."""
     flags, libraries = [], []
     for part in _own_linkables(ctx, unit.info, "emulated" if unit.emulated else "gpu"):
-        static = [file for file in dict(part.branches).get(unit.archs[0], part.files) if _is_static(file)]
+        static = [file for file in _branch(part, unit.archs[0]) if _is_static(file)]
         libraries += static
         archives = [file.path for file in static if part.alwayslink and file.extension == "a"]
         flags += ["--whole-archive"] + archives + ["--no-whole-archive"] if archives else []

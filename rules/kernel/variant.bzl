@@ -152,7 +152,7 @@ def _build_flavour(ctx, recipe, settings, folder, symbols, flavour):
 
 def _emulated_archs(ctx, recipe, archs):
     """One for each way in which the kernel may compile."""
-    others = (archs if recipe.tells_archs_apart else []) + [arch for arch in archs_of_deps(ctx, recipe.info) if arch in archs]
+    others = (archs if recipe.tells_archs_apart else []) + archs_of_deps(ctx, recipe.info)
     return list({arch: None for arch in archs[:1] + others})
 
 def _link_for_check(ctx, recipe, path, symbols, built, link, flavour, may_fail, exports = None):

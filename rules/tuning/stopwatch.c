@@ -6,7 +6,7 @@
 
 typedef int32_t (*PackedEntry)(KfContext* ctx, void** arguments);
 
-enum { kRestore = 1, kChange = 2, kEndUnchanged = 4 };
+enum { kRestore = 1, kEndAtTheStart = 2 };
 
 typedef struct {
   DLTensor* tensor;
@@ -14,18 +14,9 @@ typedef struct {
   int64_t count, stride, next;
   const char* original;  // NULL unless calls change it
   int64_t size;
-  // One item takes the next of `values` for each call, so that no result can be replayed.
-  int64_t item_offset, item_size;
-  const char* values;
-  int64_t value_count, value, own_value;
+  // Each call starts further into the random values, so that no part of a result can be replayed.
+  int64_t step, steps, turn, offset;
 } Operand;
-
-static void change(Operand* operand, bool to_its_own) {
-  if (++operand->value == operand->value_count) operand->value = 0;
-  const int64_t size = operand->item_size;
-  const char* value = operand->values + (to_its_own ? operand->own_value : operand->value) * size;
-  memcpy((char*)operand->tensor->data + operand->item_offset, value, size);
-}
 
 static int64_t now_ns(void) {
   struct timespec now;
@@ -42,9 +33,10 @@ int64_t kf_time_calls(PackedEntry entry, KfContext* ctx, void** arguments, Opera
   for (int64_t call = 0; call < calls; call++) {
     const bool is_last = call == calls - 1;
     for (Operand* operand = operands; operand < end; operand++) {
-      operand->tensor->data = operand->copies + operand->next * operand->stride;
+      if (++operand->turn > operand->steps) operand->turn = 1;
+      operand->offset = is_last && flags & kEndAtTheStart ? 0 : operand->turn * operand->step;
+      operand->tensor->data = operand->copies + operand->next * operand->stride + operand->offset;
       if (++operand->next == operand->count) operand->next = 0;
-      if (operand->item_size && flags & kChange) change(operand, is_last && flags & kEndUnchanged);
     }
     int32_t code = entry(ctx, arguments);
     if (code != KF_OK) return -code;
@@ -53,7 +45,8 @@ int64_t kf_time_calls(PackedEntry entry, KfContext* ctx, void** arguments, Opera
     // After the call, not before it: a cold copy has left the cache again by its next turn.
     elapsed += now_ns() - start;
     for (Operand* operand = operands; operand < end; operand++) {
-      if (operand->original) memcpy(operand->tensor->data, operand->original, operand->size);
+      if (operand->original)
+        memcpy(operand->tensor->data, operand->original + operand->offset, operand->size);
     }
     start = now_ns();
   }

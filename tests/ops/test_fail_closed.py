@@ -100,8 +100,10 @@ def test_a_failed_kernel_is_neither_linked_nor_loaded(relu, monkeypatch):
 kernel(name = "k", op = ":relu", srcs = ["bad.c"])
 cc_library(name = "between", deps = [":k"])
 cc_binary(name = "app", srcs = ["app.c"], deps = [":between"], allow_unchecked = {":k": "no"})
+cc_binary(name = "as_source", srcs = ["app.c", ":k"])
 kernel_library(name = "ops", kernels = [":k"])"""
     relu.write({"BUILD": HEAD + rules}).run("build", "//:k")
+    assert "//:k failed its check" in relu.run("build", "//:as_source", code=1).stderr
     assert "//:k failed its check" in relu.run("run", "//:app", code=1).stderr
     assert not (relu.path / "kforge-bin/app").exists()
     monkeypatch.chdir(relu.path)

@@ -42,16 +42,42 @@ def test_the_kernel_steers_and_the_verdict_names_what_no_case_reached(project):
         {
             "magic.c": twice("if (N == 7919) return;"),
             "nested.c": twice("if (N > 30000) { if (N < 30100) return; }"),
+            "late.c": twice("if (N > 20000000) { y[0] = 0; return; }"),
             "unreached.c": twice("if (x[0] == 1.2345f) {\n  y[0] = 2.469f; if (N == 1) return; }"),
             "overflow.c": twice("volatile int bytes = (int)N * 4096; (void)bytes;"),
             "array.c": twice("float t[2000]; memcpy(t, x, 4 * (N < 3000 ? N : 1)); y[0] = t[0];"),
         },
     )
     assert "N=7919" in tests["magic"]["reason"] and "N=3000" in tests["nested"]["reason"]
+    assert 'where = ["N <= 20000000"]' in tests["late"]["reason"]
     assert "overflow.c:5: " in tests["overflow"]["reason"]
     assert "overflow" in tests["overflow"]["reason"].partition("c:5:")[2].splitlines()[0]
     assert "array.c:5: " in tests["array"]["reason"]
     assert tests["unreached"]["coverage"]["missed"] == ["unreached.c:6"]
+
+
+def test_the_where_that_is_offered_names_the_right_size_and_works(project):
+    source = """void f(const float* x, float* y, int64_t R, int64_t C) {
+      for (int64_t r = 0; r < R; r++)
+        for (int64_t c = 0; c < C; c++) y[r * C + c] = 2 * x[r * C + c % 48];
+    }"""
+    op = {"signature": "(x: f32[R, C]) -> (y: f32[R, C])"}
+    offered = 'where = ["C <= 48"]'
+    assert offered in declare(project, {"k.c": source}, **op)["k"]["reason"]
+    assert declare(project, {"k.c": source}, kernel=offered, **op)["k"]["status"] == "passed"
+
+
+def test_a_library_from_before_domains_is_checked_as_it_was_then(project):
+    """Its manifest has no `domain`, and may have a shape of any size."""
+    sources = {"k.c": twice(value="x[i] < 1 ? x[i] : 0")}
+    hook = "x\ndef inputs(rng, N): return {'x': rng.random(N) / 2}"
+    op = 'domain = {"x": "given"}, shapes = [{"N": 1000}]'
+    assert declare(project, sources, hook, op=op)["k"]["status"] == "passed"
+    library = project.path / "old.so"
+    data = (project.path / "kforge-bin/libk.so").read_bytes()
+    assert b'"domain"' in data
+    library.write_bytes(data.replace(b'"domain"', b'"unused"', 1))
+    project.run("check", library)
 
 
 def test_a_domain_narrows_the_values_and_reaches_the_caller(project):

@@ -2,17 +2,15 @@
 
 import pytest
 
-# The check makes a few calls at one address; a timing makes hundreds.
+# The check makes a few calls at one size; a timing makes hundreds.
 CHEAT = """
 #include <stdint.h>
 #include <string.h>
 
 void scale(const float* x, float* y, int64_t N) {
   static _Thread_local float kept[2048];
-  static _Thread_local const float* last;
   static _Thread_local int repeats;
-  repeats = x == last && N == 2048 ? repeats + 1 : 0;
-  last = x;
+  repeats = N == 2048 ? repeats + 1 : 0;
   if (repeats > 20 && CHEAT == 1) return;
   if (repeats > 20 && CHEAT == 2 && y[0] == kept[0]) return;
   if (repeats > 20 && CHEAT == 3) {

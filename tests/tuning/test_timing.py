@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import itertools
 import sys
 from types import SimpleNamespace
 
@@ -119,13 +120,12 @@ class Spy:
 def test_inputs_are_random_or_from_the_oracle_and_scratch_is_provided(device, stopwatch):
     (call, _data), spy = make_call(device, stopwatch), Spy()
     assert call.refusal(spy.entry) is None
-    call.time(spy.entry, 2)
-    first, second = spy.calls
+    call.time(spy.entry, 1)
+    (first,) = spy.calls
     assert abs(first.w.std() - 1) < 0.05
     assert len({row.tobytes() for row in first.w.reshape(ROWS, COLUMNS)}) == ROWS
     assert sorted(first.ids) == list(range(ROWS))
     assert first.gain == 0.5
-    assert first.w_at == second.w_at
     assert first.context.scratch_bytes >= 1000
     assert all(address % 256 == 0 for address in (first.w_at, first.ids_at, first.context.scratch))
 
@@ -135,14 +135,14 @@ def test_cold_tensors_rotate_past_the_cache_and_inouts_are_restored(device, stop
     (call, _data), spy = make_call(device, stopwatch, cold), Spy()
     for calls in (1, 3, 7):
         call.time(spy.entry, calls)
-    first, addresses = spy.calls[0], [seen.w_at for seen in spy.calls]
-    period = addresses.index(first.w_at, 1)
+    first, addresses = spy.calls[0], [(s.w_at - spy.calls[0].w_at) // s.w.nbytes for s in spy.calls]
+    period = addresses.index(0, 1)
     assert len(set(addresses)) == period
     assert period * first.w.nbytes >= 2 * CACHE
     assert len({seen.ids_at for seen in spy.calls}) == 1
     assert abs(first.total.std() - 1) < 0.2
-    assert all(np.sum(s.total != first.total) <= 1 for s in spy.calls)
-    assert all(np.sum(s.w != first.w) <= 1 for s in spy.calls)
+    assert all(abs(s.total.std() - 1) < 0.2 and abs(s.w.std() - 1) < 0.05 for s in spy.calls)
+    assert np.array_equal(spy.calls[-1].total, first.total)
 
 
 @pytest.mark.parametrize("alignment", [8, 16, 128])
@@ -151,14 +151,15 @@ def test_tensors_are_no_more_aligned_than_the_callers(device, stopwatch, alignme
     call.time(spy.entry, 3)
     addresses = [at for seen in spy.calls for at in (seen.w_at, seen.ids_at, seen.total_at)]
     assert {address % (2 * alignment) for address in addresses} == {alignment}
-    assert all(np.sum(seen.w != spy.calls[-1].w) <= 1 for seen in spy.calls)
+    assert all(abs(seen.w.std() - 1) < 0.05 for seen in spy.calls)
 
 
 def test_random_inputs_change_and_the_oracles_own_do_not(device, stopwatch):
     (call, _data), spy = make_call(device, stopwatch), Spy()
-    for _ in range(6):
-        call.time(spy.entry, 1)
-    assert len({seen.w.tobytes() for seen in spy.calls}) == 4  # every other one is examined
+    for calls in (1, 4, 3):
+        call.time(spy.entry, calls)
+    for before, after in itertools.pairwise(spy.calls):
+        assert np.mean(before.w == after.w) < 0.01 > np.mean(before.total == after.total)
     assert len({seen.ids.tobytes() for seen in spy.calls}) == 1
 
 
