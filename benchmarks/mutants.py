@@ -83,7 +83,9 @@ def sample(each: int) -> list[Mutant]:
     for path in kernels():
         found = {m.name: m for m in mutants_of(path, (ROOT / path).read_text())}
         names = sorted(found, key=lambda name: hashlib.sha256(name.encode()).digest())
-        chosen += [found[name] for name in names[: each // 4 if SLOW_TO_COMPILE.search(path) else each]]
+        chosen += [
+            found[name] for name in names[: each // 4 if SLOW_TO_COMPILE.search(path) else each]
+        ]
     return chosen
 
 

@@ -81,7 +81,7 @@ fn probabilities(logits: Tensor<f32, [1, V]>, temperature: f32) -> Tensor<f32, [
   return softmax(logits, temperature)
 }
 
-# A checkpoint that says otherwise is refused.
+# A checkpoint that says otherwise is refused, and so is one with a setting that is not named here.
 fn supported() {
   expect("model_type", "llama")
   expect("attention_bias", "false")
@@ -89,9 +89,15 @@ fn supported() {
 }
 
 fn supported_layers() {
-  expect("hidden_act", "silu")
+  expect("hidden_act", "silu", "swish")
+  expect("is_causal", "true")
+  expect("layer_types", "full_attention")
+  expect("quantization_config")
   expect("mlp_bias", "false")
   expect("rope_interleaved", "false")
-  expect("rope_scaling")
+  expect("rope_scaling.rope_type", "default")
+  expect("rope_scaling.type", "default")
   expect("rope_parameters.rope_type", "default")
+  expect("rope_parameters.type", "default")
+  harmless("is_llama_config", "max_sequence_length", "pretraining_tp")
 }

@@ -17,5 +17,7 @@ fn project(x: Tensor<f32, [T, D]>, l: i64)
 fn supported() {
   expect("model_type", "qwen2")
   expect("use_sliding_window", "false")
+  harmless("sliding_window", "max_window_layers")
+  expect("use_mrope", "false")
   supported_layers()
 }

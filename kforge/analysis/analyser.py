@@ -212,7 +212,7 @@ class Analyser:
             f"{self._current.where}: {self._current.label}: {spell_labels(message)}"
         )
 
-    def _read(self, path: str) -> str | None:
+    def _read(self, path: str, exact: bool) -> str | None:
         if path.startswith(BIN + "/"):
             raise KforgeError(f"ctx.read cannot read {path}, which is built after analysis")
         first, repository, inner = [*path.split("/", 2), "", ""][:3]
@@ -223,7 +223,7 @@ class Analyser:
                 raise KforgeError(f"ctx.read cannot read @{repository}, which is a folder")
         elif first == "external" and repository in self._loader.roots:
             path = join(self._loader.root(repository), inner)
-        return self._loader.reader.text(path)
+        return self._loader.reader.text(path, "strict" if exact else "replace")
 
 
 def path_of(node: Source | Generated) -> str:

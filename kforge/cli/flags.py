@@ -66,7 +66,12 @@ class Parser(argparse.ArgumentParser):
                 prepared.append(
                     " " + word if _NEGATIVE_PATTERN.match(word) else self.normalise(word)
                 )
-        options, unknown = self.parse_known_intermixed_args(prepared)
+        # argparse would take an unknown flag for a pattern if its value has a space.
+        typed = prepared[: prepared.index("--")] if "--" in prepared else prepared
+        names = (word.partition("=")[0] for word in typed if word.startswith("--") and " " in word)
+        unknown = [name.split()[0] for name in names if name not in self.flags]
+        if not unknown:
+            options, unknown = self.parse_known_intermixed_args(prepared)
         if unknown:
             name = unknown[0].strip().partition("=")[0]  # the value may be a secret
             if name in _UNSUPPORTED:
@@ -186,13 +191,16 @@ def add_build_flags(parser: Parser) -> None:
     _many(remote, "--credential_helper", "[HOST=]PROGRAM", "ask this program for headers")
     _many(remote, "--remote_default_exec_properties", "NAME=VALUE", "a platform property")
     remote.add_argument("--remote_instance_name", default="", metavar="NAME")
-    remote.add_argument("--remote_timeout", type=_seconds, default=30.0, metavar="SECONDS")
+    remote.add_argument("--remote_timeout", type=_seconds, default=30.0, metavar="TIME")
     for flag in ("--tls_certificate", "--tls_client_certificate", "--tls_client_key"):
         remote.add_argument(flag, default="", metavar="PEM")
 
 
 def _seconds(text: str) -> float:
-    return float(text.removesuffix("s"))
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)?", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 30, 90s or 10m")
+    return float(match[1]) * {"ms": 0.001, "m": 60, "h": 3600, "d": 86_400}.get(match[2], 1)
 
 
 def _many(group: Any, flag: str, metavar: str, help: str, convert: Any = str) -> None:

@@ -63,7 +63,7 @@ class RcFiles:
         self.seen[path] = signature_at(path)
         try:
             with open(path, "rb") as file:
-                text = decode(file.read())
+                text = decode(file.read(), path)
         except (FileNotFoundError, NotADirectoryError):
             return False
         shown = path.removeprefix(self._workspace + "/")

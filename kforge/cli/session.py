@@ -17,6 +17,7 @@ from kforge.analysis.graph import Graph, Request
 from kforge.cache.disk import DiskCache
 from kforge.cli import configuration, replay
 from kforge.cli.console import Console
+from kforge.cli.destination import require_room
 from kforge.cli.outcome import Outcome, empty_result
 from kforge.errors import KforgeError, UsageError
 from kforge.execution.build import Build
@@ -71,6 +72,8 @@ class Session:
             what = "there is no WORKSPACE file in this folder or above it"
             raise UsageError(what, fix="run kforge init, or create an empty file named WORKSPACE")
         os.chdir(self.workspace)
+        if profile := getattr(self.options, "profile", None):
+            require_room("--profile", self.cwd, profile)
         waiting = "Another kforge command is using this workspace; waiting for it"
         try:
             with workspace_lock(lambda: self.console.info(waiting)):

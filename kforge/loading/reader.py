@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import io
 import os
 import stat
 
@@ -22,16 +22,12 @@ MAX_FILE_BYTES = 16 << 20
 _TORN = "torn"  # in place of the content of a file that was seen in two states; nothing has it
 
 
-def decode(data: bytes) -> str:
-    """Text as editors save it: UTF-8, UTF-16 with a mark, or Windows-1252; any line ending."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.removeprefix(codecs.BOM_UTF8).decode()
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def decode(data: bytes, path: str, errors: str = "strict") -> str:
+    """UTF-8, with or without a mark, and with any line ending."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors).read()
+    except UnicodeDecodeError:
+        raise KforgeError("the file is not UTF-8", where=path, fix="save it as UTF-8") from None
 
 
 class Reader:
@@ -51,7 +47,7 @@ class Reader:
             paths[path] = os.path.realpath(path)
         return paths[path]
 
-    def text(self, path: str) -> str | None:
+    def text(self, path: str, errors: str = "strict") -> str | None:
         if kind_at(path) != FILE:
             if self.kind(path) == FILE:
                 self.observed.contents[path] = _TORN
@@ -68,7 +64,7 @@ class Reader:
         content = file_content(digest_of(data), status.st_mode & stat.S_IXUSR)
         if self.observed.contents.setdefault(path, content) != content:
             self.observed.contents[path] = _TORN
-        return decode(data)
+        return decode(data, path, errors)
 
     def listing(self, folder: str) -> dict[str, str]:
         """Each name in a folder and its kind, with links followed."""

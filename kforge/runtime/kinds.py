@@ -66,7 +66,8 @@ class DLPackTensors(Arrays):
 
         def allocate(stream: int | None) -> tuple[Any, bytes]:
             tensor = empty()
-            return tensor, self.export(tensor, True, stream)[0][: -len(layout.tail)] + layout.tail
+            described = DLPackTensors.export(self, tensor, True, stream)[0]
+            return tensor, described[: -len(layout.tail)] + layout.tail
 
         return allocate
 
@@ -83,6 +84,15 @@ class DLPackTensors(Arrays):
             return output
         convert = "asarray" if output.dtype.kind == "V" else "from_dlpack"  # DLPack lacks ml_dtypes
         return getattr(_namespace(like), convert, np.asarray)(output)
+
+
+class ImmutableTensors(DLPackTensors):
+    """Their library shares memory between values, but does not say so through DLPack."""
+
+    def export(self, tensor: Any, written: bool, stream: int | None) -> Exported:
+        if written:
+            raise CallError("is immutable in its library, so it cannot be written in place")
+        return super().export(tensor, written, stream)
 
 
 class CuPyTensors(DLPackTensors):
@@ -115,6 +125,11 @@ class TorchTensors(Arrays):
     def export(self, tensor: Any, written: bool, stream: int | None) -> Exported:
         if written:
             self._refuse_tracers()
+        if tensor.requires_grad and self._torch.is_grad_enabled():
+            raise CallError(
+                "requires a gradient, which a plain call would drop; "
+                "use torch.no_grad(), or the custom op in torch.ops"
+            )
         try:
             if tensor.is_neg() or not tensor.is_contiguous():
                 if written:
@@ -126,8 +141,6 @@ class TorchTensors(Arrays):
         except RuntimeError as error:
             raise CallError(f"is not a dense tensor in memory: {error}") from None
         if written:
-            if tensor.requires_grad and self._torch.is_grad_enabled():
-                raise CallError("requires a gradient, so it cannot be written in place")
             self._mark_changed(tensor)  # Autograd may have saved it.
         if stream is not None and self.stream(tensor) not in (stream, None):
             _share(tensor.detach(), False, stream)  # It makes `stream` wait for the current one.
@@ -175,6 +188,8 @@ class _Kinds(dict[type, Arrays]):
             raise ArgumentTypeError(f"must be an array or a DLPack tensor, not {given.__name__}")
         elif "torch" in packages:
             kind = TorchTensors(sys.modules["torch"])
+        elif {"jax", "jaxlib", "tensorflow"} & set(packages):
+            kind = ImmutableTensors()
         else:
             kind = CuPyTensors() if "cupy" in packages else DLPackTensors()
         return self.setdefault(given, kind)

@@ -103,11 +103,10 @@ def _headers(fields: Sequence[tuple[str, str]]) -> bytes:
 
 
 def _text(path: Path) -> str:
-    is_utf16 = path.read_bytes().startswith((b"\xff\xfe", b"\xfe\xff"))
     try:
-        return path.read_text("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeError:
-        return path.read_text("cp1252", errors="replace")
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise KforgeError(f"{path} is not UTF-8", fix="save it as UTF-8") from None
 
 
 def _digest(content: bytes) -> str:

@@ -36,10 +36,11 @@ def replace_file(path: str, *chunks: bytes, writer: str = "") -> None:
     """Write a file so that a reader sees all of it or none. The caller holds the workspace lock.
 
     Where a command and its child may both write the file, each names itself as `writer`.
+    Only its owner may read it: commands hold the values of --action_env, which may be secrets.
     """
     partial = f"{path}{writer}.partial"
     try:
-        with open(partial, "wb") as file:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.writelines(chunks)
         tree.remove(path)  # renaming over it would make ext4 flush the new file
         os.rename(partial, path)

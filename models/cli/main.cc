@@ -126,6 +126,7 @@ void run(const Options& options) {
   settings.cpu_threads = options.cpu_threads;
   settings.cuda_device = options.cuda_device;
   if (!options.quantize.empty()) settings.quantize = options.quantize.c_str();
+  settings.ignored_settings = options.ignored_settings.c_str();
   checked(kf_model_check_device(&settings));
 
   const std::string path = options.model.empty() ? default_checkpoint() : options.model;

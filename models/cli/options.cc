@@ -1,5 +1,9 @@
 #include "models/cli/options.h"
 
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <charconv>
 #include <chrono>
 #include <cmath>
@@ -13,11 +17,12 @@ constexpr char kHelp[] = R"(usage: %1$s [OPTIONS]
 
 Continues a text.
 
-  --prompt TEXT       the text to continue (default: "Once upon a time")
+  --prompt TEXT       the text to continue (default: what is piped in, or "Once upon a time")
   --model PATH        a Hugging Face folder, or a .safetensors file in one
                       (default: the checkpoint that `kforge run` fetches)
   --tokenizer PATH    a tokenizer.json, or its folder (default: beside the model)
   --quantize FORMAT   q8_0 or q4_0: quantise the matrices as they load
+  --ignore-settings A,B  settings of config.json that are known to change no result
   --steps N           the most tokens to generate (default: 128)
   --temperature T     0 always takes the likeliest token (default: 0)
   --top-p P           draw among the likeliest tokens that together reach P (default: 1)
@@ -36,6 +41,7 @@ examples:
 )";
 
 constexpr int64_t kMostSteps = 1'000'000'000;
+constexpr int kPipeSeconds = 10;
 
 [[noreturn]] void refuse(std::string problem) {
   for (char& c : problem) c = static_cast<unsigned char>(c) < ' ' ? ' ' : c;
@@ -103,16 +109,39 @@ class Arguments {
   std::string name_;
 };
 
+// A parent may leave a pipe open and never write to it, so the first byte must come soon.
+void read_piped(std::string& prompt) {
+  struct stat input;
+  if (fstat(STDIN_FILENO, &input) || !(S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode))) return;
+  pollfd waiting = {STDIN_FILENO, POLLIN, 0};
+  if (poll(&waiting, 1, 1000 * kPipeSeconds) < 1) {
+    fprintf(stderr, "nothing was piped in within %d s, so the prompt is the default\n",
+            kPipeSeconds);
+    return;
+  }
+  std::string text;
+  for (int c; (c = getchar()) != EOF; text += c) {
+    if (text.size() >> 26) refuse("the piped prompt is over 64 MB");
+  }
+  if (text.rfind("\xEF\xBB\xBF", 0) == 0) text.erase(0, 3);
+  while (!text.empty() && (text.back() == '\n' || text.back() == '\r')) text.pop_back();
+  if (!text.empty()) prompt = text;
+}
+
 }  // namespace
 
 Options parse_options(int argc, char** argv) {
   Options options;
   // 32 bits of the clock, so that every reader of the JSON report gets the seed exactly.
   options.seed = static_cast<uint32_t>(std::chrono::system_clock::now().time_since_epoch().count());
-  bool steps_given = false;
+  bool steps_given = false, prompt_given = false;
   for (Arguments argument(argc, argv); argument.advance();) {
     if (argument.is("--prompt")) {
+      if (prompt_given) refuse("--prompt is given twice, and a run continues one text");
       options.prompt = argument.text();
+      prompt_given = true;
+    } else if (argument.is("--ignore-settings")) {
+      options.ignored_settings += argument.text() + ",";
     } else if (argument.is("--model")) {
       options.model = argument.path();
     } else if (argument.is("--tokenizer")) {
@@ -154,6 +183,7 @@ Options parse_options(int argc, char** argv) {
     // The first token comes from the prompt's logits, without a decode step.
     if (!steps_given) options.steps = 1 + options.bench_skip + options.bench_tokens;
   }
+  if (!prompt_given && !options.help) read_piped(options.prompt);
   return options;
 }
 

@@ -13,7 +13,7 @@ struct UsageError : Error {
 };
 
 struct Options {
-  std::string model, tokenizer, quantize, prompt = "Once upon a time";
+  std::string model, tokenizer, quantize, ignored_settings, prompt = "Once upon a time";
   int64_t steps = 128, bench_tokens = 0, bench_skip = 0;
   float temperature = 0, top_p = 1;
   uint64_t seed = 0;

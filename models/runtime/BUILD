@@ -94,6 +94,8 @@ cc_library(
         "executor.cc",
         "executor.h",
         "loader.cc",
+        "settings.cc",
+        "settings.h",
         "loader.h",
         "model.cc",
         "session.cc",

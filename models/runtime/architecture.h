@@ -26,7 +26,11 @@ class Loader {
     return has(setting) ? number(setting) : fallback;
   }
 
-  // Refuses a setting that is present and none of `supported`: strings, "true" or "false".
+  // Loading fails in the end if there is a setting that was never asked for, unless it is harmless.
+  virtual void harmless(const char* setting) = 0;
+
+  // Refuses a setting that is present and none of `supported`: strings, "true" or "false". Of a
+  // list, each item must be.
   virtual void expect(const char* setting, std::initializer_list<const char*> supported) = 0;
 
   // A weight, on the device. The name's "{}" stands for `index`. Loading fails in the end if the
@@ -38,8 +42,8 @@ class Loader {
   // when a new text starts at position 0.
   virtual Tensor state(DLDataType dtype, Shape shape) = 0;
 
-  // How many positions the state must have room for.
-  virtual int64_t context_length() = 0;
+  // How many positions the state must have room for. `most` says how many the model can take.
+  virtual int64_t context_length(int64_t most = 0) = 0;
 
  protected:
   ~Loader() = default;
@@ -84,6 +88,7 @@ class Architecture {
   virtual ~Architecture() = default;
 
   // Takes tokens (i32[T]) that start at `position`. Returns the last one's logits, f32[1, V].
+  // A model that asked for no state gets the whole text so far, at position 0.
   virtual Tensor forward(Step& step, const Tensor& tokens, int64_t position) = 0;
 
   // The token to take at temperature 0, i32[1].

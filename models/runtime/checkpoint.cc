@@ -1,5 +1,6 @@
 #include "models/runtime/checkpoint.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstring>
 
@@ -143,9 +144,18 @@ std::vector<std::string> Checkpoint::names() const {
   return names;
 }
 
+bool Checkpoint::has_own_head() const {
+  const auto head = entries_.find("lm_head.weight");
+  if (head == entries_.end()) return false;
+  return std::none_of(entries_.begin(), entries_.end(), [&](const auto& other) {
+    return ends_with(other.first, "embed_tokens.weight") &&
+           other.second.bytes == head->second.bytes;
+  });
+}
+
 bool Checkpoint::is_head(const std::string& name) const {
-  const bool tied = config_["tie_word_embeddings"].flag(!entries_.count("lm_head.weight"));
-  return name == "lm_head.weight" || (tied && ends_with(name, "embed_tokens.weight"));
+  if (!ends_with(name, "embed_tokens.weight")) return name == "lm_head.weight";
+  return config_[kTied].flag(!entries_.count("lm_head.weight")) && !has_own_head();
 }
 
 Checkpoint::Entry& Checkpoint::find(const std::string& name) {
@@ -196,7 +206,8 @@ void Checkpoint::release(const std::string& name, int64_t bytes) const {
 void Checkpoint::require_all_taken() const {
   for (const auto& [name, entry] : entries_) {
     // Exporters also store RoPE's frequencies, and a copy of tied embeddings.
-    if (entry.taken || ends_with(name, ".inv_freq") || name == "lm_head.weight") continue;
+    if (entry.taken || ends_with(name, ".inv_freq")) continue;
+    if (name == "lm_head.weight" && !has_own_head()) continue;
     fail("%s does not match config.json: the model has no use for its tensor %s",
          entry.file.c_str(), quoted(name).c_str());
   }

@@ -14,6 +14,8 @@ namespace kf {
 // In a quantised checkpoint's "__metadata__": its version, and the type of each tensor of blocks.
 constexpr char kVersionKey[] = "kforge.version", kVersion[] = "1", kTypeKey[] = "kforge.type.";
 
+constexpr std::string_view kTied = "tie_word_embeddings";
+
 // As a checkpoint spells it.
 const char* name_of(DLDataType dtype);
 
@@ -30,6 +32,9 @@ class Checkpoint {
   std::vector<int32_t> end_tokens() const;
 
   std::vector<std::string> names() const;
+
+  // Whether it has an lm_head.weight that is no copy of the embeddings.
+  bool has_own_head() const;
 
   // Whether this is the matrix that gives the logits, which may also be the embeddings.
   bool is_head(const std::string& name) const;

@@ -12,6 +12,12 @@
 
 namespace kf {
 
+inline bool any_nan(const float* values, int64_t count) {
+  int found = 0;  // With no early return, it vectorises.
+  for (int64_t i = 0; i < count; i++) found |= values[i] != values[i];
+  return found;
+}
+
 // Where tensors live. Each backend links one implementation, which frees all its memory at the end.
 class Device {
  public:
@@ -53,14 +59,9 @@ class Device {
     float value;
   };
 
-  // Reads `*index`, and that element of `row` if it is one of the `size` that there are.
-  virtual Choice read_choice(const int32_t* index, const float* row, int64_t size) {
-    Choice choice = {};
-    read(&choice.index, index, sizeof choice.index);
-    if (choice.index < 0 || choice.index >= size) return choice;
-    read(&choice.value, row + choice.index, sizeof choice.value);
-    return choice;
-  }
+  // Reads `*index`, and that element of `row` if it is one of the `size` that there are. The value
+  // is NaN if any of them is.
+  virtual Choice read_choice(const int32_t* index, const float* row, int64_t size) = 0;
 
   // Keeps the kernels that `calls` calls, in place of any that it kept before, and runs none of
   // them until `replay`. False if the device cannot.

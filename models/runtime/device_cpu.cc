@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -60,6 +61,9 @@ class Cpu : public Device {
   }
 
   void write(void* to, const void* from, int64_t bytes) override { memcpy(to, from, bytes); }
+  Choice read_choice(const int32_t* index, const float* row, int64_t size) override {
+    return {*index, any_nan(row, size) ? NAN : *index >= 0 && *index < size ? row[*index] : 0};
+  }
   void read(void* to, const void* from, int64_t bytes) override { memcpy(to, from, bytes); }
 
  private:

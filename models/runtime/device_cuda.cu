@@ -16,7 +16,11 @@ void check(cudaError_t status, const char* doing) {
 // `choice` is memory of the host, so that one wait brings both numbers.
 __global__ void send_choice(const int32_t* index, const float* row, int64_t size,
                             Device::Choice* choice) {
-  *choice = {*index, *index >= 0 && *index < size ? row[*index] : 0};
+  int found = 0;
+  for (int64_t i = threadIdx.x; i < size; i += blockDim.x) found |= row[i] != row[i];
+  found = __syncthreads_or(found);
+  if (threadIdx.x > 0) return;
+  *choice = {*index, found ? NAN : *index >= 0 && *index < size ? row[*index] : 0};
 }
 
 class Cuda : public Device {
@@ -78,7 +82,7 @@ class Cuda : public Device {
   }
 
   Choice read_choice(const int32_t* index, const float* row, int64_t size) override {
-    send_choice<<<1, 1, 0, stream_>>>(index, row, size, choice_);
+    send_choice<<<1, 1024, 0, stream_>>>(index, row, size, choice_);
     check(cudaGetLastError(), "launch a kernel");
     check(cudaStreamSynchronize(stream_), "run the model");
     return *choice_;

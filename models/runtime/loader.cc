@@ -10,17 +10,20 @@ namespace kf {
 
 CheckpointLoader::CheckpointLoader(Checkpoint& checkpoint, Device& device,
                                    const KfModelOptions& options)
-    : checkpoint_(checkpoint), device_(device), context_(options.context), threads_(usable_cpus()) {
+    : checkpoint_(checkpoint),
+      device_(device),
+      settings_(checkpoint.config()),
+      context_(options.context),
+      threads_(usable_cpus()) {
   if (options.cpu_threads > 0) threads_ = std::min(threads_, options.cpu_threads);
   if (options.quantize) quantization_ = quantization_named(options.quantize);
+  if (options.ignored_settings) settings_.take_each(options.ignored_settings);
 }
 
-Json CheckpointLoader::find(std::string_view setting) const {
-  Json value = checkpoint_.config().root();
-  for (size_t dot; (dot = setting.find('.')) != setting.npos; setting.remove_prefix(dot + 1)) {
-    value = value[setting.substr(0, dot)];
-  }
-  return value[setting];
+bool CheckpointLoader::flag(const char* setting, bool fallback) {
+  // A checkpoint that has a head of its own uses it, as in `transformers`.
+  const bool is_overruled = setting == kTied && checkpoint_.has_own_head();
+  return find(setting).flag(fallback) && !is_overruled;
 }
 
 double CheckpointLoader::number(const char* setting) {
@@ -35,13 +38,14 @@ void CheckpointLoader::expect(const char* setting, std::initializer_list<const c
   if (supported.size() == 0) value.refuse("is not supported by this model");
   const std::string first = *supported.begin();
   const bool is_flag = first == "true" || first == "false";
-  const std::string_view text = !is_flag ? value.text() : value.flag() ? "true" : "false";
   std::string choices;
-  for (const char* choice : supported) {
-    if (text == choice) return;
-    choices += (choices.empty() ? "" : " or ") + quoted(choice);
+  for (const char* choice : supported) choices += (choices.empty() ? "" : " or ") + quoted(choice);
+  for (size_t i = 0; i < (value.is_array() ? value.size() : 1); i++) {
+    const Json item = value.is_array() ? value.at(i) : value;
+    const std::string_view text = !is_flag ? item.text() : item.flag() ? "true" : "false";
+    if (std::find(supported.begin(), supported.end(), text) != supported.end()) continue;
+    value.refuse("is " + quoted(text) + ", but this model supports only " + choices);
   }
-  value.refuse("is " + quoted(text) + ", but this model supports only " + choices);
 }
 
 Tensor CheckpointLoader::weight(const char* name, Shape shape, int64_t index) {
@@ -62,14 +66,18 @@ Tensor CheckpointLoader::weight(const char* name, Shape shape, int64_t index) {
 }
 
 Tensor CheckpointLoader::state(DLDataType dtype, Shape shape) {
+  has_state_ = true;
   double bytes = dtype.bits / 8;  // An integer could overflow.
   for (int64_t size : shape) bytes *= size;
   if (bytes > 0x1p48) fail("out of memory: the model's state needs %.0f GB", bytes / 1e9);
   return {device_.allocate(bytes), device_.id(), dtype, shape};
 }
 
-int64_t CheckpointLoader::context_length() {
-  const int64_t longest = Loader::size("max_position_embeddings", 2048);
+int64_t CheckpointLoader::context_length(int64_t most) {
+  if (most > 0) most_ = most_ ? std::min(most_, most) : most;
+  const int64_t usual = Loader::size("n_positions", most_ ? most_ : 2048);
+  int64_t longest = Loader::size("max_position_embeddings", usual);
+  if (most_) longest = std::min(longest, most_);
   return context_ > 0 && context_ < longest ? context_ : longest;
 }
 

@@ -3,6 +3,7 @@
 #include "models/runtime/architecture.h"
 #include "models/runtime/conversion.h"
 #include "models/runtime/device.h"
+#include "models/runtime/settings.h"
 
 namespace kf {
 
@@ -14,24 +15,29 @@ class CheckpointLoader final : public Loader {
   // Whether kernels will read the matrices where the files have them.
   bool uses_files() const { return uses_files_; }
 
+  void require_all_known() const { settings_.require_all_known(); }
+  bool has_state() const { return has_state_; }
+
   bool has(const char* setting) override { return !find(setting).is_null(); }
   int64_t size(const char* setting) override { return find(setting).integer(1, INT32_MAX); }
   double number(const char* setting) override;
-  bool flag(const char* setting, bool fallback) override { return find(setting).flag(fallback); }
+  bool flag(const char* setting, bool fallback) override;
+  void harmless(const char* setting) override { find(setting); }
   void expect(const char* setting, std::initializer_list<const char*> supported) override;
   Tensor weight(const char* name, Shape shape, int64_t index) override;
   Tensor state(DLDataType dtype, Shape shape) override;
-  int64_t context_length() override;
+  int64_t context_length(int64_t most = 0) override;
 
  private:
-  Json find(std::string_view setting) const;
+  Json find(std::string_view setting) { return settings_.take(setting); }
 
   Checkpoint& checkpoint_;
   Device& device_;
-  int64_t context_;
+  Settings settings_;
+  int64_t context_, most_ = 0;
   int threads_;
   Quantization quantization_;
-  bool uses_files_ = true;
+  bool uses_files_ = true, has_state_ = false;
 };
 
 }  // namespace kf

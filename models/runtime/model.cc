@@ -1,7 +1,9 @@
 #include "models/runtime/model.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdio>
+#include <cstring>
 #include <new>
 
 #include "models/runtime/error.h"
@@ -40,10 +42,13 @@ Object* given(Object* pointer, const char* name) {
 }
 
 KfModelOptions read_options(const KfModelOptions* options) {
-  if (!options) return KF_MODEL_OPTIONS_INIT;
-  if (options->size < sizeof *options) kf::fail("start options from KF_MODEL_OPTIONS_INIT");
+  KfModelOptions whole = KF_MODEL_OPTIONS_INIT;
+  if (!options) return whole;
+  if (options->size < offsetof(KfModelOptions, ignored_settings))
+    kf::fail("start options from KF_MODEL_OPTIONS_INIT");
   if (options->cpu_threads < 0 || options->context < 0) kf::fail("an option is negative");
-  return *options;
+  memcpy(&whole, options, std::min<size_t>(options->size, sizeof whole));
+  return whole;
 }
 
 }  // namespace

@@ -41,9 +41,10 @@ typedef struct KfModelOptions {
   int32_t cuda_device;
   int64_t context;       // tokens to make room for; 0, or more than the model has, means all it has
   const char* quantize;  // "q8_0" or "q4_0" quantises the matrices as they load; NULL leaves them
+  const char* ignored_settings;  // of config.json, known to change no result: "a,b.c", or NULL
 } KfModelOptions;
 
-#define KF_MODEL_OPTIONS_INIT {sizeof(KfModelOptions), 0, 0, 0, 0}
+#define KF_MODEL_OPTIONS_INIT {sizeof(KfModelOptions), 0, 0, 0, 0, 0}
 
 typedef struct KfModelInfo {
   int64_t vocabulary;

@@ -17,6 +17,8 @@ namespace {
 // Tokens in one forward pass: enough to be bound by arithmetic, few enough to stay in the cache.
 constexpr int64_t kBatch = 128;
 
+constexpr char kNotFinite[] = "the model's logits are not finite; its weights may be damaged";
+
 // In [0, 1). SplitMix64, so that a seed means the same text with every C++ library.
 float next_uniform(uint64_t& state) {
   uint64_t bits = state += 0x9e3779b97f4a7c15;
@@ -33,8 +35,10 @@ Session::Session(const std::string& path, const KfModelOptions& options)
       executor_(*device_),
       end_tokens_(checkpoint_.end_tokens()) {
   CheckpointLoader loader(checkpoint_, *device_, options);
-  context_ = loader.context_length();
   architecture_.reset(load_architecture(loader));
+  context_ = loader.context_length();
+  if (!loader.has_state()) text_.resize(context_);
+  loader.require_all_known();
   checkpoint_.require_all_taken();
   plan_memory();
   if (!loader.uses_files()) return;
@@ -43,11 +47,11 @@ Session::Session(const std::string& path, const KfModelOptions& options)
 
 void Session::plan_memory() {
   // Kernels take different routes for one token, a few and many.
-  for (int64_t count : {int64_t{1}, int64_t{2}, kBatch}) {
+  for (int64_t count : {int64_t{1}, int64_t{2}, kBatch, text_.empty() ? kBatch : context_}) {
     count = std::min(count, context_);
     executor_.clear();
-    logits_ =
-        architecture_->forward(executor_, executor_.temporary(kI32, {count}), context_ - count);
+    logits_ = architecture_->forward(executor_, executor_.temporary(kI32, {count}),
+                                     text_.empty() ? context_ - count : 0);
     architecture_->greedy(executor_, logits_);
     draw(1, 1, 0);
   }
@@ -78,6 +82,7 @@ void Session::step(const int32_t* tokens, int64_t count) {
          tokens[i], info().vocabulary);
   }
   const Executor::Running running(executor_);
+  if (!text_.empty()) return step_from_the_start(tokens, count);
   for (int64_t done = 0; done < count; done += kBatch) {
     executor_.clear();
     const Tensor batch = executor_.temporary(kI32, {std::min(kBatch, count - done)});
@@ -92,6 +97,16 @@ void Session::step(const int32_t* tokens, int64_t count) {
     position_ += batch.dim(0);
   }
   if (count == 1 && position_ < context_) record_next_step();
+}
+
+// A model without state has kept nothing of the earlier tokens.
+void Session::step_from_the_start(const int32_t* tokens, int64_t count) {
+  std::copy_n(tokens, count, text_.begin() + position_);
+  executor_.clear();
+  const Tensor text = executor_.temporary(kI32, {position_ + count});
+  device_->write(text.data(), text_.data(), text.bytes());
+  logits_ = architecture_->forward(executor_, text, 0);
+  position_ += count;
 }
 
 // The next step depends on its token only through memory. So the host can prepare it now, while
@@ -114,6 +129,7 @@ const float* Session::logits() {
   require_logits();
   const Executor::Running running(executor_);
   device_->read(host_row_.data(), logits_.data(), host_row_.size() * sizeof(float));
+  if (any_nan(host_row_.data(), host_row_.size())) fail(kNotFinite);
   return host_row_.data();
 }
 
@@ -138,9 +154,7 @@ int32_t Session::sample(float temperature, float top_p, uint64_t& random) {
                            static_cast<const float*>(logits_.data()), info().vocabulary);
   const bool known = index >= 0 && index < info().vocabulary;
   if (greedy && !known) fail("the model chose token %d, which it lacks", index);
-  if (!known || !std::isfinite(logit)) {
-    fail("the model's logits are not finite; its weights may be damaged");
-  }
+  if (!known || !std::isfinite(logit)) fail(kNotFinite);
   return index;
 }
 

@@ -24,6 +24,7 @@ class Session {
 
  private:
   void plan_memory();
+  void step_from_the_start(const int32_t* tokens, int64_t count);
   void record_next_step();
   Tensor draw(float temperature, float top_p, float uniform);
   void require_logits() const;
@@ -33,6 +34,7 @@ class Session {
   Executor executor_;
   std::unique_ptr<Architecture> architecture_;
   std::vector<int32_t> end_tokens_;
+  std::vector<int32_t> text_;  // only for a model without state
   int64_t context_, position_ = 0;
   Tensor logits_;
   std::vector<float> host_row_;

@@ -95,7 +95,7 @@ def compare_seeded(library: Library, oracle: dict[str, Any], quantizer: Path) ->
         title = f"seeded checkpoint {number} ({quantize or config['torch_dtype']})"
         with TemporaryDirectory(dir=os.environ.get("TEST_TMPDIR")) as temporary:
             folder = Path(temporary)
-            write_checkpoint(folder, config, weights, shards=number % 3 + 1)
+            write_checkpoint(folder, config | {"quantize": None}, weights, shards=number % 3 + 1)
             if quantize:
                 folder = quantize_both_ways(title, library, folder, quantize, quantizer)
             compare_folder(title, library, folder, SEEDED, oracle)

@@ -13,7 +13,7 @@ def _statements(text):
 def _scan(ctx, src):
     """The module files that compiling a source writes, and those that it reads."""
     written, read, module = {}, {}, None
-    for words in _statements((ctx.read(src) if src.is_source else "") or ""):
+    for words in _statements((ctx.read(src, exact = False) if src.is_source else "") or ""):
         if len(words) < 2 or "=" in words:
             continue
         if words[0] == "use" and words[1] != "intrinsic":

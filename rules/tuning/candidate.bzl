@@ -50,7 +50,7 @@ def candidate_recipe(ctx, matrix, request):
     model = original or _neighbour(matrix, source)
     fields = {name: getattr(model, name) for name in dir(model) if name not in ("generated", "kforge_provider")}
 
-    text = ctx.read(source)
+    text = ctx.read(source, exact = False)
     params = {name: value for recipe in reversed(matrix.recipes.values()) for name, value in recipe.params.items()}
     fields["params"] = {name: value for name, value in params.items() if _leaves_open(text, name)}
     fields["srcs"] = [source]

@@ -36,7 +36,7 @@ def _fault(pin):
 
 def read_pins(ctx, file):
     """Target to case to pin. A file that is missing or empty has none."""
-    text = (ctx.read(file) or "").removeprefix("\ufeff")
+    text = ctx.read(file) or ""
     if not text.strip():
         return {}
 

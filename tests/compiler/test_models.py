@@ -12,7 +12,7 @@ from kforge.compiler.model.checker import ModelChecker
 from kforge.compiler.tl import modules
 from kforge.errors import KforgeError
 from models.testing.checkpoint import write_checkpoint
-from models.testing.library import Library
+from models.testing.library import Library, ModelError
 
 WINDOW, BIGRAM = examples("tensor-models.md", "tl")
 (WINDOW_BUILD,) = examples("tensor-models.md", "python")
@@ -61,6 +61,32 @@ def test_a_model_can_change_sampling(project):
         assert model.step([3, 1]).tolist() == [2, 0.5, 1, -0.5]
         assert list(model.samples(1, 0, 1, 0)) == [2]
         assert set(model.samples(200, 1, 1, 0)) == {1, 2, 3}
+
+
+COUNTING = """
+import "bigram.tl"
+
+const S = context_length(config("table_rows"))
+
+fn forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]> {
+  var logits[r in 0..1, v] = table[v, 0] + T + 1000 * position
+  return logits
+}
+"""
+
+
+def test_a_model_without_state_sees_the_whole_text_up_to_its_own_context(project):
+    rule = (
+        'load("@kforge//rules:defs.bzl", "model")\nmodel(name = "m", srcs = ["m.tl", "bigram.tl"])'
+    )
+    project.write({"bigram.tl": BIGRAM, "m.tl": COUNTING, "BUILD": rule}).run("build", "//:m")
+    config = {"vocab_size": 2, "hidden_size": 2, "table_rows": 200}
+    weights = {"model.embed_tokens.weight": np.zeros((2, 2), np.float32)}
+    write_checkpoint(project.path / "weights", config, weights)
+    with Library(project.path / "kforge-bin/libm.so").model(project.path / "weights") as model:
+        assert [model.step([0] * count)[0] for count in (129, 1, 70)] == [129, 130, 200]
+        with pytest.raises(ModelError, match="the context holds 200"):
+            model.step([0])
 
 
 # One statement reads two matrices of different types, and a call takes part of a layer's vector.

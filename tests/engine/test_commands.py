@@ -161,3 +161,22 @@ def test_every_pattern_is_checked_before_any_target_is_analysed(ws):
 def test_a_broken_package_is_read_once(ws):
     ws.write({"b/BUILD": 'print("reading")\nfail("broken")'})
     assert ws.run("build", "-k", "//b:all", code=1).stderr.count("reading") == 1
+
+
+def test_secrets_on_the_command_line_stay_secret(ws):
+    ws.write({"BUILD": 'genrule(name = "g", outs = ["o"], cmd = "touch $@")'})
+    said = ws.run("build", ":g", "--remote_headers=Authorization=Bearer hunter2", code=2).stderr
+    assert "--remote_headers" in said and "hunter2" not in said
+    ws.run("build", ":g", "--action_env=TOKEN=hunter2", "--remote_timeout=10m")
+    files = [p for p in ws.path.parent.rglob("*") if p.is_file() and not p.is_symlink()]
+    holders = [path for path in files if b"hunter2" in path.read_bytes()]
+    assert holders and all(path.stat().st_mode & 0o077 == 0 for path in holders)
+
+
+@pytest.mark.parametrize("words", ["test --junit_xml", "tune --csv", "build --profile"])
+def test_a_report_never_replaces_a_source(ws, words):
+    ws.write({"BUILD": 'sh_test(name = "t", srcs = ["t.sh"])', "t.sh": "#!/bin/sh\n"})
+    assert "would overwrite t.sh" in ws.run(*words.split(), "t.sh", "//...", code=2).stderr
+    assert ws.read("t.sh") == "#!/bin/sh\n"
+    for _ in range(0 if "tune" in words else 2):
+        ws.run(*words.split(), "report", "//...")

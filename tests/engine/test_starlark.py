@@ -156,16 +156,19 @@ def test_build_ninja_works_by_hand(custom):
     assert custom.read("kforge-bin/sub dir/$out:é") == REPORT
 
 
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.encode("cp1252"),
-    ],
-    ids=["bom and crlf", "utf-16", "windows-1252"],
-)
-def test_files_work_as_people_save_them(ws, save):
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["BUILD", ".kforgerc"])
+def test_another_encoding_is_refused_rather_than_guessed(ws, name, encoding):
+    said = ws.write({"BUILD": "", name: "# café\n".encode(encoding)}).run(
+        "build", ":all", code=None
+    )
+    assert said.returncode and f"{name}: " in said.stderr and "save it as UTF-8" in said.stderr
+
+
+def test_files_work_as_people_save_them(ws):
+    def save(text):
+        return codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode()
+
     build = '# café\ngenrule(name = "g", outs = ["o"], cmd = """echo é \\\n$(x) > $@\n""")\n'
     rc = f"# café\nbuild --disk_cache={ws.disk_cache} \\\n --define x=ü\n"
     ws.write({"BUILD": save(build), ".kforgerc": save(rc), "WORKSPACE": save("# é\n")})

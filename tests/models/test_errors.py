@@ -52,13 +52,48 @@ def test_a_missing_or_foreign_file(llama2, seeded, name, content, message):
         ({"num_attention_heads": 0}, '"num_attention_heads" must be a whole number'),
         ({"hidden_size": "128"}, '"hidden_size" must be a whole number'),
         ({"model_type": "gemma"}, '"model_type" is "gemma", but this model supports only "llama"'),
-        ({"rope_scaling": {"factor": 8}}, '"rope_scaling" is not supported'),
+        ({"rope_scaling": {"factor": 8}}, 'does not know the setting "rope_scaling.factor"'),
+        ({"rope_parameters": {"type": "linear", "factor": 4}}, '"type" is "linear"'),
+        ({"is_causal": False}, '"is_causal" is "false"'),
+        ({"quantization_config": {"bits": 4}}, '"quantization_config" is not supported'),
+        ({"layer_types": ["full_attention", "sliding_attention"]}, 'is "sliding_attention"'),
+        ({"logit_softcap": 30}, 'does not know the setting "logit_softcap"'),
         ({"attention_bias": True}, '"attention_bias" is "true"'),
     ],
 )
 def test_a_mismatched_config(llama2, seeded, settings, message):
     seeded.save(**settings)
     assert message in llama2.error("--model", seeded.path)
+
+
+def test_harmless_settings_load(llama2, seeded):
+    def tokens(*flags):
+        return llama2.json("--model", seeded.path, "--steps", 4, *flags)["output_ids"]
+
+    before = tokens()
+    seeded.save(hidden_act="swish", rope_scaling={"rope_type": "default"}, _name_or_path="a/b")
+    assert tokens() == before
+    seeded.save(trained_on="stories", notes={"by": "us"})
+    assert tokens("--ignore-settings", "trained_on,notes") == before
+
+
+def test_a_head_of_its_own_is_used_though_the_config_says_tied(library, seeded):
+    seeded.save(tie_word_embeddings=True)
+    with library.model(seeded.path) as model:
+        np.testing.assert_allclose(model.step([5, 9]), seeded.logits([5, 9])[-1], atol=0.02)
+
+
+def test_the_prompt_can_be_piped(llama2, seeded):
+    def ids(*flags, **options):
+        return llama2.json("--model", seeded.path, "--steps", 1, *flags, **options)["prompt_ids"]
+
+    assert ids(input="the cat\n") == ids("--prompt", "the cat") != ids(input="") == ids()
+
+
+def test_one_nan_among_the_logits_is_an_error(llama2, seeded):
+    seeded.weights["lm_head.weight"][7, 0] = np.nan
+    seeded.save()
+    assert "not finite" in llama2.error("--model", seeded.path)
 
 
 def test_unusable_weights(llama2, seeded):
@@ -107,6 +142,7 @@ def test_a_bad_prompt(llama2, seeded, prompt, message):
         (["--temperature", "nan"], "--temperature must be a number"),
         (["--top-p", "0"], "--top-p must be a number above 0"),
         (["--prompt"], "--prompt needs a value"),
+        (["--prompt", "a", "--prompt", "b"], "--prompt is given twice"),
         (["--json=no"], "--json takes no value"),
         (["tell\nme"], 'unknown argument "tell me"'),
     ],

@@ -12,6 +12,7 @@ import kforge
 from kforge.runtime import tensors
 from kforge.runtime.abi import Status
 from kforge.runtime.errors import CallError, LoadError
+from kforge.runtime.kinds import KINDS
 
 rng = np.random.default_rng(0)
 
@@ -204,3 +205,14 @@ def test_calls_from_many_threads(load):
         assert all(
             np.array_equal(y, 2 * x) for x, y in zip(inputs, pool.map(twice, inputs), strict=True)
         )
+
+
+def test_an_immutable_tensor_is_never_written():
+    """A stand-in for JAX's array, whose DLPack capsule does not say that it is read-only."""
+    data = np.zeros(3, np.float32)
+    methods = {"__dlpack__": data.__dlpack__, "__dlpack_device__": data.__dlpack_device__}
+    array = type("ArrayImpl", (), methods | {"__module__": "jaxlib._jax"})()
+    kind = KINDS[type(array)]
+    assert kind.export(array, False, None)[1].shape == (3,)
+    with pytest.raises(CallError, match="is immutable"):
+        kind.export(array, True, None)

@@ -20,7 +20,7 @@ from kforge.errors import UsageError
         ({"cache": "http://host:99999"}, "not a URL"),
         ({"cache": "http://[::1"}, "not a URL"),
         ({"cache": "http://"}, "not a URL"),
-        ({"cache": "ci:SECRET@host:8080"}, "no scheme"),
+        ({"cache": "ci:SECRET@host:8080/a"}, "has no path"),
         ({"cache": "grpc://host/main"}, "--remote_instance_name"),
         ({"executor": "http://host"}, "grpc or grpcs"),
         ({"headers": ["Authorization: SECRET"]}, "NAME=VALUE"),
@@ -44,6 +44,9 @@ def test_a_bad_flag_is_explained_and_not_repeated(options, complaint):
         ("HTTPS://ci:pw@Cache.example/a/", "https://cache.example:443/a"),
         ("grpc://[::1]:9092", "grpc://[::1]:9092"),
         ("file:///mnt/a b", "/mnt/a b"),
+        ("cache.example.com", "grpcs://cache.example.com:443"),
+        ("localhost:9092", "grpcs://localhost:9092"),
+        ("./cache.d", "/srv/project/cache.d"),
         ("../cache", "/srv/cache"),
     ],
 )

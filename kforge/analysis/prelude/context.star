@@ -154,8 +154,8 @@ def _context(definition, spec, attrs, results, recorded):
 def _expand_make_variables(attribute_name, command, additional_substitutions = {}):
     return expand_make_variables(attribute_name, command, _VARIABLES | additional_substitutions)
 
-def _read(file):
-    return host_read(path_of(file, "what ctx.read reads"))
+def _read(file, exact = True):
+    return host_read(path_of(file, "what ctx.read reads"), exact)
 
 def _providers(returned, definition):
     target = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import ssl
 import sys
 import uuid
 from collections.abc import Iterator, Mapping
@@ -52,8 +53,9 @@ class Channel:
                 ) from None
             self._grpc = grpc
             if endpoint.secure:
-                flags = ("tls_certificate", "tls_client_key", "tls_client_certificate")
-                tls = grpc.ssl_channel_credentials(*map(options.tls_file, flags))
+                roots = options.tls_file("tls_certificate") or _system_authorities()
+                own = map(options.tls_file, ("tls_client_key", "tls_client_certificate"))
+                tls = grpc.ssl_channel_credentials(roots, *own)
                 self._channel = grpc.secure_channel(endpoint.address, tls, _CHANNEL_OPTIONS)
             else:
                 self._channel = grpc.insecure_channel(endpoint.address, _CHANNEL_OPTIONS)
@@ -135,3 +137,9 @@ def _environment(defaults: Mapping[str, str]) -> Iterator[None]:
     finally:
         for name in added:
             os.environ.pop(name, None)
+
+
+def _system_authorities() -> bytes | None:
+    """Left to itself, gRPC trusts only the list that it was built with."""
+    certificates = ssl.create_default_context().get_ca_certs(binary_form=True)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode() or None

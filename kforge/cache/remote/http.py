@@ -5,6 +5,7 @@ from __future__ import annotations
 import ssl
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from http import HTTPStatus
 from http.client import responses
 from urllib.parse import SplitResult, urljoin, urlsplit
 
@@ -106,6 +107,9 @@ class HttpTransport:
                 headers["content-type"] = "application/octet-stream"
             with self._exchange(method, url, headers, body) as response:
                 status = response.status
+                if status == HTTPStatus.NO_CONTENT and body is None:  # some servers' miss
+                    response.drain_conn()
+                    raise Absent("HTTP 204 No Content")
                 if 200 <= status < 300:
                     yield response
                     return

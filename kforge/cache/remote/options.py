@@ -73,12 +73,10 @@ class RemoteOptions:
     def cache_endpoint(self) -> Endpoint:
         if not self.cache:
             return self.executor_endpoint
-        if "://" not in self.cache or self.cache.startswith("file://"):
-            if re.fullmatch(r"([^/]+@)?[\w.-]+:\d+(/.*)?", self.cache):
-                raise UsageError(
-                    "--remote_cache has a host and a port, but no scheme",
-                    fix="start it with http://, https://, grpc:// or grpcs://; a folder with ./",
-                )
+        is_host = re.fullmatch(
+            r"([^/]+@)?(\w[\w-]*(\.[\w-]+)+(:\d+)?|[\w-]+:\d+)(/.*)?", self.cache
+        )
+        if self.cache.startswith("file://") or not ("://" in self.cache or is_host):
             return Endpoint("file", self.resolve(self.cache.removeprefix("file://")))
         return _parse_url("--remote_cache", self.cache, ("http", "https", "grpc", "grpcs"))
 
@@ -139,7 +137,7 @@ def _parse_url(flag: str, text: str, schemes: Sequence[str]) -> Endpoint:
         "percent-encode any / ? # or @ in the password",
     )
     try:
-        url = urlsplit(text)
+        url = urlsplit(text if "://" in text else f"grpcs://{text}")  # as in Bazel
         port = url.port
     except ValueError:
         raise malformed from None

@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 
 from kforge.cli.console import GREEN, RED, YELLOW
+from kforge.cli.destination import require_room
 from kforge.cli.flags import Parser, add_build_flags, add_patterns
 from kforge.cli.outcome import Outcome, TestResult
 from kforge.cli.session import Session
@@ -30,6 +31,7 @@ def add_flags(parser: Parser) -> None:
 
 def run(session: Session) -> int:
     options = session.options
+    require_room("--junit_xml", session.cwd, options.junit_xml)
     outcome = session.build(session.request(session.patterns, "test"))
     tests = outcome.tests()
     statuses = {test.fields["status"] for test in tests}

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 from kforge.analysis import cached
 from kforge.analysis.graph import Goal, Request
+from kforge.cli.destination import require_room
 from kforge.cli.flags import Parser, add_build_flags, add_patterns, positive
 from kforge.cli.outcome import Outcome
 from kforge.cli.session import Session
@@ -82,6 +83,8 @@ def add_flags(parser: Parser) -> None:
 def run(session: Session) -> int:
     options = session.options
     _check_flags(session)
+    for flag, name in [("--csv", options.csv), *(("--report", name) for name in options.report)]:
+        require_room(flag, session.cwd, name)
     arguments: list[str] = []
     if options.model:
         arguments, session.rest = session.rest, []

@@ -52,6 +52,10 @@ class ModelChecker(Globals):
         for function in self.functions("supported"):
             with self.nested([], per_element=False):
                 self.inline(self.choose([function], [], function.name.span), Frame(), [])
+        for definition, *_ in self.program.values():  # A limit holds though nothing uses it.
+            match definition:
+                case tl.Constant(name=name, value=tl.Call(function=tl.Name(text="context_length"))):
+                    self.lookup(name)
         tokens = ir.Buffer("tokens", "i32", (ir.Var(self.names.fresh("T")),), writable=False)
         logits = self._method("forward", [tokens, ir.Var(self.names.fresh("position"))], "f32", 2)
         given = ir.Buffer("logits", "f32", (algebra.ONE, logits.shape[1]), writable=False)

@@ -9,7 +9,7 @@ from kforge.compiler.ir import Block, Buffer, Expr, Kernel, Loop, Part, Var
 
 @dataclass(frozen=True)
 class Setting:
-    """A member of config.json, or with no `key` the context length."""
+    """A member of config.json, or with no `key` the context length, at most `default`."""
 
     var: Var
     key: str | None
@@ -19,7 +19,7 @@ class Setting:
 @dataclass(frozen=True)
 class Expectation:
     key: str
-    supported: tuple[str, ...]
+    supported: tuple[str, ...] | None  # None if any value will do
 
 
 @dataclass(frozen=True)

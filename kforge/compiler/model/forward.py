@@ -22,8 +22,10 @@ def emit(model: form.Model) -> str:
             case form.Setting(var):
                 members.append(f"  {c.TYPES[var.type]} {spell(var)};\n")
                 setup.append(f"    {spell(var)} = {_setting(step)};\n")
+            case form.Expectation(key, None):
+                setup.append(f"    load.harmless({c.string(key)});\n")
             case form.Expectation(key, supported):
-                values = ", ".join(map(c.string, supported))
+                values = ", ".join(map(c.string, supported or ()))
                 setup.append(f"    load.expect({c.string(key)}, {{{values}}});\n")
             case form.State(buffer):
                 members.append(f"  Tensor {spell(buffer)};\n")
@@ -69,7 +71,7 @@ def _layout(buffer: Buffer) -> str:
 
 def _setting(setting: form.Setting) -> str:
     if setting.key is None:
-        return "load.context_length()"
+        return f"load.context_length({_scalar(setting.default) if setting.default else ''})"
     default = f", {_scalar(setting.default)}" if setting.default else ""
     return f"load.{_READERS[setting.var.type]}({c.string(setting.key)}{default})"
 

@@ -15,6 +15,8 @@ from kforge.compiler.tl.expressions import Frame
 from kforge.compiler.tl.modules import Program
 from kforge.compiler.values import Tensor, Value
 
+_STATEMENTS = {"expect": '"setting", "supported value", ...', "harmless": '"setting", ...'}
+
 
 class Globals(Checker):
     def __init__(self, program: Program, params: Mapping[str, int | float], path: str) -> None:
@@ -110,18 +112,24 @@ class Globals(Checker):
         return values.whole(buffer, self.names)
 
     def call(self, node: tl.Call) -> tuple[Value, ...]:
-        if node.function.text != "expect" or self.functions("expect"):
+        name = node.function.text
+        if name not in _STATEMENTS or self.functions(name):
             return super().call(node)
         texts = [argument.text for argument in node.arguments if isinstance(argument, tl.String)]
         if not texts or len(texts) < len(node.arguments):
-            raise CompileError(node.span, 'expected `expect("setting", "supported value", ...)`')
-        self.result.setup.append(form.Expectation(texts[0], tuple(texts[1:])))
+            raise CompileError(node.span, f"expected `{name}({_STATEMENTS[name]})`")
+        if name == "expect":
+            self.result.setup.append(form.Expectation(texts[0], tuple(texts[1:])))
+        else:
+            self.result.setup += [form.Expectation(text, None) for text in texts]
         return ()
 
     def builtin(self, node: tl.Call) -> Value:
         match node.function.text, node.arguments:
             case "context_length", ():
                 return self._setting(node, None, None)
+            case "context_length", (most,):
+                return self._setting(node, None, self._at_load(self.size(most), most.span))
             case "config", (tl.String() as key,):
                 return self._setting(node, key.text, None)
             case "config", (tl.String() as key, default):

@@ -11,6 +11,12 @@ from kforge.tuning.report.summary import Reports, is_winner
 _FIGURES = ("status", "speedup", "spread", "error", "final_rounds", "same_code_as", "reason")
 
 
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
 def as_csv(reports: Reports) -> str:
     cases = [(label, case) for label, found in reports.items() for case in found]
     params = list({name: None for _, c in cases for row in c["variants"] for name in row["params"]})
@@ -33,5 +39,6 @@ def as_csv(reports: Reports) -> str:
             shapes = map(assignments, case["shapes"])
             timings = list(zip(shapes, row["median_ns"], row["gb_per_s"], strict=False))
             for timing in timings or [("", "", "")]:
-                writer.writerow([*variant, *timing, *(row[name] for name in _FIGURES)])
+                cells = [*variant, *timing, *(row[name] for name in _FIGURES)]
+                writer.writerow(map(_as_text, cells))
     return text.getvalue()

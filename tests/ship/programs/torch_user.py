@@ -83,6 +83,10 @@ def test_autograd_never_gives_a_wrong_gradient():
         product.backward()
     with pytest.raises(ValueError, match="y requires a gradient"):
         every_op.widen(saved, out=x)
+    with pytest.raises(ValueError, match="x requires a gradient"):
+        x + every_op.widen(x, out=saved)
+    with torch.no_grad():
+        every_op.widen(x, out=saved)
     with pytest.raises(RuntimeError, match="no autograd formula"):
         ops.rmsnorm(x, saved).sum().backward()
 
