@@ -28,6 +28,7 @@ cc_import = _cc_import
 cc_library = _cc_library
 cc_test = _cc_test
 cuda_library = _cuda_library
+cuda_objects = _cuda_library
 filegroup = _filegroup
 genrule = _genrule
 py_binary = _py_binary

@@ -144,7 +144,11 @@ class Analyser:
         refs: list[Any] = []
         for label in labels:
             implicit = name not in target.values
-            node = find(self._loader, label) if implicit else self._visible(target, label)
+            node = (
+                find(self._loader, label, label.package)
+                if implicit
+                else self._visible(target, label)
+            )
             node = self.actual(node)
             if node.label != label:
                 pending.spec["aliases"][str(label)] = str(node.label)

@@ -221,6 +221,8 @@ class Oracle:
                 what = error.msg
             if isinstance(error, ModuleNotFoundError):
                 fix = "use NumPy, ml_dtypes and the standard library; list own files in oracle_deps"
+            if isinstance(error, FileNotFoundError | PermissionError):
+                fix = "list the file in oracle_deps, and open Path(__file__).with_name(NAME)"
             lines = [f"{self._files[file]}:{line}" for file, line in places if file in self._files]
             raise OracleError(
                 f"{doing} raised {type(error).__name__}" + (f": {what}" if what else ""),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import ctypes
 import io
 import math
@@ -59,7 +60,7 @@ def recheck(
     for op in [ops[only_op]] if only_op else ops.values():
         contract = Contract.from_json(op if "domain" in op else _without_vast_shapes(op))
         with tempfile.TemporaryDirectory() as folder:
-            _unpack(op["sources"], Path(folder))
+            _unpack(op["sources"] | op.get("files", {}), Path(folder))
             oracle = Oracle(contract, folder)
             contract = contract if "domain" in op else _as_it_was_checked(contract, oracle)
             cases = [Case.parse(only_case, contract)] if only_case else op_cases(contract)
@@ -127,6 +128,9 @@ def _unpack(sources: Mapping[str, list[str]], folder: Path) -> None:
             raise KforgeError(f'the manifest names the file "{name}", outside its workspace')
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         text = "\n".join(lines)
+        if not name.endswith(".py"):
+            (folder / name).write_bytes(base64.b64decode(text))
+            continue
         encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode()).readline)
         (folder / name).write_text(text, encoding=encoding)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import os
 from collections import Counter
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +12,9 @@ from typing import Any, NamedTuple
 from kforge.analysis.graph import Goal, Request
 from kforge.errors import KforgeError
 from kforge.execution.build import EXECUTED, REMOTE_EXECUTED, UP_TO_DATE, WAYS, Build
+from kforge.execution.leftovers import remove_leftovers
 from kforge.execution.reports import read_report
+from kforge.state.layout import BIN
 
 _MOST_TARGETS_LISTED = 3
 _WORDS = dict(
@@ -36,6 +39,16 @@ class TestResult(NamedTuple):
     seconds: float
 
 
+def _write_log(label: str, fields: dict[str, Any]) -> None:
+    """For a test that is a verdict, and so has no command to log."""
+    repository, _, name = label.removeprefix("@").partition("//")
+    place = ["external", repository] * bool(repository) + name.split(":", 1)
+    folder = os.path.join(BIN, *place) + ".testlogs"
+    os.makedirs(folder, exist_ok=True)
+    with open(f"{folder}/test.log", "w", encoding="utf-8") as log:
+        print(fields["status"], fields.get("reason") or fields.get("note", ""), sep="\n", file=log)
+
+
 def empty_result() -> dict[str, Any]:
     actions = dict.fromkeys(WAYS, 0)
     return {"ok": True, "actions": actions, "targets": {}, "tests": {}, "tuning": {}, "errors": []}
@@ -51,6 +64,8 @@ class Outcome:
         self.files = build.files
         self._build = build
         self._ways = build.ways
+        if not (self.idle or request.output_groups):
+            remove_leftovers(self.goals, self._producers)
         for goal in self.goals:
             if goal.executable and request.purpose != "test":
                 build.files.link_runfiles(goal.executable, goal.runfiles)
@@ -126,6 +141,8 @@ class Outcome:
                 fields |= {"status": "failed", "reason": log.rstrip().rpartition("\n")[2]}
         if fields["status"] not in ("passed", "skipped"):
             fields["status"] = "failed"
+        if not goal.status:
+            _write_log(goal.label, fields)
         fields["cached"] = self._is_cached(goal.report)
         seconds = self._build.seconds.get(self._producers.get(goal.report, -1), 0.0)
         return TestResult(goal.label, fields, log, 0.0 if fields["cached"] else seconds)

@@ -13,11 +13,18 @@ PROVIDERS = ("DefaultInfo", "OutputGroupInfo", "RunEnvironmentInfo", "ReportInfo
 GRAPH_RULES = ("alias", "config_setting", "package_group", "test_suite")
 
 _VALUES = ("depset", "json", "print", "select", "str", "type")
-_REFUSED = ("aspect", "transition", "repository_rule", "module_extension", "macro")
+_REFUSED = (
+    "aspect",
+    "transition",
+    "repository_rule",
+    "module_extension",
+    "macro",
+    "platform_common",
+)
 _PACKAGE_FUNCTIONS = (
     *GRAPH_RULES,
     *("glob", "package", "exports_files", "licenses", "package_name", "repository_name"),
-    *("existing_rule", "existing_rules", "toolchain", "platform"),
+    *("existing_rule", "existing_rules", "package_relative_label", "toolchain", "platform"),
     *("constraint_setting", "constraint_value"),
 )
 _GLOBAL = re.compile(r"^(?:def +(\w+)|(\w+) *(?:,[\w ,]*)?=)", re.MULTILINE)

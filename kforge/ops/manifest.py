@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import base64
+import os
 import tokenize
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from kforge.errors import KforgeError
@@ -11,6 +14,7 @@ from kforge.ops.contract import Contract
 from kforge.ops.route import Route
 
 VERSION = 1
+_MOST_DATA = 4 << 20
 
 
 def manifest(ops: Iterable[tuple[Contract, Sequence[Route]]]) -> dict[str, Any]:
@@ -34,7 +38,8 @@ def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, Any]:
         "dims": dims,
         "infers": contract.infers_outputs,
         "kernels": [_kernel(route) for route in routes],
-        "sources": {path: _lines(path) for path in contract.oracle},
+        "sources": {path: _lines(path) for path in contract.oracle if path.endswith(".py")},
+        "files": {path: _encoded(path) for path in contract.oracle if not path.endswith(".py")},
     }
 
 
@@ -50,6 +55,16 @@ def _kernel(route: Route) -> dict[str, Any]:
         if key not in ("emulated", "matrix", "number")
     }
     return fields | {"checked": checked}
+
+
+def _encoded(path: str) -> list[str]:
+    if os.path.getsize(path) > _MOST_DATA:
+        raise KforgeError(
+            f"an oracle's data may have {_MOST_DATA >> 20} MB, as every library carries it",
+            where=path,
+            fix="compute it in the oracle, or make it an argument of the op",
+        )
+    return base64.encodebytes(Path(path).read_bytes()).decode().split()
 
 
 def _lines(path: str) -> list[str]:

@@ -66,8 +66,10 @@ class SystemToolchain:
     def identity(self, host: Host) -> str:
         found = {name: path for name, path in self.find(host).items() if path}
         drivers = list(dict.fromkeys(found[name] for name in self._compilers if name in found))
+        if any(map(_is_wrapper, drivers)):
+            # No file shows what a wrapper runs. This path is new each time, so every command asks.
+            host.watch("/proc/self", guard=False)
         with ThreadPoolExecutor() as pool:
-            # A wrapper script stays the same when the compiler behind it changes.
             versions = pool.map(lambda path: _ask(path, "--version").partition("\n")[0], drivers)
             parts = [("", path) for paths in pool.map(_driver_parts, drivers) for path in paths]
         parts += [(f"{name}={os.path.basename(path)}", path) for name, path in found.items()]
@@ -169,6 +171,13 @@ def _answers_to(name: str, program: str) -> bool:
     return own == name or is_gcc
 
 
+def _is_wrapper(program: str) -> bool:
+    with open(program, "rb") as file:
+        is_script = file.read(2) == b"#!"
+    name = os.path.basename(os.path.realpath(program))
+    return is_script or not re.search(r"gcc|g\+\+|gfortran|clang|nvcc", name)
+
+
 def _ask(*command: str) -> str:
     try:
         return subprocess.run(
@@ -190,6 +199,7 @@ def _driver_parts(driver: str) -> list[str]:
     for language in ("c++", "c"):
         report = _ask(driver, "-E", "-v", f"-x{language}", os.devnull)
         answers += re.findall(r"^ (/.*)$", report.partition("search starts here")[2], re.MULTILINE)
+        answers += re.findall(r'^(?:COLLECT_GCC=| ")(/[^"\n]*)', report, re.MULTILINE)
         answers += re.findall(r'^ignoring nonexistent directory "(.*)"$', report, re.MULTILINE)
     answers += [_ask(driver, f"-print-file-name={name}") for name in _DRIVER_FILES]
     for name in _DRIVER_PROGRAMS:

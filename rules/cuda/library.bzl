@@ -62,13 +62,20 @@ def _emulated_object(ctx, target, src, arch, folder):
         arch = arch,
     ).object
 
+def _is_cuda(ctx, src):
+    """rules_cuda compiles all C++ as CUDA. Here, only that which needs it pays for it."""
+    if src.extension in ("cu", "c"):
+        return src.extension == "cu"
+    text = ctx.read(src, exact = False) or "" if src.is_source else ""
+    return any([sign in text for sign in ("__global__", "__device__", "__constant__", "<<<")])
+
 def _cuda_library_impl(ctx):
     if ctx.attr.rdc:
         fail("rdc is not supported\n  fix: put shared device code in a header")
     runtime = [cuda.runtime(ctx)]
     target = read_target(ctx, is_library = True, extensions = ["cu"], implicit_deps = runtime)
-    device = [src for src in target.sources if src.extension == "cu"]
-    host = [src for src in target.sources if src.extension != "cu"]
+    device = [src for src in target.sources if _is_cuda(ctx, src)]
+    host = [src for src in target.sources if src not in device]
     host_flags = language_flags(target.copts) + words(ctx, "host_copts")
     objects = compile_sources(ctx, target, host, host_flags) + target.objects
 

@@ -158,8 +158,8 @@ Its `name` also names the [oracle](kernels.md#oracles), the kernels' function an
             doc = "Defines the function named like the op, and perhaps `inputs`, `check` and `alternative`.",
         ),
         "oracle_deps": attr.label_list(
-            allow_files = [".py"],
-            doc = "Your other Python files, which the oracle imports by file name.",
+            allow_files = True,
+            doc = "Your other Python files, which the oracle imports by file name, and data that it finds from `__file__`.",
         ),
         "shapes": attr.value(
             default = [],

@@ -279,3 +279,32 @@ def test_incompatible_targets_and_their_dependents_are_skipped(ws):
     """
     assert ws.write({"BUILD": build}).json("build", "//...")["targets"] == {}
     assert "//:win is not for this platform" in ws.run("build", ":user", code=1).stderr
+
+
+def test_what_bazel_rules_take_for_granted(ws):
+    rules = """
+        def _impl(ctx):
+            out = ctx.actions.declare_file(ctx.attr.file_name)
+            words = {"WORDS": " ".join(ctx.features + ctx.attr.tags)}
+            ctx.actions.expand_template(template = ctx.file._text, output = out, substitutions = words)
+            return [DefaultInfo(files = depset([out]))]
+
+        _text = attr.label(default = ":text.in", allow_single_file = True)
+        _copy = rule(_impl, attrs = {"_text": _text, "file_name": attr.string()})
+
+        def copy(**attrs):
+            _copy(tags = [str(native.package_relative_label(":x"))], **attrs)
+
+        def variables():
+            platform_common.TemplateVariableInfo({})
+    """  # noqa: E501
+    build = (
+        'load("//:r.bzl", "copy", "variables")\ncopy(name = "c", file_name = "%s", features = %s)'
+    )
+    ws.write({"r.bzl": rules, "BUILD": "", "text.in": "WORDS"})
+    ws.write({"p/BUILD": build % ("v1", ["a", "b", "-b"])}).run("build", "//p:c")
+    assert ws.read("kforge-bin/p/v1") == "a //p:x"
+    ws.write({"p/BUILD": build % ("v2", [])}).run("build", "//p:c")
+    assert [path.name for path in (ws.path / "kforge-bin/p").iterdir()] == ["v2"]
+    ws.write({"p/BUILD": build % ("v2", []) + "\nvariables()"})
+    assert "platform_common is not supported" in ws.run("build", "//p:c", code=1).stderr

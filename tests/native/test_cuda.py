@@ -156,3 +156,22 @@ def test_where_the_driver_reports_a_gpu_the_test_is_not_emulated(ws):
     facts = json.loads(ws.read("kforge-bin/gpu.json"))
     assert facts["devices"] == [{"name": "Mock's GPU", "arch": "sm_89"}]
     assert facts["driver"].startswith("13.2")
+
+
+def test_cuda_in_a_cc_source_and_cuda_objects(project):
+    rules = """
+        load("@rules_cuda//cuda:defs.bzl", "cuda_objects")
+        cuda_objects(name = "one", srcs = ["one.cc"], archs = ["sm_80"])
+        cc_test(name = "test", srcs = ["test.cc"], deps = [":one"])
+    """
+    source = """
+        __global__ void set(int* p) { *p = 7; }
+        int one() {
+          int* p;
+          cudaMallocManaged(&p, 4);
+          set<<<1, 1>>>(p);
+          return cudaDeviceSynchronize() + *p;
+        }
+    """
+    main = "int one();\nint main() { return one() != 7; }"
+    project.write({"BUILD": rules, "one.cc": source, "test.cc": main}).run("test", "//:all")

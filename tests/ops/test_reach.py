@@ -80,6 +80,17 @@ def test_a_library_from_before_domains_is_checked_as_it_was_then(project):
     project.run("check", library)
 
 
+def test_an_oracle_reads_a_data_file_in_a_build_and_in_a_library(project):
+    oracle = "x * np.load(__file__.replace('f.py', 'gain.npy'))"
+    np.save(project.path / "gain.npy", 2.0)
+    declare(project, {"k.c": twice()}, oracle)
+    assert "list the file in oracle_deps" in project.run("test", "//...", code=1).stderr
+    declare(project, {"k.c": twice()}, oracle, op='oracle_deps = ["gain.npy"]')
+    assert project.read("kforge-bin/k_test.testlogs/test.log").startswith("passed\nreached")
+    (project.path / "gain.npy").unlink()
+    project.run("check", "kforge-bin/libk.so")
+
+
 def test_a_domain_narrows_the_values_and_reaches_the_caller(project):
     sources = {"k.c": twice(value="logf(expf(x[i]))")}
     reason = declare(project, sources, "x")["k"]["reason"]

@@ -210,3 +210,20 @@ def test_a_result_is_not_kept_if_a_system_header_changed_meanwhile(
     (prefix / "due").touch()
     assert "external/system_cc changed while //:m was reading it" in run_from_the_first_version(2)
     assert "changed while" not in run_from_the_first_version(1)
+
+
+@needs_gcc
+def test_the_compiler_behind_a_wrapper_is_followed(ws, home, tmp_path):
+    """The wrapper chooses by a file that nothing could know to watch."""
+    (tools := tmp_path / "tools/bin").mkdir(parents=True)
+    (choice := tools / "choice").write_text("1")
+    gcc = shutil.which("gcc")
+    program(
+        tools / "cc",
+        f'[ "$1" != --version ] || exec cat {choice}\nexec {gcc} -DV=$(cat {choice}) "$@"',
+    )
+    write_preprocessing(ws, "V")
+    for version in "1221":
+        choice.write_text(version)
+        ws.run("build", "//:g", env={"CC": str(tools / "cc")})
+        assert ws.read("kforge-bin/out").strip() == version

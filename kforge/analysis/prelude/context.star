@@ -123,6 +123,7 @@ def _context(definition, spec, attrs, results, recorded):
                 parts += [target[DefaultInfo].default_runfiles.files for target in attr.get(name, [])]
         return make_runfiles(depset(files, transitive = parts)) if files or parts else NO_RUNFILES
 
+    features = attr.get("features", [])
     ctx = struct(
         actions = make_actions(label, folder, tool_runfiles, recorded),
         attr = struct(**attr),
@@ -136,6 +137,8 @@ def _context(definition, spec, attrs, results, recorded):
             kforge_runfiles,
         ),
         expand_make_variables = _expand_make_variables,
+        disabled_features = [name[1:] for name in features if name.startswith("-")],
+        features = [name for name in features if not name.startswith("-") and "-" + name not in features],
         file = struct(**file),
         files = struct(**files),
         fragments = _FRAGMENTS,

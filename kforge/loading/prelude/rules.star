@@ -185,6 +185,20 @@ constraint_value = platform
 use_extension = module_extension
 register_toolchains = toolchain
 
+def _no_platform_common(*_arguments, **_named):
+    fail("platform_common is not supported\n  fix: return a provider of your own; for Make variables, use --define")
+
+platform_common = struct(
+    ConstraintSettingInfo = _no_platform_common,
+    ConstraintValueInfo = _no_platform_common,
+    PlatformInfo = _no_platform_common,
+    TemplateVariableInfo = _no_platform_common,
+    ToolchainInfo = _no_platform_common,
+)
+
+def package_relative_label(input):
+    return label_function(repository_name().removeprefix("@"), package_name())(input)
+
 def use_repo_rule(_file, name):
     return host_function(name)
 
