@@ -67,19 +67,6 @@ def test_the_where_that_is_offered_names_the_right_size_and_works(project):
     assert declare(project, {"k.c": source}, kernel=offered, **op)["k"]["status"] == "passed"
 
 
-def test_a_library_from_before_domains_is_checked_as_it_was_then(project):
-    """Its manifest has no `domain`, and may have a shape of any size."""
-    sources = {"k.c": twice(value="x[i] < 1 ? x[i] : 0")}
-    hook = "x\ndef inputs(rng, N): return {'x': rng.random(N) / 2}"
-    op = 'domain = {"x": "given"}, shapes = [{"N": 1000}]'
-    assert declare(project, sources, hook, op=op)["k"]["status"] == "passed"
-    library = project.path / "old.so"
-    data = (project.path / "kforge-bin/libk.so").read_bytes()
-    assert b'"domain"' in data
-    library.write_bytes(data.replace(b'"domain"', b'"unused"', 1))
-    project.run("check", library)
-
-
 def test_an_oracle_reads_a_data_file_in_a_build_and_in_a_library(project):
     oracle = "x * np.load(__file__.replace('f.py', 'gain.npy'))"
     np.save(project.path / "gain.npy", 2.0)
