@@ -10,10 +10,9 @@ static int64_t argmax_row(const float* x, int64_t C) {
     const float largest = simd::largest(x + c, simd::min(kChunk, C - c));
     if (largest > top) top = largest, start = c;
   }
-  for (int64_t c = start; c < C; c++) {
-    if (x[c] == top) return c;
-  }
-  return 0;
+  if (top == -simd::kInfinity) return 0;  // NaN counts as that too.
+  while (x[start] != top) start++;
+  return start;
 }
 
 void argmax(const float* x, int32_t* index, int64_t R, int64_t C) {

@@ -181,3 +181,19 @@ def test_mistakes_in_a_model(parser, tmp_path, old, new, message):
     with pytest.raises(KforgeError) as raised:
         ModelChecker(modules.load_files([str(path)], parser), {}, str(path), []).model()
     assert message in str(raised.value)
+
+
+def test_a_layer_chosen_by_data_is_blamed_where_it_is_chosen(parser, tmp_path):
+    body = """
+        weight experts[e in 0..V]: Tensor<W, [V, D]> = "experts.{e}"
+        fn forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]> {
+          var x[d] = table[tokens[T - 1], d]
+          var w = experts[argmax(x)]
+          var y[r in 0..1, v] = sum(d) x[d] * w[v, d]
+          return y
+        }"""
+    (tmp_path / "bigram.tl").write_text(BIGRAM)
+    (path := tmp_path / "m.tl").write_text('import "bigram.tl"' + body)
+    program = modules.load_files([str(path), str(tmp_path / "bigram.tl")], parser)
+    with pytest.raises(KforgeError, match=r"m\.tl:5:"):
+        ModelChecker(program, {}, str(path), []).model()

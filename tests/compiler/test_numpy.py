@@ -214,3 +214,22 @@ def test_the_projects_own_oracles(project):
             f"`{construct}` is not supported" in project.run("build", f"//:{name}", code=1).stderr
         )
         assert f"| `{name}` | `{construct}`" in (ROOT / "docs/numpy.md").read_text()
+
+
+def test_a_slice_written_twice_has_one_size_unless_its_ends_change(project):
+    source = """
+        def f(p, a, b):
+            %s
+            return first @ b[p[0]:p[1]]
+
+        def inputs(rng, N):
+            return {"p": sorted(rng.integers(0, N + 1, 2))}
+    """
+    rules = """
+        load("@kforge//rules:defs.bzl", "kernel", "op")
+        op(name = "f", signature = "(p: i32[2], a: f64[N], b: f64[N]) -> (y: f64)", oracle = "f.py")
+        kernel(name = "k", op = ":f", srcs = ["f.py"])
+    """
+    project.write({"BUILD": rules, "f.py": source % "first = a[p[0]:p[1]]"}).run("test", "//...")
+    project.write({"f.py": source % "p = p.copy(); first = a[p[0]:p[1]]; p[0] = 0"})
+    assert "do not match" in project.run("build", "//:k", code=1).stderr

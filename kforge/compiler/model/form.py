@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from kforge.compiler.ir import Block, Buffer, Expr, Kernel, Loop, Part, Var
+from kforge.compiler.source import Span
 
 
 @dataclass(frozen=True)
@@ -67,3 +68,4 @@ class Model:
     routines: dict[str, Kernel] = field(default_factory=dict)
     # Buffers that stand for one layer of a weight: that weight, and the layer.
     layers: dict[Buffer, tuple[Weight, Expr]] = field(default_factory=dict)
+    layer_spans: dict[Buffer, Span] = field(default_factory=dict)  # where each was chosen

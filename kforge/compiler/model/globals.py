@@ -109,6 +109,7 @@ class Globals(Checker):
             raise CompileError(node.span, "choose one layer first, as in `weight[layer][i]`")
         buffer = replace(weight.buffer, name=self.names.fresh(weight.buffer.name))
         self.result.layers[buffer] = weight, self.size(first)
+        self.result.layer_spans[buffer] = node.span
         return values.whole(buffer, self.names)
 
     def call(self, node: tl.Call) -> tuple[Value, ...]:

@@ -84,9 +84,11 @@ class Outliner:
             return ()
         block, span = tuple(statements), statements[0].span
         buffers, scalars = captured(block)
-        layers = [self._model.layers[b][1] for b in buffers if b in self._model.layers]
-        inside = {*walk.assigned(block), *walk.inner_loops(block)}
-        if walk.variables(*scalars, *layers) & (self._on_device | inside):
+        unknown = {*self._on_device, *walk.assigned(block), *walk.inner_loops(block)}
+        for buffer in (each for each in buffers if each in self._model.layers):
+            if walk.variables(self._model.layers[buffer][1]) & unknown:
+                raise _needs_data(self._model.layer_spans[buffer])
+        if walk.variables(*scalars) & unknown:
             raise _needs_data(span)
         self._on_device |= set(walk.assigned(block))
         entry = self._names.fresh(f"tl_{self._stem}_line{span.line}")

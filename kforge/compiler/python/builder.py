@@ -19,6 +19,7 @@ from kforge.compiler.values import Tensor, Value
 MAX_RANK = 12
 # An integer formula stays a formula, for the sake of proofs, until it grows past this.
 _MAX_FORMULA = 60
+_LOOKED_BACK = 64  # statements
 _INDEX_NAMES = "ijklmnpqrstu"
 
 Shape = tuple[Expr, ...]
@@ -135,7 +136,20 @@ class Builder:
         is_short &= not any(isinstance(x, ir.Select) and x.type == "int" for x in parts)
         if walk.is_fixed(scalar) and (is_short or isinstance(scalar, Const | Var)):
             return scalar
-        return self.hold_as(scalar, name, self.integer_dtypes(scalar))
+        return self._held_already(scalar) or self.hold_as(scalar, name, self.integer_dtypes(scalar))
+
+    def _held_already(self, scalar: Expr) -> Var | None:
+        """An element read twice, as in `a[p[0]:] @ b[p[0]:]`, must give sizes that are equal."""
+        if not (isinstance(scalar, Load) and scalar.type == "int"):
+            return None
+        read = {load.buffer for load in walk.loads(scalar)}
+        for stmt in reversed(self.block[-_LOOKED_BACK:]):
+            if isinstance(stmt, ir.Assign) and stmt.value == scalar and not stmt.var.mutable:
+                return stmt.var
+            is_written = any(store.buffer in read for store in walk.stores((stmt,)))
+            if is_written or walk.variables(scalar) & set(walk.assigned((stmt,))):
+                break
+        return None
 
     def hold_as(self, scalar: Expr, name: str, dtypes: set[str]) -> Var:
         var = Var(self.fresh(name), scalar.type)

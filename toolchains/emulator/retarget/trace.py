@@ -13,6 +13,7 @@ _COMPARISON = re.compile(r"(?:samesign )?\w+ i(32|64) (\S+), (\S+)")
 _ARITHMETIC = re.compile(
     r"add|sub|mul|[su](?:div|rem)|shl|[la]shr|and|or|[sz]ext|trunc|extractvalue|getelementptr|freeze"
 )
+_NO_WORK = re.compile(r" = phi |^\s*br label |@llvm\.lifetime\.")  # such as a closing brace's
 _LAUNCH_SIZE = re.compile(r"@llvm\.nvvm\.read\.ptx\.sreg\.n(?:tid|ctaid)\.")
 
 
@@ -29,7 +30,7 @@ class FunctionTrace:
         self._lines = None
 
     def before(self, text: str, location: Location) -> list[str]:
-        if " = phi " in text or not location.own_lines:
+        if _NO_WORK.search(text) or not location.own_lines:
             return []
         marks = []
         if self._lines is None:
