@@ -46,7 +46,7 @@ SHARED = {
     "kernels/rotary.h": "rope:cpu",
 }
 SLOW_TO_COMPILE = re.compile("linear|matmul|/norm_")  # five types each
-TOLERANCES = {"f32": 1e-4, "f16": 2e-3, "bf16": 2e-2}
+TOLERANCES = (1e-5, 1e-4, 1e-3, 1e-2)
 ALLCLOSE_SECONDS = 30
 
 
@@ -61,7 +61,7 @@ def main(argv: list[str]) -> int:
         rows = []
         for row in pool.map(partial(try_mutant, Path(folder)), chosen):
             rows.append(row)
-            print(f"[{len(rows)}/{len(chosen)}] {row['kforge']} {row['name']}", file=sys.stderr)
+            print(f"[{len(rows)}/{len(chosen)}] {json.dumps(row)}", file=sys.stderr)
     result = summary([row for row in rows if row["kforge"] != "not built"])
     print(json.dumps(result, indent=1) if options.json else describe(result))
     return 0
@@ -103,20 +103,22 @@ def own_workspace(folder: Path) -> Path:
 def try_mutant(folder: Path, mutant: Mutant) -> dict[str, Any]:
     workspace, kernel = own_workspace(folder), kernels()[mutant.path]
     library = workspace / "kforge-bin/kernels" / kernel.replace(":", "/_") / "libcheck.so"
-    require_soundness(workspace, kernel, library)
+    tolerance = tightest_tolerance(workspace, kernel, library)
     source = workspace / mutant.path
     text = source.read_text()
     source.write_text(mutant.applied_to(text))
     status = check(workspace, kernel)
-    is_close = status != "not built" and all_close(workspace, library)
+    is_close = status != "not built" and all_close(workspace, library, tolerance)
     source.write_text(text)
     return {"name": mutant.name, "line": mutant.number, "kforge": status, "allclose": is_close}
 
 
 @cache
-def require_soundness(workspace: Path, kernel: str, library: Path) -> None:
-    if check(workspace, kernel) != "passed" or not all_close(workspace, library):
+def tightest_tolerance(workspace: Path, kernel: str, library: Path) -> float:
+    """For allclose, as `rtol` and `atol`: the least that the kernel itself meets."""
+    if check(workspace, kernel) != "passed":
         sys.exit(f"//kernels/{kernel} fails as it is")
+    return next(each for each in TOLERANCES if all_close(workspace, library, each))
 
 
 def check(workspace: Path, kernel: str) -> str:
@@ -129,12 +131,14 @@ def check(workspace: Path, kernel: str) -> str:
     return next((test["status"] for test in tests if done.returncode != 1), "not built")
 
 
-def all_close(workspace: Path, library: Path) -> bool:
+def all_close(workspace: Path, library: Path, tolerance: float) -> bool:
     """A crash, a hang or a fault that stops the emulator counts as found."""
-    return bool(isolated(lambda _: call_once(workspace, library), ALLCLOSE_SECONDS).result)
+    return bool(
+        isolated(lambda _: call_once(workspace, library, tolerance), ALLCLOSE_SECONDS).result
+    )
 
 
-def call_once(workspace: Path, library: Path) -> bool:
+def call_once(workspace: Path, library: Path, tolerance: float) -> bool:
     """At the op's first shape and types, on normal values, into outputs of zeros."""
     code = ctypes.CDLL(str(library))
     contract = Contract.from_json(read_manifest(code)["ops"][0])
@@ -160,7 +164,6 @@ def call_once(workspace: Path, library: Path) -> bool:
     for result, expected in zip(signature.results, oracle(inputs.values), strict=True):
         buffer, dtype = buffers[result.name], contract.dtype(result, case.types)
         stored = device.read(buffer)[buffer.before :][: buffer.size]
-        tolerance = TOLERANCES.get(dtype.name, 0)
         if not np.allclose(decode(stored, dtype, expected.shape), expected, tolerance, tolerance):
             return False
     return True
