@@ -26,7 +26,7 @@ def inputs(rng, C):
     top_p = rng.choice([1, 0.9, 1e-12, rng.random()], p=[0.3, 0.3, 0.05, 0.35])
     steps = rng.choice([0, 2**24 - 1, rng.integers(2**24)], p=[0.1, 0.1, 0.8])
     # The total need not be 1, and a draw may fall exactly between two tokens.
-    probabilities = weights / weights.sum() * rng.choice([1, 1.25, 0], p=[0.75, 0.2, 0.05])
+    probabilities = weights / weights.sum() * rng.choice([1, 1.25, 0], p=[0.5, 0.45, 0.05])
     if rng.random() < 0.2:
         probabilities = (np.arange(C) < 4) / 4
         steps = rng.integers(4) * 2**22

@@ -44,6 +44,7 @@ def test_tensors_are_not_copied_and_the_gil_is_released(probe):
 
 
 @pytest.mark.parametrize("module", [every_op, ops])
+@torch.no_grad()
 def test_types_views_and_results(module):
     x = torch.randn(5, 2, 3).permute(1, 2, 0)
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
