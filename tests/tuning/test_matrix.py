@@ -1,5 +1,6 @@
 """Failing variants, cases, candidates, and timing inside a program."""
 
+import csv
 import json
 import re
 
@@ -143,3 +144,12 @@ def test_timing_inside_a_program_can_change_the_winner(scale):
     assert pins["N > 50"]["params"] == {"MARK": 1}
     error = scale.run("tune", "//m", "--in", "//m:apart", code=2).stderr
     assert "//m:apart is the same whichever variant of //m:m wins" in error
+
+
+def test_a_csv_cell_is_never_a_formula(scale):
+    kernel = 'kernel(name = "k", op = "//scale", srcs = ["k.c"], params = {"MARK": 0, "TEXT": "a"})'
+    scale.matrix('kernels = [":k"], params = {"TEXT": ["-1+2"]}', kernel)
+    scale.write({"m/k.c": scale.read("scale/marked.c").replace("200000", "0")})
+    scale.tune("--csv", "table.csv")
+    rows = csv.DictReader(scale.read("table.csv").splitlines())
+    assert {row["params.TEXT"] for row in rows} == {"'-1+2"}
