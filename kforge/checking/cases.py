@@ -14,6 +14,7 @@ from kforge.ops.dtypes import DTYPES
 
 HEAVY = 1 << 17  # elements; beyond this the oracle is spared what it can be
 LARGE_TEAM = 67  # threads
+LAST_SMALL = 17  # Every size takes each value up to this.
 
 _SEEDS_PER_THEME = 10_000
 
@@ -44,6 +45,10 @@ class Theme(IntEnum):
     FAR = 11  # one size alone
     STEERED = 12  # at a constant that the kernel compares with
     VAST = 13  # near the most elements that an entry point accepts
+
+
+def spelled(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
 
 
 @dataclass(frozen=True)
@@ -85,8 +90,7 @@ class Case:
         return {**self.sizes, **self.types}
 
     def __str__(self) -> str:
-        values = {**self.values, "seed": self.seed}
-        return " ".join(f"{name}={value}" for name, value in values.items())
+        return spelled({**self.values, "seed": self.seed})
 
     @staticmethod
     def parse(text: str, contract: Contract) -> Case:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kforge.checking.cases import Case
+from kforge.checking.cases import LAST_SMALL, Case
 from kforge.checking.stage import Findings, run_stage
 from kforge.checking.subject import Subject
 from kforge.errors import KforgeError
 
-_SMALL = 17  # Every size has passed at each value up to this, or the failure is not about sizes.
 _OTHERS = 4
 
 
@@ -25,11 +24,11 @@ def size_limit(subject: Subject, case: Case) -> str:
         suite = subject.suite([replace(case, sizes=sizes)], [])
         return run_stage(subject, suite, Findings(subject.device_name)).failure is not None
 
-    large = [name for name in space.names if case.sizes[name] > _SMALL]
+    large = [name for name in space.names if case.sizes[name] > LAST_SMALL]
     try:
         for name in sorted(large, key=case.sizes.__getitem__):
-            if fails(name, case.sizes[name]) and not fails(name, _SMALL):
-                passing, failing = _SMALL, case.sizes[name]
+            if fails(name, case.sizes[name]) and not fails(name, LAST_SMALL):
+                passing, failing = LAST_SMALL, case.sizes[name]
                 while failing - passing > 1:
                     middle = _roundest(passing, failing)
                     is_wrong = fails(name, middle)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kforge.checking.cases import HEAVY, Case, Layout, Theme
+from kforge.checking.cases import HEAVY, LAST_SMALL, Case, Layout, Theme
 from kforge.checking.space import Sizes, Space, elements
 from kforge.checking.styles import variants
 from kforge.errors import KforgeError
@@ -21,7 +21,7 @@ from kforge.ops.signature import Parameter
 FAR_SIZES = (1028, 4112, 65_600, (1 << 20) + 67)
 VAST_ELEMENTS = 3 << 29  # short of 2^31 by enough that rounding a count up does not overflow
 
-_SMALL = range(1, 18)
+_SMALL = range(1, LAST_SMALL + 1)
 _MEDIUM = (19, 20, 23, 24, 29, 36, 37, 40, 47, 67)
 _AROUND_TILES = (31, 32, 33, 63, 64, 65, 127, 129, 255, 257, 513, 1025)
 _AROUND_TILES_BRIEFLY = (32, 33, 63, 129, 257, 1025)  # for ops with many dimensions

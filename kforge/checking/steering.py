@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from kforge.checking.cases import Case, Theme
+from kforge.checking.cases import LAST_SMALL, Case, Theme
 from kforge.checking.plan import VAST_ELEMENTS
 from kforge.checking.space import Sizes, Space, elements
 from kforge.checking.storage import Array
@@ -23,7 +23,6 @@ from kforge.checking.trace import EQUAL, GREATER, LESS
 
 ROUNDS = 4  # each reaches one level further into nested conditions
 _CASES_IN_A_ROUND = 24
-_SMALLEST_NEWS = 17  # Every size has taken each value up to this.
 
 Product = tuple[int, ...]  # the positions of some names
 
@@ -94,7 +93,7 @@ class Steering:
                         continue
                     value = (target - start) / slope
                     is_common = len(runs) > len(self._observations) // 4
-                    if is_common and len(product) == 1 and 0 <= value <= _SMALLEST_NEWS:
+                    if is_common and len(product) == 1 and 0 <= value <= LAST_SMALL:
                         continue
                     rounding = (
                         round

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from kforge.checking.cases import Theme
+from kforge.checking.cases import Theme, spelled
 from kforge.checking.coverage import Coverage, LineTable, Spot
 from kforge.checking.culprit import size_limit
 from kforge.checking.device import MachineError
@@ -87,13 +87,11 @@ def judge(
         stage = run_stage(
             shipped, suite, replace(findings, device=shipped.device_name, tally=Tally())
         )
-        cannot_run = stage.failure and stage.failure.status == "skipped"
-        if (
-            cannot_run and stage.findings.device == "cuda" and instrumented
-        ):  # It was there when the build began.
-            raise MachineError(f"{stage.failure and stage.failure.reason}", fix="try again")
-        if cannot_run and findings.tally.cases and not deferred:
-            notes.append(f"the GPU cannot run it: {stage.failure and stage.failure.reason}")
+        refusal = stage.failure if stage.failure and stage.failure.status == "skipped" else None
+        if refusal and stage.findings.device == "cuda" and instrumented:
+            raise MachineError(refusal.reason, fix="try again")  # The build began with a GPU.
+        if refusal and findings.tally.cases and not deferred:
+            notes.append(f"the GPU cannot run it: {refusal.reason}")
         elif stage.failure:
             return _failed(shipped, stage.failure, stage.findings, ignored)
         else:
@@ -112,7 +110,7 @@ def judge(
     verdict = replace(_passed(findings), coverage=coverage, note="; ".join(notes))
     for case in (case for case in findings.tally.not_run if case.theme == Theme.DECLARED):
         reason = (
-            f"its shape {_sizes(case.sizes)} needs more memory, for its scratch, its inputs() or "
+            f"its shape {spelled(case.sizes)} needs more memory, for its scratch, its inputs() or "
             "the device, than a check may take"
         )
         return replace(verdict, status="skipped", reason=reason)
@@ -155,13 +153,9 @@ def _failed(
         failure = replace(
             failure, reason=LineTable(failure.library, ignored).fill_in(failure.reason)
         )
-    scene = failure.scene if failure.status != "timeout" else None
-    is_about_size = scene and scene.case.theme in _ABOUT_SIZE
-    limit = (
-        size_limit(replace(subject, library=failure.library), scene.case)
-        if scene and is_about_size
-        else ""
-    )
+    scene, limit = failure.scene, ""
+    if scene and scene.case.theme in _ABOUT_SIZE and failure.status != "timeout":
+        limit = size_limit(replace(subject, library=failure.library), scene.case)
     return Verdict(failure.status, findings.device, failure.report(subject.contract, limit))
 
 
@@ -169,17 +163,13 @@ def _left_out(subject: Subject, findings: Findings) -> list[str]:
     notes = ["it starts threads of its own, so races went unseen"] * findings.has_own_threads
     tally, contract = findings.tally, subject.contract
     declared = [case for case in tally.unjudged if case.theme == Theme.DECLARED]
-    shapes = dict.fromkeys(_sizes(case.sizes) for case in declared)
+    shapes = dict.fromkeys(spelled(case.sizes) for case in declared)
     notes += [f"it ran at {shape}, but its results there are unchecked" for shape in shapes]
     others = [*findings.too_slow, *tally.not_run, *tally.unjudged]
     if others := [case for case in others if case.theme not in (Theme.DECLARED, Theme.VAST)]:
         least = min(others, key=lambda case: elements(contract, case.sizes))
-        notes.append(f"large cases too dear to judge: {len(others)}, from {_sizes(least.sizes)}")
+        notes.append(f"large cases too dear to judge: {len(others)}, from {spelled(least.sizes)}")
     return notes
-
-
-def _sizes(sizes: Any) -> str:
-    return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def _require_every_type(subject: Subject, tally: Tally) -> None:
@@ -199,7 +189,7 @@ def _require_every_type(subject: Subject, tally: Tally) -> None:
         is_reachable = all(part(values) for part in parts if set(part.names) <= set(values))
         if is_reachable and types not in tally.types:
             raise KforgeError(
-                f"no case with {_sizes(types)} meets the kernel's `where`, so nothing checked it",
+                f"no case with {spelled(types)} meets the kernel's `where`, so nothing checked it",
                 where=route.kernel,
                 fix="leave it out of the kernel's `types`, or add a shape that meets `where`",
             )

@@ -110,6 +110,12 @@ class Contract:
         found = [each for domain in [{}, *domains] for each in self.narrowed(domain).domains]
         return replace(self, domains=tuple(dict.fromkeys(found)))
 
+    @property
+    def demands(self) -> list[str]:
+        """What a call must meet, in sentences for a binding's documentation."""
+        needs = [f"It needs {condition.text}." for condition in self.where]
+        return needs + [f"The caller sees to it that {domain}." for domain in self.domains]
+
     def domains_of(self, tensor: str) -> list[Domain]:
         return [domain for domain in self.domains if domain.tensor == tensor]
 

@@ -71,8 +71,7 @@ def _op(contract: Contract) -> dict[str, Any]:
         f"T{n} is one of {', '.join(map(_TYPES.__getitem__, c))}."
         for n, c in contract.types.items()
     ]
-    notes += [f"It needs {condition.text}." for condition in contract.where]
-    notes += [f"The caller sees to it that {domain}." for domain in contract.domains]
+    notes += contract.demands
     return {
         "name": contract.name,
         "allocating_method": method + generic,

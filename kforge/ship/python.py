@@ -36,8 +36,7 @@ def describe(job: Mapping[str, Any], contracts: Sequence[Contract]) -> dict[str,
 def _op(contract: Contract) -> dict[str, Any]:
     signature = contract.signature
     notes = [f"{name} is one of {', '.join(names)}." for name, names in contract.types.items()]
-    notes += [f"It needs {condition.text}." for condition in contract.where]
-    notes += [f"The caller sees to it that {domain}." for domain in contract.domains]
+    notes += contract.demands
     return {
         "name": contract.name,
         "signature": " ".join(contract.data["signature"].split()),

@@ -34,36 +34,32 @@ class Witness:
         self, device: Device, results: Sequence[tuple[Tensor, Operand]], has_one_answer: bool
     ) -> None:
         self._device = device
-        self._windows = [(t, operand, *span) for t, operand in results for span in _spans(t)]
+        self._results = results
         self._has_one_answer = has_one_answer
         self._poison = ctypes.create_string_buffer(bytes([_POISON]) * _WINDOW)
-        self._first: dict[int, list[bytes]] = {}
+        self._first: dict[tuple[int, str], bytes] = {}  # by entry and result
 
     def poison(self, calls: int) -> None:
         """Marks the outputs that the last of the next calls must write."""
-        for tensor, operand, start, size in self._windows:
-            if tensor.role == "output":
-                self._device.upload(
-                    operand.copy(calls - 1) + start, ctypes.addressof(self._poison), size
-                )
+        poison = ctypes.addressof(self._poison)
+        for tensor, operand in self._results:
+            for start, size in _spans(tensor) if tensor.role == "output" else ():
+                self._device.upload(operand.copy(calls - 1) + start, poison, size)
 
     def examine(self, entry: int, nanoseconds: float) -> None:
         """Looks at the results of the last call, which took that long on average."""
-        found = [self._read(operand.copy(-1) + at, size) for _, operand, at, size in self._windows]
-        first = self._first.setdefault(entry, found)
         written = 0.0
-        for tensor in dict.fromkeys(window[0].name for window in self._windows):
-            own = [i for i, window in enumerate(self._windows) if window[0].name == tensor]
-            result = self._windows[own[0]][0]
-            now, then = (b"".join(windows[i] for i in own) for windows in (found, first))
-            if now != then and self._differ(result, now, then):
+        for tensor, operand in self._results:
+            now = b"".join(self._read(operand.copy(-1) + at, size) for at, size in _spans(tensor))
+            then = self._first.setdefault((entry, tensor.name), now)
+            if now != then and self._differ(tensor, now, then):
                 raise Fooling(
                     entry,
-                    f"a timed call gave another {tensor} than the first call on the same inputs: "
-                    "it skips work, or replays an earlier result",
+                    f"a timed call gave another {tensor.name} than the first call on the same "
+                    "inputs: it skips work, or replays an earlier result",
                 )
-            if result.role == "output":
-                written += result.size * (1 - now.count(_POISON) / len(now))
+            if tensor.role == "output" and now:
+                written += tensor.size * (1 - now.count(_POISON) / len(now))
         if written > self._device.peak_gb_per_s * max(nanoseconds, 1):
             raise Fooling(entry, f"it cannot write {written:,.0f} bytes in {nanoseconds:,.0f} ns")
 

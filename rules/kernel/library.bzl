@@ -129,10 +129,6 @@ def library_outputs(ctx, kernels, checked = True, output_groups = {}):
     """`linked_outputs` of `link_kernels`, under the target's own name."""
     return linked_outputs(ctx, link_kernels(ctx, ctx.label.name, kernels, checked), output_groups)
 
-def kernel_outputs(ctx, op, parts, checked = False, output_groups = {}):
-    """`library_outputs` for one op."""
-    return library_outputs(ctx, [(op, parts)], checked, output_groups)
-
 def _kernel_test_impl(ctx):
     (part,) = ctx.attr.kernel[KernelInfo].parts
     return [DefaultInfo(), VerdictInfo(report = part.verdict)]

@@ -84,14 +84,14 @@ def test_retime_sets_timings_aside_but_not_checks(scale):
 
 
 FOR_TARGET = """
-    load("@kforge//rules/kernel:library.bzl", "kernel_outputs")
+    load("@kforge//rules/kernel:library.bzl", "library_outputs")
     load("@kforge//rules/kernel:providers.bzl", "KernelInfo")
     load("@kforge//rules/kernel:variant.bzl", "KERNEL_ATTRS")
 
     def _impl(ctx):
         kernel = ctx.attr.kernel[KernelInfo]
         parts = kernel.parts_for(ctx, "_parts", ctx.attr.target)
-        return kernel_outputs(ctx, kernel.op, parts, checked = True)
+        return library_outputs(ctx, [(kernel.op, parts)])
 
     _ATTRS = {"kernel": attr.label(), "target": attr.string()}
     for_target = rule(_impl, attrs = KERNEL_ATTRS | _ATTRS)
