@@ -29,8 +29,19 @@ class Device {
   // The most CPU threads that its kernels may use.
   virtual int threads() const { return 1; }
 
-  // Makes this the calling thread's device.
-  virtual void activate() {}
+  // Stands around any use of the device. After it, the thread's device is what it was before.
+  class Current {
+   public:
+    explicit Current(Device& device) : device_(device), entered_(device.enter()) {}
+    Current(const Current&) = delete;
+    ~Current() {
+      if (entered_) device_.leave();
+    }
+
+   private:
+    Device& device_;
+    bool entered_;
+  };
 
   // Zeroed, and aligned to KF_SCRATCH_ALIGNMENT.
   virtual void* allocate(int64_t bytes) = 0;
@@ -67,6 +78,11 @@ class Device {
   // them until `replay`. False if the device cannot.
   virtual bool record(const std::function<void()>& calls) { return false; }
   virtual void replay() {}
+
+ private:
+  // True if `leave` must follow.
+  virtual bool enter() { return false; }
+  virtual void leave() {}
 };
 
 std::unique_ptr<Device> open_device(const KfModelOptions& options);

@@ -1,5 +1,8 @@
+#include <kforge/device.h>
+
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "models/runtime/cuda_graph.h"
@@ -37,22 +40,24 @@ class Cuda : public Device {
     if (index < 0 || index >= count) {
       fail("there is no CUDA device %d: this machine's are numbered 0 to %d", index, count - 1);
     }
-    check(cudaSetDevice(index_), "select the device");
+    const Current current(*this);
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
     check(cudaMallocHost(&choice_, sizeof *choice_), "allocate pinned memory");
   }
 
   ~Cuda() override {
-    cudaSetDevice(index_);
+    bool entered;
+    if (kf_enter_device(index_, &entered) != cudaSuccess) return;
     cudaStreamSynchronize(stream_);
+    graph_.reset();
     for (void* data : allocations_) cudaFree(data);
     cudaFreeHost(choice_);
     cudaStreamDestroy(stream_);
+    if (entered) kf_leave_device();
   }
 
   DLDevice id() const override { return {kDLCUDA, index_}; }
   void* stream() const override { return stream_; }
-  void activate() override { check(cudaSetDevice(index_), "select the device"); }
 
   void* allocate(int64_t bytes) override {
     void* data = reserve(bytes);
@@ -89,11 +94,18 @@ class Cuda : public Device {
   }
 
   bool record(const std::function<void()>& calls) override {
-    return graph_.capture(stream_, calls);
+    return graph_->capture(stream_, calls);
   }
-  void replay() override { check(graph_.launch(stream_), "launch a graph"); }
+  void replay() override { check(graph_->launch(stream_), "launch a graph"); }
 
  private:
+  bool enter() override {
+    bool entered;
+    check(kf_enter_device(index_, &entered), "select the device");
+    return entered;
+  }
+  void leave() override { kf_leave_device(); }
+
   // A copy from pageable memory has been staged by the time the call returns.
   void send_pageable(void* to, const void* from, int64_t bytes) {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_), "copy to the GPU");
@@ -109,7 +121,7 @@ class Cuda : public Device {
   int index_;
   cudaStream_t stream_ = nullptr;
   Choice* choice_ = nullptr;
-  CudaGraph graph_;
+  std::optional<CudaGraph> graph_{std::in_place};  // to be destroyed on its device
   std::vector<void*> allocations_;
 };
 

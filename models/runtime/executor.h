@@ -25,8 +25,7 @@ class Executor final : public Step {
   // Stands around any use of the device.
   class Running {
    public:
-    explicit Running(Executor& executor) : executor_(executor) {
-      executor.device_.activate();
+    explicit Running(Executor& executor) : executor_(executor), current_(executor.device_) {
       executor.governor_.resume();
     }
     Running(const Running&) = delete;
@@ -34,6 +33,7 @@ class Executor final : public Step {
 
    private:
     Executor& executor_;
+    Device::Current current_;
   };
 
  private:

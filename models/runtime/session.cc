@@ -34,6 +34,7 @@ Session::Session(const std::string& path, const KfModelOptions& options)
       checkpoint_(path),
       executor_(*device_),
       end_tokens_(checkpoint_.end_tokens()) {
+  const Device::Current current(*device_);
   CheckpointLoader loader(checkpoint_, *device_, options);
   architecture_.reset(load_architecture(loader));
   context_ = loader.context_length();

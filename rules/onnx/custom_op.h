@@ -44,7 +44,7 @@ typedef struct {
   KfPacked run, infer;
   void (*shapes)(KfShapes*);
   // A GPU's copy of an inout. It returns NULL, or what went wrong.
-  const char* (*copy)(void* to, const void* from, size_t bytes, void* stream);
+  const char* (*copy)(void* to, const void* from, size_t bytes, int device, void* stream);
   const int32_t* kernels;  // values of KfContext.kernel to try in turn, up to a -1
 } KfOperator;
 
@@ -52,7 +52,7 @@ extern const char kfo_domain[];
 extern const KfOperator kfo_operators[];
 extern const int kfo_operator_count;
 
-const char* kfo_cuda_copy(void* to, const void* from, size_t bytes, void* stream);
+const char* kfo_cuda_copy(void* to, const void* from, size_t bytes, int device, void* stream);
 
 // What `shapes` is written in. Parameters are given by their place in the signature.
 KfSize kfo_extent(KfShapes* shapes, int parameter, int axis);

@@ -195,10 +195,11 @@ static OrtStatus* read_input(const Node* node, OrtKernelContext* context, int in
   return api->GetTensorMutableData((OrtValue*)value, &tensor->data);
 }
 
-static OrtStatus* copy(const Node* node, void* to, const void* from, size_t bytes, void* stream) {
+static OrtStatus* copy(const Node* node, void* to, const void* from, size_t bytes, int device,
+                       void* stream) {
   if (to == from || !bytes) return NULL;
   if (node->spec->on_gpu) {
-    const char* problem = node->spec->copy(to, from, bytes, stream);
+    const char* problem = node->spec->copy(to, from, bytes, device, stream);
     return problem ? refuse(node, ORT_FAIL, "%s", problem) : NULL;
   }
   memmove(to, from, bytes);
@@ -222,7 +223,8 @@ static OrtStatus* make_output(const Node* node, OrtKernelContext* context, int i
     KFO_TRY(api->MemoryInfoGetId(memory, device_id));
   }
   if (parameter->role != KF_INOUT) return NULL;
-  return copy(node, tensor->data, before, elements(tensor) * tensor->dtype.bits / 8, stream);
+  return copy(node, tensor->data, before, elements(tensor) * tensor->dtype.bits / 8, *device_id,
+              stream);
 }
 
 static OrtStatus* status_of(const Node* node, int32_t code, const KfContext* call) {

@@ -110,6 +110,9 @@ KFEMU_EXPORT cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attri
   return cudaSuccess;
 }
 
+// For <kforge/device.h>.
+extern "C" void kfemu_is_linked() {}
+
 KFEMU_EXPORT cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
 KFEMU_EXPORT cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 KFEMU_EXPORT cudaError_t cudaSetDevice(int device) { return CheckDevice(device); }

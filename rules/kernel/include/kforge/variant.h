@@ -6,7 +6,7 @@
 #include "kforge/call.h"
 
 #ifdef KF_CUDA
-#include <cuda_runtime_api.h>
+#include "kforge/device.h"
 #endif
 
 #ifdef __cplusplus
@@ -87,17 +87,12 @@ static inline cudaError_t kf_launch(KfCall* kf_call, KfBody kf_body, const uint6
 }
 
 static inline int32_t kf_execute(KfCall* kf_call, KfBody kf_body, const uint64_t* kf_offsets) {
-  int kf_current = 0;
-  cudaError_t kf_error = cudaGetDevice(&kf_current);
-  const bool kf_elsewhere = kf_error == cudaSuccess && kf_current != kf_call->device_id;
-  if (kf_elsewhere) kf_error = cudaSetDevice(kf_call->device_id);
+  bool kf_entered;
+  cudaError_t kf_error = kf_enter_device(kf_call->device_id, &kf_entered);
   if (kf_error == cudaSuccess) kf_error = kf_launch(kf_call, kf_body, kf_offsets);
-  if (kf_elsewhere) {
-    const cudaError_t kf_restored = cudaSetDevice(kf_current);
-    if (kf_error == cudaSuccess) kf_error = kf_restored;
-  }
+  if (kf_error != cudaSuccess) (void)cudaGetLastError();  // or the next call would be blamed for it
+  if (kf_entered) kf_leave_device();
   if (kf_error == cudaSuccess) return KF_OK;
-  (void)cudaGetLastError();  // or the next call would be blamed for it
   return kf_stop(kf_call, kf_status_of(kf_error), cudaGetErrorString(kf_error));
 }
 

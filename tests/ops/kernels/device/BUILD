@@ -16,6 +16,7 @@ kernel(
     params = {"block": 64},
     scratch = {"wide": "f32[N]"},
     where = ["N <= 20 * block"],
+    visibility = ["//contexts:__pkg__"],
 )
 
 kernel(

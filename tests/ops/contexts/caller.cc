@@ -1,0 +1,40 @@
+// usage: caller kernel|copy|model CONTEXT
+// Uses device 1 twice with that context current (-1 for none), and prints what is left.
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "device/cuda.h"
+#include "models/runtime/device.h"
+
+extern "C" {
+#include "driver.h"
+const char* kfo_cuda_copy(void* to, const void* from, size_t bytes, int device, void* stream);
+}
+
+static bool use_second_device(const std::string& how) {
+  int64_t size = 4;
+  DLTensor x = {(void*)0x1000, {kDLCUDA, 1}, 1, {kDLFloat, 16, 1}, &size};
+  DLTensor y = {(void*)0x2000, {kDLCUDA, 1}, 1, {kDLFloat, 32, 1}, &size};
+  if (how == "kernel") return kf_reverse(nullptr, &x, 2, &y) == KF_OK;
+  if (how == "copy") return !kfo_cuda_copy(y.data, x.data, 4, 1, nullptr);
+  KfModelOptions options = KF_MODEL_OPTIONS_INIT;
+  options.cuda_device = 1;
+  const auto device = kf::open_device(options);
+  const kf::Device::Current current(*device);
+  return device->record([] {});
+}
+
+int main(int, char** argv) {
+  Context* context = atoi(argv[2]) < 0 ? nullptr : &contexts[atoi(argv[2])];
+  cuCtxSetCurrent(context);
+  if (!use_second_device(argv[1]) || !use_second_device(argv[1])) return 1;
+  int device;
+  cuCtxGetCurrent(&context);
+  cudaGetDevice(&device);
+  printf("{\"context\": %d, \"device\": %d, \"references\": [%d, %d], \"used\": [%d, %d, %d]}",
+         context ? int(context - contexts) : -1, device, contexts[0].references,
+         contexts[1].references, contexts[0].uses > 0, contexts[1].uses > 0, contexts[2].uses > 0);
+}
