@@ -65,6 +65,49 @@ def test_small_blobs_travel_in_batches_that_fit(start, client):
     assert 1 < len(front.requests("BatchReadBlobs")) < 10
 
 
+@pytest.mark.parametrize("limit", [1, 20_000])
+def test_batches_keep_to_the_limit_that_the_server_states(start, client, limit):
+    stated = pb.ServerCapabilities(cache_capabilities={"max_batch_total_size_bytes": limit})
+    front = start(Intercept, start(Casd), GetCapabilities=[lambda *_: [stated]] * 2)
+    files = {f"f{n}": b"%01000d" % n for n in range(50)} | {"a": bytes(19_999), "b": bytes(20_001)}
+    writer, reader = client(cache=front.url).put("many", files), client(cache=front.url)
+    assert reader.get("many", files) == files
+    assert writer.warnings == reader.warnings == []
+    assert len(front.requests("GetCapabilities")) == 2
+    reads = map(pb.BatchReadBlobsRequest.FromString, front.requests("BatchReadBlobs"))
+    sizes = [sum(digest.size_bytes for digest in read.digests) for read in reads]
+    sizes += map(len, front.requests("BatchUpdateBlobs"))
+    assert all(size <= limit for size in sizes)
+    assert len(sizes) == (0 if limit == 1 else 6)
+
+
+@pytest.mark.parametrize("code", ["UNIMPLEMENTED", "PERMISSION_DENIED", "INVALID_ARGUMENT"])
+def test_a_server_need_not_state_its_capabilities(start, client, code):
+    def refuse(_, context):
+        context.abort(grpc.StatusCode[code], "no")
+
+    front = start(Intercept, start(Casd), GetCapabilities=[refuse] * 2)
+    writer, reader = client(cache=front.url).put("a", FILES), client(cache=front.url)
+    assert reader.get("a", FILES) == FILES
+    assert writer.warnings == reader.warnings == front.script["GetCapabilities"] == []
+    assert len(front.requests("BatchReadBlobs")) == 1
+
+
+def test_http_204_is_a_miss(start, client):
+    nginx = start(Nginx, "error_page 404 = @miss; location @miss { return 204; }")
+    machine = client(cache=nginx.url)
+    assert machine.get("a", []) is None
+    assert machine.put("a", FILES).put("a", FILES).get("a", FILES) == FILES
+    assert machine.warnings == []
+    answers = {(line.split()[0], line.split()[2]) for line in nginx.requests()}
+    assert {("GET", "204"), ("HEAD", "204"), ("PUT", "204")} <= answers
+
+    nginx.blobs()[hash_of(digest_of(SMALL))].unlink()
+    reader = client(cache=nginx.url)
+    assert reader.get("a", FILES) is None
+    assert "was evicted" in reader.warning
+
+
 def test_a_blob_that_the_server_has_is_not_sent_again(start, client):
     nginx = start(Nginx)
     client(cache=nginx.url).put("a", {"x": LARGE})
@@ -277,7 +320,7 @@ def test_a_brief_outage_is_ridden_out(start, client):
         context.abort(grpc.StatusCode.UNAVAILABLE, "restarting")
 
     methods = ["FindMissingBlobs", "BatchUpdateBlobs", "Write", "UpdateActionResult"]
-    methods += ["GetActionResult", "BatchReadBlobs", "Read"]
+    methods += ["GetCapabilities", "GetActionResult", "BatchReadBlobs", "Read"]
     front = start(Intercept, start(Casd), **{method: [unavailable] for method in methods})
     writer, reader = client(cache=front.url).put("a", FILES), client(cache=front.url)
     assert reader.get("a", FILES) == FILES

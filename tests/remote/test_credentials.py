@@ -2,6 +2,7 @@
 
 import base64
 import json
+import subprocess
 import sys
 
 import grpc
@@ -182,6 +183,17 @@ def test_a_private_ca_is_trusted_only_when_named(guarded, client, tls, tmp_path)
     pem = tmp_path / "ca.pem"
     pem.write_bytes(b"\xef\xbb\xbf" + pem.read_bytes().replace(b"\n", b"\r\n"))
     assert_works(client, cache=server.url, tls_certificate=str(pem))
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "SSL_CERT_DIR"])
+def test_the_systems_cas_are_trusted(guarded, client, tls, tmp_path, monkeypatch, variable):
+    url = guarded(tls, tls=True).url
+    name = subprocess.check_output(
+        ["openssl", "x509", "-hash", "-noout", "-in", tmp_path / "ca.pem"]
+    )
+    hashed = (tmp_path / "ca.pem").rename(tmp_path / f"{name.decode().strip()}.0")
+    monkeypatch.setenv(variable, str(hashed if variable == "SSL_CERT_FILE" else tmp_path))
+    assert_works(client, cache=url)
 
 
 def test_a_certificate_for_another_name_is_refused(guarded, client, tls, tmp_path):

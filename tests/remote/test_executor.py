@@ -242,6 +242,30 @@ def test_an_action_that_no_worker_takes_is_cancelled(start, cluster, client):
     assert pb.CancelOperationRequest.FromString(cancelled).name == "stuck"
 
 
+def test_a_server_need_not_cancel_operations(start, cluster, client):
+    asked, dropped = threading.Event(), threading.Event()
+
+    def run(_, context):
+        yield running("endless", stage=3, stdout_stream_name="log")
+        until_cancelled(context)
+        dropped.set()
+
+    def refuse(_, context):
+        context.abort(grpc.StatusCode.UNIMPLEMENTED, "no")
+
+    script = {"Execute": [run], "Read": [lambda *_: asked.set()], "CancelOperation": [refuse]}
+    front = start(Intercept, cluster, **script)
+    machine = client(executor=front.url)
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(machine.execute, "true")
+        eventually(asked.is_set)  # for the log, so it knows the operation's name
+        machine.close()
+        assert outcome.result() is None
+    eventually(dropped.is_set)
+    assert len(eventually(lambda: front.requests("CancelOperation"))) == 1
+    assert machine.warnings == []
+
+
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_a_cluster_that_fails_mid_action_costs_one_warning(cluster, client, fault):
     machine = client(executor=cluster.url, timeout=2)

@@ -37,6 +37,7 @@ class Blobs:
         self._sending: dict[Digest, Future[None]] = {}
         self._present: set[Digest] = {EMPTY}
         self._damaged: set[Digest] = set()
+        self._batch_bytes: dict[Pool, Future[int]] = {}
 
     def fetch(self, digests: Collection[Digest]) -> None:
         """Copy blobs into the local store. Raises, after trying all, if one did not arrive."""
@@ -72,8 +73,11 @@ class Blobs:
         pool: Pool,
         move: Callable[[Sequence[Digest], Clock], None],
     ) -> dict[Digest, BaseException]:
+        if not digests:
+            return {}
+        limit = self._batch_limit(pool)
         with self._lock:
-            for batch in _batches(digests - moving.keys(), self._transport.batch_bytes):
+            for batch in _batches(digests - moving.keys(), limit):
                 moving.update(dict.fromkeys(batch, pool.submit(partial(move, batch))))
             futures = {digest: moving[digest] for digest in digests}
         errors = {digest: error for digest, f in futures.items() if (error := f.exception())}
@@ -82,6 +86,13 @@ class Blobs:
                 if moving.get(digest) is future:
                     del moving[digest]
         return errors
+
+    def _batch_limit(self, pool: Pool) -> int:
+        """It may take a request. Each pool makes its own, as one may stop without the other."""
+        with self._lock:
+            if pool not in self._batch_bytes:
+                self._batch_bytes[pool] = pool.submit(lambda _: self._transport.batch_bytes())
+        return self._batch_bytes[pool].result()
 
     def _find_missing(self, digests: Sequence[Digest]) -> set[Digest]:
         def ask(some: Sequence[Digest], clock: Clock) -> set[Digest]:
@@ -100,7 +111,7 @@ class Blobs:
         if EMPTY in awaited:
             self._keep(EMPTY, [])
             awaited.remove(EMPTY)
-        clock.allow(min(sum(map(size_of, batch)), self._transport.batch_bytes))
+        clock.allow(min(sum(map(size_of, batch)), self._transport.batch_bytes()))
         try:
             for digest, chunks in self._transport.read(sorted(awaited)) if awaited else ():
                 if digest in awaited:

@@ -8,7 +8,8 @@ import ssl
 import sys
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from kforge.cache.remote.credentials import Credentials
@@ -30,6 +31,8 @@ _CHANNEL_OPTIONS = (
 )
 _TRANSIENT = ("UNAVAILABLE", "ABORTED", "CANCELLED", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED")
 _DENIED = ("UNAUTHENTICATED", "PERMISSION_DENIED")
+_HASHED_NAME = "[0-9a-f]" * 8 + ".[0-9]*"  # OpenSSL trusts no other file in a folder of CAs
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 class Channel:
@@ -140,6 +143,14 @@ def _environment(defaults: Mapping[str, str]) -> Iterator[None]:
 
 
 def _system_authorities() -> bytes | None:
-    """Left to itself, gRPC trusts only the list that it was built with."""
-    certificates = ssl.create_default_context().get_ca_certs(binary_form=True)
-    return "".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode() or None
+    """Those that OpenSSL finds. Left to itself, gRPC trusts only the list it was built with."""
+    default = ssl.get_default_verify_paths()
+    files = [Path(default.cafile)] if default.cafile else []
+    folders = os.environ.get(default.openssl_capath_env, default.openssl_capath)
+    for folder in filter(None, folders.split(os.pathsep)):
+        files += sorted(Path(folder).glob(_HASHED_NAME))
+    certificates: list[bytes] = []
+    for file in files:
+        with suppress(OSError):
+            certificates += _CERTIFICATE.findall(file.read_bytes())
+    return b"\n".join(dict.fromkeys(certificates)) or None

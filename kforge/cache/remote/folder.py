@@ -14,7 +14,6 @@ from kforge.cache.remote.transport import MAX_RESULT_BYTES, Absent, Fatal, Remot
 class FolderTransport:
     """Implements `Transport`. Files appear by rename, so that readers never see half of one."""
 
-    batch_bytes = 0
     query_digests = 16
     blind_write_bytes = 0
     wants_actions = False
@@ -22,6 +21,9 @@ class FolderTransport:
     def __init__(self, root: str, *, create: bool) -> None:
         self._root = root
         self._writable = create
+
+    def batch_bytes(self) -> int:
+        return 0
 
     def get_result(self, key: Digest) -> bytes:
         try:

@@ -28,7 +28,6 @@ _SMALL_BYTES = 64 << 10
 class HttpTransport:
     """Implements `Transport`."""
 
-    batch_bytes = 0
     query_digests = 1
     blind_write_bytes = _SMALL_BYTES
     wants_actions = False
@@ -46,6 +45,9 @@ class HttpTransport:
             timeout=3 * options.timeout,
             ssl_context=_tls_context(options) if endpoint.secure else None,
         )
+
+    def batch_bytes(self) -> int:
+        return 0
 
     def get_result(self, key: Digest) -> bytes:
         result = bytearray()

@@ -26,6 +26,10 @@ SCHEMA = {
     "Status": "int32 code 1, string message 2",
     "Any": "string type_url 1, bytes value 2",
     "Empty": "",
+    # Capabilities
+    "GetCapabilitiesRequest": "string instance_name 1",
+    "ServerCapabilities": "CacheCapabilities cache_capabilities 1",
+    "CacheCapabilities": "int64 max_batch_total_size_bytes 4",
     # Actions
     "Action": "Digest command_digest 1, Digest input_root_digest 2, Duration timeout 6,"
     "bool do_not_cache 7, Platform platform 10",

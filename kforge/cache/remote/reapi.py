@@ -11,12 +11,13 @@ from kforge.cache.remote.messages import Message, digest_from_message, digest_to
 from kforge.cache.remote.transport import RemoteError, Transient
 
 _CAS = f"{REAPI}ContentAddressableStorage/"
+_MOST_BATCH_BYTES = 1_000_000  # far under gRPC's 4 MiB, for a server that states no limit
+_FRAMING_BYTES = 1000  # Some servers count the whole message against their limit.
 
 
 class GrpcTransport:
     """Implements `Transport`."""
 
-    batch_bytes = 1_000_000  # far enough under gRPC's 4 MiB to need no GetCapabilities first
     query_digests = 4000
     blind_write_bytes = 0
     wants_actions = True
@@ -24,6 +25,14 @@ class GrpcTransport:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._instance = channel.instance
+        self._batch_bytes: int | None = None
+
+    def batch_bytes(self) -> int:
+        if self._batch_bytes is None:
+            stated = self._stated_batch_limit()
+            room = max(0, stated - _FRAMING_BYTES) if stated > 0 else _MOST_BATCH_BYTES
+            self._batch_bytes = min(room, _MOST_BATCH_BYTES)
+        return self._batch_bytes
 
     def get_result(self, key: Digest) -> bytes:
         request = pb.GetActionResultRequest(
@@ -51,7 +60,7 @@ class GrpcTransport:
         return map(digest_from_message, reply.missing_blob_digests)
 
     def read(self, digests: Sequence[Digest]) -> Iterator[tuple[Digest, Iterable[bytes]]]:
-        if size_of(digests[0]) > self.batch_bytes:
+        if size_of(digests[0]) > self.batch_bytes():
             yield digests[0], self.read_stream(self._resource(f"blobs/{digests[0]}"))
             return
         request = pb.BatchReadBlobsRequest(
@@ -72,7 +81,7 @@ class GrpcTransport:
     def write(self, blobs: Mapping[Digest, Iterable[bytes]]) -> None:
         request = pb.BatchUpdateBlobsRequest(instance_name=self._instance)
         for digest, chunks in blobs.items():
-            if size_of(digest) > self.batch_bytes:
+            if size_of(digest) > self.batch_bytes():
                 self._write_stream(digest, chunks)
             else:
                 request.requests.add(digest=digest_to_message(digest), data=b"".join(chunks))
@@ -85,6 +94,18 @@ class GrpcTransport:
 
     def close(self) -> None:
         self._channel.close()
+
+    def _stated_batch_limit(self) -> int:
+        """0 if there is none. A server that will not say may still serve everything else."""
+        method = f"{REAPI}Capabilities/GetCapabilities"
+        request = pb.GetCapabilitiesRequest(instance_name=self._instance)
+        try:
+            reply = self._channel.call(method, request, pb.ServerCapabilities)
+        except Transient:
+            raise
+        except RemoteError:
+            return 0
+        return int(reply.cache_capabilities.max_batch_total_size_bytes)
 
     def _write_stream(self, digest: Digest, chunks: Iterable[bytes]) -> None:
         size = size_of(digest)

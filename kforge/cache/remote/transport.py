@@ -29,10 +29,12 @@ class Absent(RemoteError):
 class Transport(Protocol):
     """Moves bytes. It neither verifies nor retries, and may block for ever."""
 
-    batch_bytes: int  # how much one `read` or `write` may carry; 0 for one blob at a time
     query_digests: int  # how many digests one `missing` may ask about
     blind_write_bytes: int  # up to this size, sending a blob is cheaper than asking first
     wants_actions: bool  # whether a result must be preceded by its Action and Command
+
+    def batch_bytes(self) -> int:
+        """How much one `read` or `write` may carry; 0 for one blob at a time."""
 
     def get_result(self, key: Digest) -> bytes:
         """A serialised ActionResult. Raises Absent."""
