@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "call.h"
+#include "loans.h"
 #include "races.h"
 #include "regions.h"
 #include "sampling.h"
@@ -93,15 +94,17 @@ Region& CheckedRegion(uintptr_t address, uint64_t size, const Site* site) {
     Abandon(Outcome::kFault, InContext(Format("%s: a thread touches %s, but %s", Where(site),
                                               region->Describe().c_str(), objection)));
   }
+  if (IsSharedWithHost(*region)) Borrow(*region, address, size, site->flags & kWrite, Where(site));
   if (!region->shadow && IsWatched(*region)) region->shadow = new Shadow(*region);
   return *region;
 }
 
 [[gnu::noinline]] void FindRegion(uintptr_t address, uint64_t size, Site* site) {
   const Region& region = CheckedRegion(address, size, site);
-  if (!site->span) SitesWithRegions().push_back(site);
+  const bool remembered = !IsSharedWithHost(region);  // Each access to that must be borrowed.
+  if (remembered && !site->span) SitesWithRegions().push_back(site);
   site->begin = region.begin;
-  site->span = region.size - size + 1;
+  site->span = remembered ? region.size - size + 1 : 0;
   site->to_storage = reinterpret_cast<uintptr_t>(region.storage) - region.begin;
   site->shadow = region.shadow;
 }

@@ -1,4 +1,5 @@
-// What the files that define CUDA's runtime API share. All work is done before its call returns.
+// What the files that define CUDA's runtime API share. All work is done before its call returns,
+// but the host gets its results only by waiting: see loans.h.
 #pragma once
 
 // The real declarations, so that the compiler checks every definition against them.

@@ -4,6 +4,7 @@
 #include "access.h"
 #include "api.h"
 #include "graphs.h"
+#include "loans.h"
 #include "regions.h"
 
 namespace kfemu {
@@ -120,13 +121,15 @@ KFEMU_EXPORT cudaError_t cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
 KFEMU_EXPORT cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
 KFEMU_EXPORT cudaError_t cudaDeviceSynchronize() {
   NoteWaitForAll();
-  return CheckDeviceWait("cudaDeviceSynchronize");
+  if (cudaError_t error = CheckDeviceWait("cudaDeviceSynchronize")) return error;
+  return Settle(ProgressOfDevice()), cudaSuccess;
 }
 KFEMU_EXPORT cudaError_t cudaProfilerStart() { return cudaSuccess; }
 KFEMU_EXPORT cudaError_t cudaProfilerStop() { return cudaSuccess; }
 
 KFEMU_EXPORT cudaError_t cudaDeviceReset() {
   DeviceLock lock;
+  Settle(ProgressOfDevice());
   Memory::Get().FreeAll();
   return cudaSuccess;
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graphs.h"
+#include "loans.h"
 #include "regions.h"
 #include "stop.h"
 
@@ -140,6 +141,7 @@ cudaError_t Enqueue(cudaStream_t stream, cudaGraphNodeType kind, std::function<v
   Capture* capture = CaptureOf(stream);
   if (!capture) {
     counts.launches += kind == cudaGraphNodeTypeKernel;
+    const Borrower borrower(stream);
     return work(), cudaSuccess;
   }
   if (capture->spoiled) return RefuseSpoiled();
@@ -343,6 +345,7 @@ KFEMU_EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_
   if (cudaError_t error = CheckWait(stream, "cudaGraphLaunch")) return error;
   ++counts.graph_launches;
   NoteWork(stream);
+  const Borrower borrower(stream);
   for (const Node& node : *graph) node.work();
   return cudaSuccess;
 }

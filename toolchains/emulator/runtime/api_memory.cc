@@ -4,6 +4,7 @@
 #include "api.h"
 #include "call.h"
 #include "graphs.h"
+#include "loans.h"
 #include "regions.h"
 #include "sampling.h"
 #include "signals.h"
@@ -47,7 +48,7 @@ char* Storage(const void* pointer, size_t size, Side side, const char* role) {
     Stop(Outcome::kFault,
          Format("%s is out of bounds: %zu bytes %s", role, size, region->Locate(address).c_str()));
   }
-  if (side == Side::kHost && region->space != Space::kPinned && region->space != Space::kManaged) {
+  if (side == Side::kHost && !IsSharedWithHost(*region)) {
     Stop(Outcome::kFault,
          Format("%s must be host memory, but is %s", role, region->Describe().c_str()));
   }
@@ -60,6 +61,38 @@ void CheckTarget(const void* pointer, const char* call) {
     Stop(Outcome::kFault,
          Format("%s writes %s, but %s", call, region->Describe().c_str(), objection));
   }
+}
+
+void BorrowRows(const void* pointer, size_t pitch, size_t width, size_t height, bool writes,
+                const char* user) {
+  const Region* region = RegionOf(pointer);
+  for (size_t row = 0; region && IsSharedWithHost(*region) && row < height; ++row) {
+    Borrow(*region, uintptr_t(pointer) + row * pitch, width, writes, user);
+  }
+}
+
+bool IsOnDevice(const void* pointer, Side side) {
+  const Region* region = RegionOf(pointer);
+  return side == Side::kEither ? region && !IsSharedWithHost(*region) : side == Side::kDevice;
+}
+
+// CUDA's "API synchronization behavior": whether a copy returns only after its stream's work. A
+// pageable source is staged by then in any case, which is why such memory is never lent.
+bool CopyWaits(const void* to, const void* from, cudaMemcpyKind kind, bool async) {
+  DeviceLock lock;
+  const bool to_device = IsOnDevice(to, DestinationSide(kind));
+  const bool from_device = IsOnDevice(from, SourceSide(kind));
+  if (!async) return !(to_device && from_device);
+  auto is_managed = [](const void* pointer) {
+    return RegionOf(pointer) && RegionOf(pointer)->space == Space::kManaged;
+  };
+  return !RegionOf(to) || !(to_device || from_device || is_managed(to) || is_managed(from));
+}
+
+// The rest of a copy that lacks "Async" in its name, once it is on the default stream.
+cudaError_t FinishCopy(cudaError_t error, const void* to, const void* from, cudaMemcpyKind kind) {
+  if (!error && CopyWaits(to, from, kind, false)) Settle(ProgressOf(cudaStreamLegacy));
+  return error;
 }
 
 cudaError_t AllocateInStream(void** result, size_t size, Space space, const char* call) {
@@ -90,6 +123,10 @@ cudaError_t ReleaseInStream(void* pointer, bool pinned, const char* call) {
 
 cudaError_t Release(void* pointer, bool pinned, const char* call) {
   if (cudaError_t error = CheckUnsafeCall(call)) return error;
+  DeviceLock lock;
+  const Region* region = Memory::Get().AllocationAt(pointer);
+  // It waits for the device, unless the memory goes back to a stream's pool.
+  if (region && strcmp(region->name, "cudaMallocAsync") != 0) Settle(ProgressOfDevice());
   return ReleaseInStream(pointer, pinned, call);
 }
 
@@ -162,6 +199,8 @@ KFEMU_EXPORT cudaError_t cudaHostUnregister(void* pointer) {
   if (!region || region->allocated || region->space != Space::kPinned) {
     return Refuse(cudaErrorHostMemoryNotRegistered, "cudaHostUnregister");
   }
+  Settle(ProgressOfDevice());
+  CancelLoans(*region);
   Memory::Get().Remove(region->begin);
   return cudaSuccess;
 }
@@ -224,25 +263,30 @@ KFEMU_EXPORT cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void
     return Refuse(cudaErrorInvalidPitchValue, "cudaMemcpy2D of rows wider than their pitch");
   }
   NoteLaunch(stream);
-  return Enqueue(stream, cudaGraphNodeTypeMemcpy, [=] {
+  const cudaError_t error = Enqueue(stream, cudaGraphNodeTypeMemcpy, [=] {
     CheckTarget(to, "cudaMemcpy");
     char* target = Storage(to, (height - 1) * to_pitch + width, DestinationSide(kind),
                            "cudaMemcpy's destination");
     const char* source =
         Storage(from, (height - 1) * from_pitch + width, SourceSide(kind), "cudaMemcpy's source");
+    BorrowRows(from, from_pitch, width, height, false, "a copy");
+    BorrowRows(to, to_pitch, width, height, true, "a copy");
     if (!sampler.Affords(width * height)) return;
     for (size_t row = 0; row < height; ++row) {
       memmove(target + row * to_pitch, source + row * from_pitch, width);
     }
     if (target == to && source != from) counts.bytes_to_host += width * height;
   });
+  if (!error && !IsCapturing(stream) && CopyWaits(to, from, kind, true)) Settle(ProgressOf(stream));
+  return error;
 }
 
 KFEMU_EXPORT cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from,
                                       size_t from_pitch, size_t width, size_t height,
                                       cudaMemcpyKind kind) {
   NoteWait(nullptr);
-  return cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, nullptr);
+  return FinishCopy(cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, nullptr),
+                    to, from, kind);
 }
 
 KFEMU_EXPORT cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size,
@@ -251,8 +295,7 @@ KFEMU_EXPORT cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size
 }
 
 KFEMU_EXPORT cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind kind) {
-  NoteWait(nullptr);
-  return cudaMemcpyAsync(to, from, size, kind, nullptr);
+  return cudaMemcpy2D(to, size, from, size, size, 1, kind);
 }
 
 KFEMU_EXPORT cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int byte, size_t width,
@@ -266,6 +309,7 @@ KFEMU_EXPORT cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int byte
     CheckTarget(pointer, "cudaMemset");
     char* target =
         Storage(pointer, (height - 1) * pitch + width, Side::kDevice, "cudaMemset's destination");
+    BorrowRows(pointer, pitch, width, height, true, "a memset");
     if (!sampler.Affords(width * height)) return;
     for (size_t row = 0; row < height; ++row) memset(target + row * pitch, byte, width);
   });
@@ -273,7 +317,11 @@ KFEMU_EXPORT cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int byte
 
 KFEMU_EXPORT cudaError_t cudaMemset2D(void* pointer, size_t pitch, int byte, size_t width,
                                       size_t height) {
-  return cudaMemset2DAsync(pointer, pitch, byte, width, height, nullptr);
+  DeviceLock lock;
+  const cudaError_t error = cudaMemset2DAsync(pointer, pitch, byte, width, height, nullptr);
+  const Region* region = RegionOf(pointer);
+  if (!error && region && region->space == Space::kPinned) Settle(ProgressOf(cudaStreamLegacy));
+  return error;
 }
 
 KFEMU_EXPORT cudaError_t cudaMemsetAsync(void* pointer, int byte, size_t size,
@@ -282,7 +330,7 @@ KFEMU_EXPORT cudaError_t cudaMemsetAsync(void* pointer, int byte, size_t size,
 }
 
 KFEMU_EXPORT cudaError_t cudaMemset(void* pointer, int byte, size_t size) {
-  return cudaMemsetAsync(pointer, byte, size, nullptr);
+  return cudaMemset2D(pointer, size, byte, size, 1);
 }
 
 KFEMU_EXPORT cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t size,
@@ -295,7 +343,9 @@ KFEMU_EXPORT cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void*
 
 KFEMU_EXPORT cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t size,
                                             size_t offset, cudaMemcpyKind kind) {
-  return cudaMemcpyToSymbolAsync(symbol, from, size, offset, kind, nullptr);
+  char* to;
+  if (cudaError_t error = SymbolRange(symbol, offset, size, &to)) return error;
+  return FinishCopy(cudaMemcpyAsync(to, from, size, kind, nullptr), to, from, kind);
 }
 
 KFEMU_EXPORT cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t size,
@@ -308,7 +358,9 @@ KFEMU_EXPORT cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol,
 
 KFEMU_EXPORT cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t size,
                                               size_t offset, cudaMemcpyKind kind) {
-  return cudaMemcpyFromSymbolAsync(to, symbol, size, offset, kind, nullptr);
+  char* from;
+  if (cudaError_t error = SymbolRange(symbol, offset, size, &from)) return error;
+  return FinishCopy(cudaMemcpyAsync(to, from, size, kind, nullptr), to, from, kind);
 }
 
 KFEMU_EXPORT cudaError_t cudaGetSymbolAddress(void** address, const void* symbol) {

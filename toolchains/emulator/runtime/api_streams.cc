@@ -1,5 +1,5 @@
-// Streams and events. Unless it is captured, work is done when it is enqueued, so none of these
-// waits.
+// Streams and events. Unless it is captured, work is done when it is enqueued, so a wait only
+// ends loans.
 #include <ctime>
 #include <set>
 #include <vector>
@@ -7,6 +7,7 @@
 #include "api.h"
 #include "call.h"
 #include "graphs.h"
+#include "loans.h"
 #include "stop.h"
 
 namespace kfemu {
@@ -144,11 +145,13 @@ KFEMU_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 KFEMU_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   NoteWait(stream);
   NoteHostWait(stream);
-  return CheckWait(stream, "cudaStreamSynchronize");
+  if (cudaError_t error = CheckWait(stream, "cudaStreamSynchronize")) return error;
+  return Settle(ProgressOf(stream)), cudaSuccess;
 }
 
 KFEMU_EXPORT cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return CheckWait(stream, "cudaStreamQuery");
+  if (cudaError_t error = CheckWait(stream, "cudaStreamQuery")) return error;
+  return SettleIfAskedAgain(ProgressOf(stream)) ? cudaSuccess : cudaErrorNotReady;
 }
 
 KFEMU_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
@@ -157,19 +160,21 @@ KFEMU_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t ev
   if (cudaError_t error = CheckStream(stream)) return error;
   if (cudaError_t error = CheckEvent(event)) return error;
   NoteEventWait(event, stream);
-  return CaptureWait(stream, event);
+  if (cudaError_t error = CaptureWait(stream, event)) return error;
+  if (!IsCapturing(stream)) OrderStreamAfter(stream, event);
+  return cudaSuccess;
 }
 
 KFEMU_EXPORT cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function,
                                             void* data) {
-  return Enqueue(stream, cudaGraphNodeTypeHost, [=] { function(data); });
+  return Enqueue(stream, cudaGraphNodeTypeHost, [=] { RevealAll(), function(data); });
 }
 
 KFEMU_EXPORT cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback,
                                                void* data, unsigned) {
   if (cudaError_t error = CheckWait(stream, "cudaStreamAddCallback")) return error;
-  callback(stream, cudaSuccess, data);
-  return cudaSuccess;
+  return Enqueue(stream, cudaGraphNodeTypeHost,
+                 [=] { RevealAll(), callback(stream, cudaSuccess, data); });
 }
 
 KFEMU_EXPORT cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
@@ -188,6 +193,7 @@ KFEMU_EXPORT cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
   if (cudaError_t error = CheckStream(stream)) return error;
   if (cudaError_t error = CaptureRecord(event, stream)) return error;
   if (!IsCapturing(stream)) NoteWait(stream);  // Whoever records an event is taken to wait for it.
+  if (!IsCapturing(stream)) OrderEventAfter(event, stream);
   NoteEventRecord(event, stream);
   return WithHandle(event, Handle::kEvent, [](Handle& live) {
     if (!(live.flags & cudaEventDisableTiming)) live.recorded_ms = NowMs();
@@ -202,11 +208,17 @@ KFEMU_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_
 
 KFEMU_EXPORT cudaError_t cudaEventQuery(cudaEvent_t event) {
   if (cudaError_t error = CheckEvent(event)) return error;
-  NoteHostWait(event);
-  return CheckEventWait(event, "cudaEventQuery or cudaEventSynchronize");
+  if (cudaError_t error = CheckEventWait(event, "cudaEventQuery")) return error;
+  if (!SettleIfAskedAgain(ProgressOf(event))) return cudaErrorNotReady;
+  return NoteHostWait(event), cudaSuccess;
 }
 
-KFEMU_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) { return cudaEventQuery(event); }
+KFEMU_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  if (cudaError_t error = CheckEvent(event)) return error;
+  if (cudaError_t error = CheckEventWait(event, "cudaEventSynchronize")) return error;
+  NoteHostWait(event);
+  return Settle(ProgressOf(event)), cudaSuccess;
+}
 
 KFEMU_EXPORT cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
   double from = 0, to = 0;

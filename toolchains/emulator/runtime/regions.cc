@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "call.h"
+#include "loans.h"
 #include "races.h"
 #include "stop.h"
 
@@ -108,6 +109,7 @@ void* Memory::Adopt(char* storage, uint64_t size, const char* name) {
 }
 
 void Memory::Free(Region& region) {
+  CancelLoans(region);
   delete std::exchange(region.shadow, nullptr);
   if (region.use != Use::kOwn) {
     // The caller's own tensors. It would run out of addresses if they stayed reserved.

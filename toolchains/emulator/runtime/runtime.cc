@@ -13,6 +13,8 @@
 #include "call.cc"
 #include "copies.cc"
 #include "fiber.cc"
+#include "loans.cc"
+#include "order.cc"
 #include "races.cc"
 #include "regions.cc"
 #include "sampling.cc"

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "block.h"
+#include "loans.h"
 #include "regions.h"
 
 namespace kfemu {
@@ -36,20 +37,20 @@ bool OnFiber(const void* address) {
 
 void OnSignal(int number, siginfo_t* info, void* context) {
   const bool from_instruction = info->si_code > 0;
+  const bool refused = from_instruction && number == SIGSEGV;
+  const Region* region = refused ? Memory::Get().Near(info->si_addr) : nullptr;
+  if (region && ResolveHostAccess(*region, uintptr_t(info->si_addr))) return;
   if (from_instruction && block.current && pthread_equal(kernel_runner, pthread_self())) {
     const char* what = number == SIGFPE         ? "integer division by zero"
                        : OnFiber(info->si_addr) ? "stack overflow"
                                                 : "crash";
     Fault(block.last_site, Format("%s at or after this line", what));
   }
-  if (from_instruction && number == SIGSEGV) {
-    const Region* region = Memory::Get().Near(info->si_addr);
-    if (region && region->allocated) {
-      const bool hidden = region->space == Space::kDevice;
-      Stop(Outcome::kFault,
-           Format("host code %s %s", hidden ? "dereferences a device pointer" : "strays",
-                  region->Locate(uintptr_t(info->si_addr)).c_str()));
-    }
+  if (region && region->allocated) {
+    const bool hidden = region->space == Space::kDevice;
+    Stop(Outcome::kFault,
+         Format("host code %s %s", hidden ? "dereferences a device pointer" : "strays",
+                region->Locate(uintptr_t(info->si_addr)).c_str()));
   }
   const struct sigaction& previous = previous_actions[number];
   if (previous.sa_flags & SA_SIGINFO) return previous.sa_sigaction(number, info, context);

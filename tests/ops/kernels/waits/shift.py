@@ -1,0 +1,2 @@
+def shift(x, by):
+    return x + by
