@@ -18,6 +18,7 @@ py_library(
         "kinds.py",
         "library.py",
         "shapes.py",
+        "streams.py",
         "tensors.py",
     ],
     deps = [

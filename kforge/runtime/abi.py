@@ -28,6 +28,7 @@ class Status(IntEnum):
     OVERLAP = 8
     OUT_OF_MEMORY = 9
     DEVICE_ERROR = 10
+    BAD_VALUE = 11
 
 
 class Context(ctypes.Structure):

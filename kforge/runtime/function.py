@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from . import shapes
+from . import shapes, streams
 from .abi import CPU, MAX_RANK, Context, DLTensor, Status
 from .errors import ArgumentTypeError, CallError
 from .kinds import KINDS, DLPackTensors
@@ -69,6 +69,7 @@ class Function:
         ]
         prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *self._types)
         self._entry = prototype((f"kf_{op['name']}", library))
+        self._library = library
         self._infer_entry = library[f"kf_{op['name']}_infer"]
 
     @property
@@ -157,7 +158,7 @@ class Function:
 
         # On the CPU a call fails before the kernel runs, so only then is its error text needed.
         if stream is not None or self.threads or self._entry(None, *passed):
-            self._call_with_context(given, passed, stream)
+            self._call_with_context(given, outputs, passed, stream)
         if isinstance(kind, DLPackTensors) and out is None:
             outputs = list(map(partial(kind.finish, like), outputs))
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
@@ -220,7 +221,9 @@ class Function:
         self._allocators[key] = allocators
         return allocators
 
-    def _call_with_context(self, given: Sequence[Any], passed: list[Any], stream: Any) -> None:
+    def _call_with_context(
+        self, given: Sequence[Any], outputs: list[Any], passed: list[Any], stream: Any
+    ) -> None:
         context = Context.from_buffer_copy(_BLANK_CONTEXT)
         context.threads, context.stream = self.threads, stream
         status = self._entry(ctypes.addressof(context), *passed)
@@ -236,8 +239,20 @@ class Function:
                 alive.append(as_blocks(copy) if blocks else copy)
                 passed[index] = alive[-1][0]
             status = self._entry(ctypes.addressof(context), *passed)
+        if stream is not None and status in (Status.OK, Status.DEVICE_ERROR):  # Work is queued.
+            try:
+                self._hand_back([given[t[0]] for t in self._tensors] + outputs, passed, stream)
+            except CallError as error:
+                if not status:
+                    raise CallError(f"{self.__name__}: {error}", error.status) from None
         if status:
             raise _refusal(context.message, status)
+
+    def _hand_back(self, tensors: list[Any], passed: list[Any], stream: int) -> None:
+        """Waits, if a tensor's library could read, write or free it before the kernel ends."""
+        if not all(KINDS[type(tensor)].follows(tensor, stream) for tensor in tensors):
+            described = next(value for value in passed if type(value) is bytes)
+            streams.wait(self._library, DLTensor.from_buffer_copy(described).device_id, stream)
 
 
 def _refusal(message: str, status: int) -> CallError:

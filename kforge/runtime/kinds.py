@@ -56,8 +56,11 @@ class DLPackTensors(Arrays):
         return _describe(described, copy.ctypes.data, copy)
 
     def stream(self, tensor: Any) -> int | None:
-        device = getattr(tensor, "__dlpack_device__", None)
-        return None if device is None or device()[0] in (CPU, CUDA_HOST) else 0
+        return 0 if _is_on_gpu(tensor) else None
+
+    def follows(self, tensor: Any, stream: int) -> bool:
+        """DLPack cannot tell a tensor's owner of work that is under way, nor name its stream."""
+        return not _is_on_gpu(tensor)
 
     def allocator(self, like: Any, layout: Layout, aligned: bool) -> Allocator:
         if self.stream(like) is None:
@@ -96,21 +99,32 @@ class ImmutableTensors(DLPackTensors):
 
 
 class CuPyTensors(DLPackTensors):
+    def export(self, tensor: Any, written: bool, stream: int | None) -> Exported:
+        with tensor.device:  # `__dlpack__` orders the current device's stream before ours.
+            return super().export(tensor, written, stream)
+
     def duplicate(self, tensor: Any, stream: int | None) -> Exported:
         _require_current(stream, self.stream(tensor))
-        return self.export(tensor.copy(order="C"), False, stream)
+        with tensor.device:
+            return self.export(tensor.copy(order="C"), False, stream)
 
     def stream(self, tensor: Any) -> int | None:
         return int(sys.modules["cupy"].cuda.get_current_stream(tensor.device.id).ptr)
 
+    def follows(self, tensor: Any, stream: int) -> bool:
+        return self.stream(tensor) == stream
+
     def _empty_on_gpu(self, like: Any, layout: Layout) -> Callable[[], Any]:
-        device = like.device
+        return partial(sys.modules["cupy"].empty, layout.shape, dtype=layout.type_name)
 
-        def empty() -> Any:
+    def allocator(self, like: Any, layout: Layout, aligned: bool) -> Allocator:
+        device, on_current_device = like.device, super().allocator(like, layout, aligned)
+
+        def allocate(stream: int | None) -> tuple[Any, bytes]:
             with device:
-                return sys.modules["cupy"].empty(layout.shape, dtype=layout.type_name)
+                return on_current_device(stream)
 
-        return empty
+        return allocate
 
 
 class TorchTensors(Arrays):
@@ -143,7 +157,8 @@ class TorchTensors(Arrays):
         if written:
             self._mark_changed(tensor)  # Autograd may have saved it.
         if stream is not None and self.stream(tensor) not in (stream, None):
-            _share(tensor.detach(), False, stream)  # It makes `stream` wait for the current one.
+            with self._torch.cuda.device(tensor.device):  # It shares only the current device's.
+                _share(tensor.detach(), False, stream)  # `stream` now waits for the current one.
         return pack_address(address) + layout.tail, layout, tensor
 
     def duplicate(self, tensor: Any, stream: int | None) -> Exported:
@@ -222,10 +237,17 @@ def _namespace(tensor: Any) -> Any:
     return tensor.__array_namespace__() if hasattr(tensor, "__array_namespace__") else None
 
 
+def _is_on_gpu(tensor: Any) -> bool:
+    if hasattr(tensor, "__dlpack_device__"):
+        return tensor.__dlpack_device__()[0] not in (CPU, CUDA_HOST)
+    described, _capsule = _share(tensor, False, None)
+    return described.device_type not in (CPU, CUDA_HOST)
+
+
 def _share(tensor: Any, written: bool, stream: int | None) -> tuple[DLTensor, object]:
     """The tensor's description, which lasts as long as the capsule that comes with it."""
     # The producer orders its pending work before `stream`. DLPack calls the default stream 1.
-    options = {} if stream is None else {"stream": stream or 1}
+    options = {"stream": stream or 1} if stream is not None and _is_on_gpu(tensor) else {}
     try:
         try:
             capsule = tensor.__dlpack__(max_version=(1, 0), **options)

@@ -119,6 +119,10 @@ class Arrays:
         """The CUDA stream that the tensor's library works on; None for a tensor on the CPU."""
         return None
 
+    def follows(self, tensor: Any, stream: int) -> bool:
+        """Whether the library's later work on the tensor is sure to come after that on `stream`."""
+        return self.stream(tensor) in (None, stream)
+
     def allocator(self, like: Any, layout: Layout, aligned: bool) -> Allocator:
         """Makes outputs for calls on tensors like this one, to which it holds no reference."""
         empty: Any = _aligned_empty if aligned else np.empty

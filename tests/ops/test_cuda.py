@@ -19,6 +19,8 @@ CAPSULE_NAME = b"dltensor"
 class DeviceArray:
     """A DLPack tensor in the emulator's memory."""
 
+    stream = None  # the last that it was shared for
+
     def __init__(self, runtime, array):
         self.runtime, self.array, self.address = runtime, array, ctypes.c_void_p()
         assert runtime.cudaMalloc(ctypes.byref(self.address), ctypes.c_size_t(array.nbytes)) == 0
@@ -38,7 +40,7 @@ class DeviceArray:
         return CUDA, 0
 
     def __dlpack__(self, stream=None):
-        self.stream = stream
+        self.stream = stream or self.stream
         return new_capsule(ctypes.addressof(self.tensor), CAPSULE_NAME, None)
 
 
@@ -67,6 +69,44 @@ def test_device_tensors(kernels):
         reverse(x, scale=-77.5, out=y)
     assert launch.value.status == Status.DEVICE_ERROR
     assert reverse(x, out=y).tolist() == [4, 2, 0]
+
+
+class OnlyShares(DeviceArray):
+    """It does not say where it is until it is shared."""
+
+    @property
+    def __dlpack_device__(self):
+        raise AttributeError
+
+
+class Standard(DeviceArray):
+    """Of an array API library, which can make a result."""
+
+    device, float32 = "gpu", "f4"
+
+    def __array_namespace__(self):
+        return self
+
+    def empty(self, shape, dtype, device):
+        return Standard(self.runtime, np.zeros(shape, dtype))
+
+
+@pytest.mark.parametrize("kind", [DeviceArray, OnlyShares, Standard])
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_generic_tensor_is_handed_back_only_once_its_kernel_has_ended(kernels, kind, own_stream):
+    kernels.run("build", "--config=emulate", "//device:cuda")
+    path = kernels.path / "kforge-bin/device/libcuda.so"
+    reverse, runtime = kforge.load(path).reverse, _open(path)
+    stream, non_blocking = ctypes.c_void_p(), 1
+    if own_stream:
+        assert runtime.cudaStreamCreateWithFlags(ctypes.byref(stream), non_blocking) == 0
+    x = kind(runtime, np.arange(3, dtype="f2"))
+    out = None if kind is Standard else kind(runtime, np.zeros(3, "f4"))
+    y = reverse(x, out=out, stream=stream.value)
+    assert not runtime.kfemu_default_stream_is_busy()
+    assert not runtime.kfemu_is_busy_besides(None)
+    assert x.stream == y.stream == (stream.value or 1)
+    assert y.tolist() == [4, 2, 0]
 
 
 def test_clang_builds_a_kernel_for_the_gpu(kernels):

@@ -1,5 +1,6 @@
 """The wheel of every op under PyTorch. test_wheel.py runs this in a process of its own."""
 
+import contextlib
 import ctypes
 import importlib
 import os
@@ -171,8 +172,28 @@ def test_cuda_tensors_run_on_the_current_stream(monkeypatch):
     path = Path(os.environ["EMULATED_LIBRARY"])
     runtime, stream = _open(path), ctypes.c_void_p()
 
+    entered, ordered = [], []
+
+    @contextlib.contextmanager
+    def on_device(device):
+        entered.append(device)
+        yield
+        entered.pop()
+
     class OnGpu(torch.Tensor):
         device, is_cuda = torch.device("cuda", 0), True
+
+        def detach(self):
+            return self
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, stream, max_version):
+            if entered != [self.device]:  # as PyTorch's own does
+                raise BufferError("Can't export tensors on a different CUDA device index.")
+            ordered.append(stream)
+            return np.zeros(1).__dlpack__()
 
         def data_ptr(self):
             return self.address.value
@@ -184,11 +205,17 @@ def test_cuda_tensors_run_on_the_current_stream(monkeypatch):
     assert runtime.cudaStreamCreate(ctypes.byref(stream)) == 0
     current = SimpleNamespace(cuda_stream=stream.value)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: current)
+    monkeypatch.setattr(torch.cuda, "device", on_device)
 
     kforge.load(path).stream_of(x, out=handle)
+    assert runtime.kfemu_is_busy_besides(None)  # PyTorch's own stream needs no wait.
     written = (ctypes.c_int64 * 2)()
     assert runtime.cudaStreamSynchronize(stream) == 0
     assert runtime.cudaMemcpy(written, handle.address, ctypes.c_size_t(16), 4) == 0
     assert list(written) == [3, stream.value]
     with pytest.raises(ValueError, match=r"x is strided .* only for the current stream"):
         kforge.load(path).stream_of(x[::2], out=handle, stream=0)
+
+    kforge.load(path).stream_of(x, out=handle, stream=0)
+    assert (ordered, entered) == ([1, 1], [])
+    assert not runtime.kfemu_default_stream_is_busy()
