@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,10 +15,12 @@ from kforge.state.layout import BIN
 
 EXECUTION_TAGS = frozenset(
     {"always-show", "exclusive", "external", "local", "no-cache", "no-sandbox"}
-    | {"no-remote", "no-remote-cache", "no-remote-exec"}
+    | {"no-remote", "no-remote-cache", "no-remote-exec", "watched"}
 )
 
 _OUTPUT = BIN + "/"
+# In a later word of a command. Only /usr tells -long/usr/x from a relative path after -long.
+_ABSOLUTE_PATH = re.compile(r" (?:-\w|-\w+(?=/usr/)|[^ ]*[=,])?/(?!dev/|proc/)\w")
 
 
 class Action(NamedTuple):
@@ -29,10 +32,10 @@ class Action(NamedTuple):
 
 
 class Collector:
-    def __init__(self, sets: FileSets, env: Mapping[str, str]) -> None:
+    def __init__(self, sets: FileSets, env: Mapping[str, str], opened: Sequence[str]) -> None:
         self.sets = sets
         self.producers: dict[str, Action] = {}
-        self._env = env
+        self._env, self._opened = env, opened
 
     def add_declared(self, target: Target, declared: Iterable[list[Any]], executable: str) -> None:
         """Take actions in the form that prelude/actions.star gives them."""
@@ -53,7 +56,8 @@ class Collector:
             if not isinstance(message, str):
                 raise target.error("declares an action whose progress_message is no string")
             message = message.replace("%{label}", label).replace("%{output}", first)
-            options["tags"] = execution_tags([*inherited, *options.get("tags", ())])
+            watched = "watched" if _may_read_more(target, argv, "depfile" in options) else ""
+            options["tags"] = execution_tags([*inherited, *options.get("tags", ()), watched])
             if executable in paths:
                 options["executable"] = executable
             recipe = Recipe(argv, {**self._env, **env}, sorted(set(paths)), **options)
@@ -66,6 +70,8 @@ class Collector:
         runfiles: Mapping[str, Member],
         caption: Caption,
     ) -> None:
+        if self._opened:
+            recipe = recipe._replace(opened=self._opened)
         trees = {executable: self.sets.add([ref]) for executable, ref in runfiles.items()}
         outputs = tuple(map(sys.intern, recipe.outputs))
         number = self.sets.add([*inputs, *trees.values()])
@@ -153,6 +159,16 @@ class Pruner:
         graph.outputs.append(action.outputs)
         graph.captions.append(action.caption)
         self._kept.update(action.outputs)
+
+
+def _may_read_more(target: Target, argv: Sequence[str], has_depfile: bool) -> bool:
+    """kforge's own rules declare what they read, unless a target's tags or flags lead elsewhere."""
+    if "no-sandbox" in target.tags or "local" in target.tags:
+        return True
+    is_toolchain = argv[0].startswith("external/")
+    if not (target.rule.built_in or (is_toolchain and has_depfile)):
+        return True
+    return is_toolchain and bool(_ABSOLUTE_PATH.search(" ".join(argv)))
 
 
 def execution_tags(tags: Iterable[str]) -> list[str]:

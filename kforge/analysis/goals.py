@@ -18,6 +18,7 @@ from kforge.analysis.graph import (
     Graph,
     Recipe,
     Request,
+    log_of_test,
 )
 from kforge.analysis.lookup import Generated, Node, expand_patterns, find, passes_filter
 from kforge.errors import KforgeError
@@ -139,8 +140,8 @@ class _Goals:
         request, decide = self._request, self._analyser.conditions.decide
         names = ("size", "timeout", "local", "env_inherit")
         size, length, local, inherit = (decide(test.values.get(name), name) for name in names)
-        folder = f"{BIN}/{test.label.path}.testlogs"
-        log, report, status = (f"{folder}/{n}" for n in ("test.log", "report.json", "status.json"))
+        log = log_of_test(str(test.label))
+        report, status = (f"{log.rpartition('/')[0]}/{name}.json" for name in ("report", "status"))
         tree = f"{executable}.runfiles"
         short_path = executable.removeprefix(BIN + "/")
         fixed = {
@@ -160,7 +161,9 @@ class _Goals:
             argv=[program, *(arg.replace(RUNFILES, "") for arg in args), *request.test_args],
             env={**dict(request.action_env), **chosen, **fixed},
             outputs=sorted([log, report, status]),
-            tags=execution_tags([*test.tags, "no-remote-exec", "local" if local else ""]),
+            tags=execution_tags(
+                [*test.tags, "no-remote-exec", "watched", "local" if local else ""]
+            ),
             cwd=f"{tree}/{MAIN_RUNFILES}",
             status=status,
             report=report,

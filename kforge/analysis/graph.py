@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kforge.errors import KforgeError
+from kforge.loading.labels import MAIN, parse_label
 from kforge.loading.sets import Members
+from kforge.state.layout import BIN
 
 ROOT = "%{root}"  # in an environment variable: the absolute folder in which the action runs
 MAIN_RUNFILES = "_main"
@@ -32,6 +34,7 @@ class Request(NamedTuple):
     test_args: tuple[str, ...] = ()
     test_tag_filters: tuple[str, ...] = ()
     test_timeout: float | None = None
+    opened: tuple[str, ...] = ()  # the paths that the sandbox opens to every action
 
 
 class Recipe(NamedTuple):
@@ -50,6 +53,7 @@ class Recipe(NamedTuple):
     timeout: float | None = None
     memory: int = 100  # MB
     executable: str = ""  # an output that is made executable, whatever the command did
+    opened: Sequence[str] = ()
 
     def pack(self) -> bytes:
         # Version 2 does not share equal objects, so equal recipes give equal bytes.
@@ -142,6 +146,11 @@ class Graph(NamedTuple):
 
     def caption(self, action: int) -> Caption:
         return Caption(*self.captions[action])
+
+
+def log_of_test(label: str) -> str:
+    """The path of a test's log. Its other files lie beside that."""
+    return f"{BIN}/{parse_label(label, MAIN).path}.testlogs/test.log"
 
 
 def runfiles_path(executable: str, path: str) -> str:

@@ -49,7 +49,8 @@ class DiskCache:
             return None
         _touch(path)
         entry = json.loads(body.decode())
-        return ActionResult({name: Blob(*b) for name, b in entry["outputs"].items()}, entry["log"])
+        outputs = {name: Blob(*blob) for name, blob in entry["outputs"].items()}
+        return ActionResult(outputs, entry["log"], tuple(map(tuple, entry.get("reads", ()))))
 
     def store(self, key: Digest, result: ActionResult) -> None:
         body = json.dumps(result._asdict()).encode()

@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 
 from kforge.cache.digest import Digest
 
+Reads = tuple[tuple[str, str], ...]  # paths that no key covers, each with what was there
+
 
 class Blob(NamedTuple):
     """The content and mode of one file."""
@@ -17,10 +19,11 @@ class Blob(NamedTuple):
 
 
 class ActionResult(NamedTuple):
-    """What a successful action left: its outputs by path, and what it printed."""
+    """What a successful action left: its outputs by path, its log, and what else it read."""
 
     outputs: Mapping[str, Blob]
     log: str = ""
+    reads: Reads = ()
 
 
 class BlobStore(Protocol):

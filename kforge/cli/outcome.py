@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import copy
 import json
-import os
 from collections import Counter
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from kforge.analysis.graph import Goal, Request
+from kforge.analysis.graph import Goal, Request, log_of_test
 from kforge.errors import KforgeError
 from kforge.execution.build import EXECUTED, REMOTE_EXECUTED, UP_TO_DATE, WAYS, Build
 from kforge.execution.leftovers import remove_leftovers
 from kforge.execution.reports import read_report
-from kforge.state.layout import BIN
+from kforge.state import tree
 
 _MOST_TARGETS_LISTED = 3
 _WORDS = dict(
@@ -41,11 +40,8 @@ class TestResult(NamedTuple):
 
 def _write_log(label: str, fields: dict[str, Any]) -> None:
     """For a test that is a verdict, and so has no command to log."""
-    repository, _, name = label.removeprefix("@").partition("//")
-    place = ["external", repository] * bool(repository) + name.split(":", 1)
-    folder = os.path.join(BIN, *place) + ".testlogs"
-    os.makedirs(folder, exist_ok=True)
-    with open(f"{folder}/test.log", "w", encoding="utf-8") as log:
+    tree.make_room(path := log_of_test(label))
+    with open(path, "x", encoding="utf-8") as log:
         print(fields["status"], fields.get("reason") or fields.get("note", ""), sep="\n", file=log)
 
 

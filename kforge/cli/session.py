@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import kforge
 from kforge.analysis import cached
 from kforge.analysis.graph import Graph, Request
+from kforge.cache.digest import digest_of
 from kforge.cache.disk import DiskCache
 from kforge.cli import configuration, replay
 from kforge.cli.console import Console
@@ -126,7 +127,12 @@ class Session:
         defines: Mapping[str, str] | None = None,
         output_groups: Sequence[str] = (),
     ) -> Request:
-        base = Request(tuple(patterns), self.folder, purpose, output_groups=tuple(output_groups))
+        opened = (
+            *(f"read {path}" for path in sorted(self.options.sandbox_readable_path)),
+            *(f"write {path}" for path in sorted(self.options.sandbox_writable_path)),
+        )
+        groups = tuple(output_groups)
+        base = Request(tuple(patterns), self.folder, purpose, output_groups=groups, opened=opened)
         return configuration.request(base, self.options, defines or {}, self.site.observer)
 
     def analyse(self, request: Request) -> tuple[Files, cached.Analysis]:
@@ -215,7 +221,15 @@ class Session:
             self.console.warn(warning)
         for fields in graph.errors:
             self.fail(KforgeError.from_fields(fields))
-        return Files(graph, self.site), analysis
+        return Files(graph, self.site, self._cluster), analysis
+
+    @property
+    def _cluster(self) -> str:
+        """What tells one set of workers from another, without a login."""
+        options = self.options
+        address = options.remote_executor.rpartition("@")[2]
+        platform = sorted(options.remote_default_exec_properties)
+        return digest_of(ascii((address, options.remote_instance_name, platform)).encode())
 
     def _note(self, error: KforgeError) -> None:
         self.result["errors"].append({"label": error.label, "message": str(error)})

@@ -184,7 +184,7 @@ class Build:
         if trace is None:
             self.reusable = False
         else:
-            self._freshness.record(action, trace, contents)
+            self._freshness.record(action, trace, contents, result.reads)
         self._ledger.notices.pop(first := self._graph.outputs[action][0], None)
         if result.log.strip():
             caption = self._graph.caption(action)

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from kforge.analysis.graph import Recipe
 from kforge.cache.disk import DiskCache
+from kforge.cache.protocol import ActionResult
 from kforge.execution.files import Files, MissingSourceError
 from kforge.execution.freshness import WAITING, Freshness
 from kforge.execution.keys import Keys
 from kforge.execution.ledger import Ledger
+from kforge.execution.reads import CLUSTER
 from kforge.state.observer import file_content
 
 RUN, RESTORE, MAYBE = "run", "restore", "maybe"
@@ -49,7 +51,7 @@ class Explainer:
             reasons = list(self._reasons(recipe, inputs))
             key = None if trace == WAITING else keys.key(action, recipe).digest
             result = key and "no-cache" not in recipe.tags and self._disk.lookup(key)
-            if result and all(self._disk.has_blob(blob.digest) for blob in result.outputs.values()):
+            if result and self._can_restore(result):
                 files.contents.update((k, file_content(*v)) for k, v in result.outputs.items())
                 would = RESTORE
             else:
@@ -57,6 +59,10 @@ class Explainer:
             waits = [f"waits for {path}" for path, content in inputs.items() if content is None]
             reasons = _few(reasons or waits) or ["its last result was not kept"]
             yield Explanation(caption.label, caption.message, would, reasons, key)
+
+    def _can_restore(self, result: ActionResult) -> bool:
+        is_there = all(self._disk.has_blob(blob.digest) for blob in result.outputs.values())
+        return is_there and not self._files.surroundings.changed(result.reads)
 
     def _reasons(self, recipe: Recipe, inputs: Mapping[str, str | None]) -> Iterator[str]:
         record = self._ledger.records.get(recipe.outputs[0])
@@ -72,6 +78,8 @@ class Explainer:
                 yield f"{what} was {'added' if path in inputs else 'removed'}"
             elif inputs[path] not in (None, earlier[path]):
                 yield f"{what} changed"
+        for path in self._files.surroundings.changed(record[4]):
+            yield "the workers changed" if path == CLUSTER else f"{path}, which it read, changed"
         for path, content in zip(before.outputs, record[2], strict=True):
             found = self._files.observer.content(path)
             if found != content and path in recipe.outputs and (found or not record[3]):

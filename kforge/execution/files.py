@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from kforge.analysis.graph import Graph, runfiles_path
 from kforge.cache.digest import digest_of, digest_of_file
 from kforge.errors import KforgeError, did_you_mean
+from kforge.execution.reads import Surroundings
 from kforge.loading.externals import External, Externals, Site
 from kforge.loading.sets import flatten
 from kforge.state import tree
@@ -18,9 +19,10 @@ _OUTPUT = BIN + "/"
 
 
 class Files:
-    def __init__(self, graph: Graph, site: Site) -> None:
+    def __init__(self, graph: Graph, site: Site, cluster: str = "") -> None:
         self.graph = graph
         self.observer = site.observer
+        self.surroundings = Surroundings(site.observer, cluster)
         self.externals = Externals(site, {k: External(*v) for k, v in graph.externals.items()})
         self.contents: dict[str, str] = {}  # of sources, and of the outputs of settled actions
         self.elsewhere: set[str] = set()  # outputs that so far only the remote cache holds
@@ -44,10 +46,10 @@ class Files:
             self.contents[path] = content = "" if content.startswith(FOLDER) else content
         return content
 
-    def unchanged(self, path: str, read: Iterable[str]) -> bool:
-        """Whether an input is still what its action's key says. `read` is from the depfile."""
+    def unchanged(self, path: str, listed: Iterable[str] | None) -> bool:
+        """Whether an input is still what its action's key says. `listed` is from the depfile."""
         if name := self.opaque_name(path):
-            return self.externals.unchanged(name, read)
+            return self.externals.unchanged(name, listed)
         if self.observer.unchanged(self.locate(path)):
             return True
         # Only kforge writes outputs, but a command may have run chmod on one that it reads.
@@ -58,6 +60,11 @@ class Files:
         """The opaque repository that a path stands for, if it does."""
         external = path.startswith("external/") and self.externals.declared.get(path[9:])
         return path[9:] if external and external.opaque else None
+
+    def is_installed(self, path: str) -> bool:
+        """Whether a path stands for system tools, which may read more than their identity."""
+        name = self.opaque_name(path)
+        return name is not None and self.externals.declared[name].kind == "system_toolchain"
 
     def locate(self, path: str) -> str:
         """From a path as actions see it to one in the workspace."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from kforge.cache.protocol import Reads
 from kforge.execution.files import Files, MissingSourceError
 from kforge.execution.ledger import Ledger, bottom_up
 
@@ -43,6 +44,8 @@ class Freshness:
         record = self._ledger.records.get(outputs[0])
         if record is None or record[1] != trace or record[0] != self._graph.recipes[action]:
             return False
+        if record[4] and files.surroundings.changed(record[4]):
+            return False
         found = tuple(map(files.observer.content, outputs))
         if found != record[2]:
             pairs = zip(outputs, found, record[2], strict=True)
@@ -53,11 +56,12 @@ class Freshness:
         files.contents.update(zip(outputs, record[2], strict=True))
         return True
 
-    def record(self, action: int, trace: int, contents: Mapping[str, str]) -> None:
+    def record(self, action: int, trace: int, contents: Mapping[str, str], reads: Reads) -> None:
         outputs = self._graph.outputs[action]
         remote = not self._files.elsewhere.isdisjoint(outputs)
         found = tuple([contents[path] for path in outputs])
-        self._ledger.records[outputs[0]] = (self._graph.recipes[action], trace, found, remote)
+        recipe = self._graph.recipes[action]
+        self._ledger.records[outputs[0]] = (recipe, trace, found, remote, reads)
 
     def _try(self, number: int) -> bool:
         """Trace a set, unless one that it holds has to be traced first."""

@@ -135,5 +135,5 @@ class _Restorer:
                 contents = {path: file_content(*blob) for path, blob in result.outputs.items()}
                 self.files.contents.update(contents)
                 if not result.log.strip():  # or else it is restored again, by one who can show it
-                    freshness.record(action, trace, contents)
+                    freshness.record(action, trace, contents, result.reads)
                     yield first

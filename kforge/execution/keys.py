@@ -24,12 +24,13 @@ BASE_ENV = {
     "LC_ALL": "C.UTF-8",
     "PATH": "/usr/bin:/bin",
     "PWD": "/proc/self/cwd",  # so that a tool that records its folder records the same one anywhere
+    "SHELL": "/bin/bash",  # or Bash reads the machine's list of users to find it
     "TMPDIR": f"{ROOT}/.tmp",
     "TZ": "UTC",
 }
 
 # Raise it, and the state files' FORMAT_VERSION, when a recipe could give another result.
-KEY_VERSION = 1
+KEY_VERSION = 2
 
 _TAG = itemgetter(0)  # of an encoded field
 
@@ -81,7 +82,8 @@ class Keys:
             recipe.depfile,
         )
         roles += (recipe.executable,) if recipe.executable else ()
-        salt = ascii((KEY_VERSION, roles, recipe.test_log, recipe.timeout, is_sandboxed(recipe)))
+        sandbox = is_sandboxed(recipe), "watched" in recipe.tags, *recipe.opened
+        salt = ascii((KEY_VERSION, roles, recipe.test_log, recipe.timeout, sandbox))
         digests = _digest_of(1, command) + _digest_of(2, _directory(root))
         message = digests + _text(9, salt) + self._action_platform
         return Key(digest_of(message), (message, command))

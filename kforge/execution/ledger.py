@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from kforge.cache.protocol import Reads
 from kforge.loading.sets import Members
 from kforge.state.layout import STATE
 from kforge.state.observer import Observer
@@ -18,8 +19,9 @@ from kforge.state.tables import Table, Tables
 
 Trace = tuple[str | int, ...]
 
-# The packed recipe, the trace's number, the outputs' contents, and whether they were left remote.
-Record = tuple[bytes, int, tuple[str, ...], bool]
+# The packed recipe, the trace's number, the outputs' contents, whether they were left remote, and
+# what else the command read.
+Record = tuple[bytes, int, tuple[str, ...], bool, Reads]
 
 
 class Ledger:
@@ -72,8 +74,8 @@ class Ledger:
         own: dict[str | int, int] = {}
         for number, trace in traces.items():
             own[number] = self.number(tuple(map(own.get, trace, trace)))
-        for first, (recipe, number, contents, remote) in records.items():
-            self.records[first] = recipe, own[number], contents, remote
+        for first, (recipe, number, contents, remote, reads) in records.items():
+            self.records[first] = recipe, own[number], contents, remote, reads
 
     def save(self) -> None:
         self._size_when_swept = self._size_when_swept or len(self._traces)  # new, so all in use

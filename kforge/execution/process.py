@@ -12,11 +12,12 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import kforge
 from kforge.errors import KforgeError
+from kforge.execution.watch import Watch
 
 MAX_LOG_BYTES = 1 << 20  # of a longer log, the start and the end are kept
 
@@ -40,6 +41,7 @@ class Command(NamedTuple):
     stdout: str  # a file to send it to, or "" to keep it in the log
     timeout: float | None
     ruleset: int | None
+    watch: Watch | None
 
 
 class Exit(NamedTuple):
@@ -92,8 +94,9 @@ class Processes:
         with channel, open(read_end, "rb", buffering=0):
             with theirs, open(write_end, "wb", buffering=0):
                 self._ask(command, theirs.fileno(), write_end)
-            log, timed_out = _follow(channel.fileno(), read_end, command.timeout)
-            channel.shutdown(socket.SHUT_WR)  # ends the command, if it still runs
+            with _listener(channel, command.watch) as listener:
+                log, timed_out = _follow(channel.fileno(), read_end, listener, command)
+                channel.shutdown(socket.SHUT_WR)  # ends the command, if it still runs
             reply = channel.recv(1 << 12)
         if not reply:
             raise _stopped()
@@ -112,7 +115,7 @@ class Processes:
         """The request travels as a file, since a command line can outgrow a message."""
         with open(os.memfd_create("command"), "r+b") as request:
             argv, env = list(command.argv), dict(command.env)
-            marshal.dump((argv, env, command.cwd, command.stdout), request)
+            marshal.dump((argv, env, command.cwd, command.stdout, bool(command.watch)), request)
             request.seek(0)
             ruleset = [] if command.ruleset is None else [command.ruleset]
             try:
@@ -125,16 +128,36 @@ def _stopped() -> KforgeError:
     return KforgeError("the process that runs the build's commands was killed", fix="build again")
 
 
-def _follow(channel: int, pipe: int, timeout: float | None) -> tuple[bytes, bool]:
+@contextlib.contextmanager
+def _listener(channel: socket.socket, watch: Watch | None) -> Iterator[int | None]:
+    """For a watched command, the warden first sends where its calls are announced, if it can."""
+    listeners = socket.recv_fds(channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1] if watch else []
+    if watch:
+        watch.complete = bool(listeners)
+    try:
+        yield listeners[0] if listeners else None
+    finally:
+        for listener in listeners:
+            os.close(listener)
+
+
+def _follow(channel: int, pipe: int, listener: int | None, command: Command) -> tuple[bytes, bool]:
     """Collect what a command prints until the warden reports its end, or its time is up."""
-    deadline = time.monotonic() + (timeout or float("inf"))
+    deadline = time.monotonic() + (command.timeout or float("inf"))
     log = bytearray()
     poller = select.poll()
-    for descriptor in (channel, pipe):
+    for descriptor in (channel, pipe) if listener is None else (channel, pipe, listener):
         poller.register(descriptor, select.POLLIN)
     os.set_blocking(pipe, False)
     while (left := deadline - time.monotonic()) > 0:
         ready = dict(poller.poll(1000 * min(left, _LONGEST_POLL_SECONDS)))
+        if command.watch and listener is not None and listener in ready:
+            if not ready[listener] & select.POLLIN:
+                poller.unregister(listener)
+            else:
+                command.watch.answer(listener)
+            if len(ready) == 1:
+                continue
         with contextlib.suppress(BlockingIOError):
             if chunk := os.read(pipe, MAX_LOG_BYTES):
                 log += chunk

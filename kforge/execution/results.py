@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kforge.analysis.graph import Recipe
 from kforge.cache.disk import DiskCache
 from kforge.cache.protocol import ActionResult, Blob, RemoteCache
+from kforge.execution import reads
 from kforge.execution.files import Files
 from kforge.execution.keys import Key
 from kforge.execution.settings import Settings
@@ -44,12 +45,15 @@ class Results:
         result = self.disk.lookup(key.digest) if "no-cache" not in recipe.tags else None
         if result is None or sorted(result.outputs) != list(recipe.outputs):
             return None
+        if self._files.surroundings.changed(result.reads):
+            return None
         return result if all(self.place(*item) for item in result.outputs.items()) else None
 
     def from_remote(self, key: Key, recipe: Recipe) -> ActionResult | None:
         remote = self._remote_for(recipe)
         result = remote.lookup(key.digest, recipe.outputs) if remote else None
-        if result is None:
+        result = reads.from_remote(result) if result else None
+        if result is None or self._files.surroundings.changed(result.reads):
             return None
         if self.download_all:
             if not self._download(result.outputs):
@@ -79,7 +83,7 @@ class Results:
                 return
         self.disk.store(key.digest, result)
         if remote := self._remote_for(recipe):
-            remote.upload(key.digest, result, key.messages)
+            remote.upload(key.digest, reads.for_remote(result), key.messages)
 
     def share(self, key: Key, recipe: Recipe, result: ActionResult) -> None:
         """In the background, give the remote cache a result from the disk cache if it lacks it."""
@@ -87,7 +91,7 @@ class Results:
         def upload_if_missing() -> None:
             remote = self._remote_for(recipe)
             if remote and remote.lookup(key.digest, recipe.outputs) is None:
-                remote.upload(key.digest, result, key.messages)
+                remote.upload(key.digest, reads.for_remote(result), key.messages)
 
         self._threads().submit(upload_if_missing)
 

@@ -7,7 +7,7 @@ import json
 import os
 import shlex
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kforge.analysis.graph import Caption, Recipe
@@ -18,14 +18,18 @@ from kforge.events import Events
 from kforge.execution import builtin, process, sandbox, undeclared
 from kforge.execution.depfile import take_depfile
 from kforge.execution.files import Files
+from kforge.execution.footprint import ChangedError, Footprint
 from kforge.execution.keys import environment, is_sandboxed
 from kforge.execution.landlock import Landlock
 from kforge.execution.process import Exit
+from kforge.execution.reads import CLUSTER
 from kforge.execution.reports import read_report
 from kforge.execution.resources import Resources
 from kforge.execution.results import Results
 from kforge.execution.settings import Settings
+from kforge.execution.watch import Watch
 from kforge.execution.workers import Workers
+from kforge.repositories.protocol import Fetched
 from kforge.state import tree
 from kforge.state.layout import SCRATCH, SHARED_ROOT, STATE
 from kforge.state.observer import file_content
@@ -39,7 +43,7 @@ class Ran(NamedTuple):
     keep: bool  # whether another build may reuse the result
     remote: bool = False
     shown: int = 0  # how much of the log the user has already seen
-    read: Sequence[str] = ()  # as its depfile says
+    listed: Sequence[str] | None = None  # by its depfile, if it was not watched
 
 
 class _Job(NamedTuple):
@@ -47,6 +51,7 @@ class _Job(NamedTuple):
     recipe: Recipe
     caption: Caption
     inputs: list[str]
+    watched: bool  # whether to note all that its command looks at
 
 
 class Runner:
@@ -71,18 +76,21 @@ class Runner:
 
     def run(self, action: int, recipe: Recipe) -> Ran:
         files = self._files
-        job = _Job(action, recipe, files.graph.caption(action), files.inputs(action))
-        self._results.bring(job.inputs)
-        names = {path: name for path in job.inputs if (name := files.opaque_name(path))}
+        inputs = files.inputs(action)
+        self._results.bring(inputs)
+        names = {path: name for path in inputs if (name := files.opaque_name(path))}
+        unlisted = not recipe.depfile and any(map(files.is_installed, names))
+        watched = unlisted or "watched" in recipe.tags or bool(recipe.opened)
+        job = _Job(action, recipe, files.graph.caption(action), inputs, watched)
         fetched = {path: files.externals.fetch(name) for path, name in names.items()}
         trees = [path for each in fetched.values() for path in (each.path, *each.readable)]
         portable = len(trees) == len(fetched) and all(map(os.path.isdir, trees))
         ran = self._run_remotely(job, names) if portable else None
-        ran = ran or self._run_here(job, names, trees)
-        for path in job.inputs:
-            if not files.unchanged(path, ran.read):
-                self._events.warn(f"{path} changed while {job.caption.label} was reading it")
-                return ran._replace(keep=False)
+        ran = ran or self._run_here(job, fetched, trees)
+        ran = self._checked(job, ran)
+        outside = ran.listed and Footprint(files, recipe, inputs, fetched).has_outside(ran.listed)
+        if outside and ran.keep:
+            return self._checked(job, self._run_here(job._replace(watched=True), fetched, trees))
         return ran
 
     def close(self) -> None:
@@ -90,7 +98,7 @@ class Runner:
         self._workers.close()
         self._sandboxes.close()
 
-    def _run_here(self, job: _Job, opaque: Collection[str], trees: list[str]) -> Ran:
+    def _run_here(self, job: _Job, opaque: Mapping[str, Fetched], trees: list[str]) -> Ran:
         recipe, files = job.recipe, self._files
         with self._root(job) as (root, private):
             if recipe.argv[0] == builtin.PROGRAM:
@@ -105,7 +113,10 @@ class Runner:
                 stdout = recipe.stdout and f"{root}/{recipe.stdout}"
                 env, cwd = environment(recipe, root, private), f"{root}/{recipe.cwd}"
                 tree.make_folder(cwd)  # no input need lie in it
-                command = process.Command(recipe.argv, env, cwd, stdout, recipe.timeout, ruleset)
+                watch = Watch() if job.watched else None
+                command = process.Command(
+                    recipe.argv, env, cwd, stdout, recipe.timeout, ruleset, watch
+                )
                 with self._turn(job):
                     end = self._processes.run(command)
             finally:
@@ -121,7 +132,33 @@ class Runner:
             unconfined = end.code == 0 and ruleset is None
             if unconfined and (found := undeclared.among(read, set(job.inputs), [*opaque, *trees])):
                 raise self._undeclared(job, found, "")
-            return self._collect(job, root, end)._replace(read=read)
+            ran = self._collect(job, root, end)
+            if watch is None:
+                return ran._replace(listed=read if recipe.depfile else None)
+            if not ran.keep:
+                return ran
+            if not watch.complete:
+                what = (
+                    f"kforge cannot see what {job.caption.label} reads here, so it runs every time"
+                )
+                self._events.warn(what)
+                return ran._replace(keep=False)
+            footprint = Footprint(files, recipe, job.inputs, opaque)
+            try:
+                reads = footprint.reads(watch, confined=ruleset is not None and not recipe.opened)
+            except ChangedError as error:
+                return self._spoiled(job, ran, str(error))
+            return ran._replace(result=ran.result._replace(reads=reads))
+
+    def _checked(self, job: _Job, ran: Ran) -> Ran:
+        for path in job.inputs:
+            if not self._files.unchanged(path, ran.listed):
+                return self._spoiled(job, ran, path)
+        return ran
+
+    def _spoiled(self, job: _Job, ran: Ran, path: str) -> Ran:
+        self._events.warn(f"{path} changed while {job.caption.label} was reading it")
+        return ran._replace(keep=False)
 
     @contextlib.contextmanager
     def _turn(self, job: _Job) -> Iterator[None]:
@@ -185,8 +222,11 @@ class Runner:
         if done is None:
             return None
         if job.recipe.status or job.recipe.executable:
-            return self._collect(job, ".", Exit(0, done.result.log))._replace(remote=True)
-        return Ran(done.result, "external" not in job.recipe.tags, remote=True, shown=done.shown)
+            ran = self._collect(job, ".", Exit(0, done.result.log))
+        else:
+            ran = Ran(done.result, "external" not in job.recipe.tags, shown=done.shown)
+        reads = ((CLUSTER, self._files.surroundings.cluster),) if job.watched else ()
+        return ran._replace(result=ran.result._replace(reads=reads), remote=True)
 
     def _missed(self, job: _Job, end: Exit) -> str | None:
         """An undeclared file that a failed command complains about."""

@@ -5,11 +5,12 @@ cannot leave it with `setsid` or by orphaning a child. kforge never names a proc
 socket for each command and one for the build, and closing a socket ends what it stands for. The
 warden signals only its own children, before it reaps them, so no id can have been reused.
 
-It starts without site-packages, so it may import only the standard library and `landlock`.
+It starts without site-packages, so beyond the standard library it has `landlock` and `seccomp`.
 """
 
 from __future__ import annotations
 
+import array  # noqa: F401 (or `send_fds` would import it in a thread that cannot open files)
 import contextlib
 import ctypes
 import errno
@@ -23,7 +24,7 @@ import subprocess
 import sys
 import threading
 
-from kforge.execution import landlock
+from kforge.execution import landlock, seccomp
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
@@ -95,8 +96,9 @@ class _Warden:
     def _start(self, request: int, channel: int, log: int, *ruleset: int) -> None:
         try:
             with open(request, "rb") as file:
-                argv, env, cwd, stdout = marshal.loads(file.read())
-            process = _start_confined(argv, env, cwd, stdout, log, *ruleset)
+                argv, env, cwd, stdout, watched = marshal.loads(file.read())
+            watcher = channel if watched else None
+            process = _start_confined(argv, env, cwd, stdout, log, watcher, *ruleset)
         except (OSError, ValueError) as error:
             _reply(channel, (getattr(error, "errno", 0), getattr(error, "strerror", str(error))))
         else:
@@ -129,7 +131,13 @@ def _reply(channel: int, outcome: int | tuple[int, str]) -> None:
 
 
 def _start_confined(
-    argv: list[str], env: dict[str, str], cwd: str, stdout: str, log: int, ruleset: int = -1
+    argv: list[str],
+    env: dict[str, str],
+    cwd: str,
+    stdout: str,
+    log: int,
+    watcher: int | None,
+    ruleset: int = -1,
 ) -> subprocess.Popen[bytes]:
     """Start from a thread of its own: the command inherits a restriction that cannot be lifted."""
     outcome: list[subprocess.Popen[bytes] | Exception] = []
@@ -142,6 +150,8 @@ def _start_confined(
 
     def start() -> None:
         try:
+            if watcher is not None:
+                _send_listener(watcher)
             if ruleset >= 0:
                 landlock.restrict(ruleset)
             try:
@@ -159,6 +169,19 @@ def _start_confined(
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
+
+
+def _send_listener(channel: int) -> None:
+    """From here on, this thread waits for kforge whenever it names a file."""
+    with socket.socket(fileno=os.dup(channel)) as watcher:
+        listener = seccomp.announce_calls()
+        if listener is None:
+            watcher.send(b".")
+            return
+        try:
+            socket.send_fds(watcher, [b"."], [listener])
+        finally:
+            os.close(listener)  # so that calls fail, and do not hang, once kforge has gone
 
 
 def _pids() -> list[int]:

@@ -42,6 +42,7 @@ class Rule:
     id: int
     name: str = ""  # of the global that holds it, known once its file has been evaluated
     file: str = ""
+    built_in: bool = False  # whether it is one of kforge's own
     implicit: Mapping[str, Any] = field(init=False)  # label attributes that have a default
     mandatory: Sequence[str] = field(init=False)
 

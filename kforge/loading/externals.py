@@ -72,9 +72,13 @@ class Externals:
                 self.answers[name, IDENTITY] = identity
             return self.answers[name, IDENTITY]
 
-    def unchanged(self, name: str, read: Iterable[str]) -> bool:
-        """Whether an identity still fits its programs, and the files that a command read."""
-        return self._guards[name].holds(read)
+    def unchanged(self, name: str, listed: Iterable[str] | None) -> bool:
+        """Whether an identity still fits its programs, and the files that a depfile lists."""
+        return self._guards[name].holds(listed)
+
+    def covers(self, name: str, path: str) -> bool:
+        """Whether an installed file is part of an identity."""
+        return self._guards[name].covers(path)
 
     def fetch(self, name: str) -> Fetched:
         """Fetch a repository, and link it below kforge-out/external."""

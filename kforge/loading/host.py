@@ -74,6 +74,9 @@ class Host:
     def _define(self, text: str) -> int:
         number, schema = len(self.definitions), json.loads(text)
         rule = schema and attributes.make_rule(schema, number, lambda t: self._label(t, self.base))
+        if rule:
+            own = self._label("@kforge//:BUILD", self.base).package.repository
+            rule.built_in = self.base.repository == own
         self.definitions.append(rule or "")
         return number
 

@@ -15,8 +15,6 @@ from kforge.repositories.protocol import Host
 from kforge.state import store as state
 from kforge.state.layout import BIN, OUT
 
-LARGEST_HASHED = 64 << 20  # bytes. CUDA's libraries alone would be gigabytes.
-
 
 def digests(host: Host, paths: Iterable[str]) -> dict[str, str]:
     """Of each file or folder. One inside another stands for its place in that one."""
@@ -91,13 +89,8 @@ def _digest(top: str, tree: _Tree) -> str:
     )
 
 
-def _content(path: str) -> object:
+def _content(path: str) -> str | None:
     try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        if status.st_size > LARGEST_HASHED:
-            return status.st_size, status.st_mtime_ns  # Package managers keep times equal.
-        return digest_of_file(path)
+        return digest_of_file(path) if stat.S_ISREG(os.stat(path).st_mode) else None
     except OSError:
         return "unreadable"

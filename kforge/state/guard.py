@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from kforge.state.signature import ABSENT, signature_at
+from kforge.state.signature import ABSENT, signature_at, signatures_at
 
 
 class Guard:
@@ -15,22 +14,37 @@ class Guard:
     def __init__(self, few: Mapping[str, int], everything: Mapping[str, int]) -> None:
         self._few, self._everything = few, everything
 
-    def holds(self, read: Iterable[str]) -> bool:
-        """The few are looked at each time, and everything if the command read an unfamiliar file.
+    def holds(self, listed: Iterable[str] | None) -> bool:
+        """`listed` is from a depfile, or None for a command whose reads are checked one by one.
 
-        A signature identifies a file however the command spelled its path.
+        A depfile omits what was looked for in vain, but a folder shows that a file has gone.
         """
-        found = {signature_at(path) for path in read if os.path.isabs(path)}
-        if not found or found <= self._familiar:
+        if listed is None:
             return _still(self._few)
-        if not _still(self._everything):
+        paths = [path for path in listed if path.startswith("/")]
+        if paths and all(map(self.covers, paths)):
+            return _still(self._few) and self._folders_hold()
+        return _still(self._everything)
+
+    def covers(self, path: str) -> bool:
+        """A signature identifies a file however the command spelled its path."""
+        return signature_at(path) in self._familiar
+
+    def _folders_hold(self) -> bool:
+        try:
+            return signatures_at(list(self._folders)) == list(self._folders.values())
+        except OSError:
             return False
-        self._familiar.update(found - {ABSENT})
-        return True
 
     @cached_property
     def _familiar(self) -> set[int]:
         return set(self._everything.values()) - {ABSENT}
+
+    @cached_property
+    def _folders(self) -> dict[str, int]:
+        parents = {path.rpartition("/")[0] for path in self._everything}
+        found = {path: self._everything.get(path, ABSENT) for path in parents}
+        return {path: signature for path, signature in found.items() if signature != ABSENT}
 
 
 def _still(signatures: Mapping[str, int]) -> bool:

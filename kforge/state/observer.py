@@ -138,7 +138,7 @@ class Observer:
             all(self.variable(name) == value for name, value in observed.variables.items())
             and self._still_has(observed.signatures)
             and all(self.content(path) == value for path, value in observed.contents.items())
-            and all(self._kind(path) == value for path, value in observed.kinds.items())
+            and all(self.kind(path) == value for path, value in observed.kinds.items())
             and all(self._real(path) == value for path, value in observed.real_paths.items())
         )
 
@@ -148,7 +148,7 @@ class Observer:
             return True
         return all(self.watch(path) == value for path, value in signatures.items())
 
-    def _kind(self, path: str) -> str:
+    def kind(self, path: str) -> str:
         return NOTHING if self.watch(path) == ABSENT else kind_at(path)
 
     def _real(self, path: str) -> str:

@@ -16,7 +16,11 @@ def run_tool(ctx, name, arguments, inputs, output, mnemonic, verb, status = None
     """Runs one of the toolchain's programs to make `output`, and returns that."""
     toolchain = toolchain_of(ctx)
     tool = toolchain.tools[name]
+    requirements = {} if toolchain.locked else {"no-remote-exec": ""}
     if len(arguments) > _MOST_ARGUMENTS:
+        # In a file, the engine would not see a path that leads out of the workspace.
+        if any([word.lstrip("-BLT").startswith("/") or ",/" in word or "=/" in word for word in arguments]):
+            requirements["watched"] = ""
         arguments = [ctx.actions.args().add_all(arguments).use_param_file("@%s", use_always = True)]
     ctx.actions.run(
         executable = tool.path,
@@ -26,7 +30,7 @@ def run_tool(ctx, name, arguments, inputs, output, mnemonic, verb, status = None
         env = tool.env,
         mnemonic = mnemonic,
         progress_message = "%s %s" % (verb, output.short_path),
-        execution_requirements = {} if toolchain.locked else {"no-remote-exec": ""},
+        execution_requirements = requirements,
         status = status,
         memory = memory,
     )

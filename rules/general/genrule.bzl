@@ -67,7 +67,7 @@ def _genrule_impl(ctx):
         outputs = outs,
         mnemonic = "Genrule",
         progress_message = ctx.attr.message or "Generating " + outs[0].short_path,
-        execution_requirements = {"local": ""} if ctx.attr.local else {},
+        execution_requirements = {"watched": ""} | ({"local": ""} if ctx.attr.local else {}),
     )
     executable = outs[0] if ctx.attr.executable else None
     return [DefaultInfo(files = depset(outs), executable = executable)]

@@ -310,8 +310,9 @@ def test_a_second_command_waits_for_the_first(ws, tmp_path):
             said = select.select([second.stderr], [], [], 120)[0] and second.stderr.readline()
             gate.open()
             assert "waiting" in said
-            assert json.loads(second.communicate()[0])["actions"]["up_to_date"] == 1
+            assert json.loads(second.communicate()[0])["ok"]
         assert first.wait() == 0
+    assert built(ws, gate.flag) == {"up_to_date": 1}
 
 
 def test_workspaces_share_a_cache_while_it_evicts(tmp_path):

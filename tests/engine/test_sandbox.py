@@ -22,7 +22,7 @@ def test_an_action_sees_only_its_inputs_and_a_fixed_environment(ws):
     lines = ws.read("kforge-bin/o").splitlines()
     assert [line for line in lines if "=" not in line] == ["./a.txt", "./kforge-bin/o"]
     names = {line.partition("=")[0] for line in lines if "=" in line} - {"_", "SHLVL"}
-    assert names == {"HOME", "LC_ALL", "PATH", "PWD", "TMPDIR", "TZ"}
+    assert names == {"HOME", "LC_ALL", "PATH", "PWD", "SHELL", "TMPDIR", "TZ"}
 
 
 def test_an_undeclared_input_is_named(ws):

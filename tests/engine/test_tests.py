@@ -79,3 +79,22 @@ def test_a_failed_rerun_takes_back_the_pass(ws, tmp_path):
     outside.rmdir()
     for flags in (["--nocache_test_results"], []):
         assert verdicts(ws, ":good", *flags, code=3) == {"good": ("failed", False)}
+
+
+@pytest.mark.parametrize("link", ["t.testlogs", "t.testlogs/test.log"])
+def test_the_log_of_a_verdict_follows_no_link(ws, link):
+    rule = """
+        def _impl(ctx):
+            report = ctx.actions.declare_file("verdict.json")
+            ctx.actions.write(report, '{"status": "passed"}')
+            return [DefaultInfo(), VerdictInfo(report = report)]
+
+        verdict_test = rule(_impl, test = True)
+    """
+    build = 'load(":r.bzl", "verdict_test")\nverdict_test(name = "t")'
+    ws.write({"r.bzl": rule, "BUILD": build, "mine/test.log": "mine"})
+    (path := ws.path / "kforge-bin" / link).parent.mkdir(parents=True)
+    path.symlink_to(ws.path / link.replace("t.testlogs", "mine"))
+    ws.run("test", ":t")
+    assert ws.read("mine/test.log") == "mine"
+    assert ws.read("kforge-bin/t.testlogs/test.log").startswith("passed")

@@ -180,15 +180,17 @@ def test_a_cpu_has_a_level_only_with_all_those_below_it(levels, expected):
     [
         "echo '#define N 2' > second/sub/n.h",
         "echo '#define N 2' > first/sub/n.h",  # hides the other
+        "rm second/sub/n.h",  # shows another
     ],
 )
 def test_a_result_is_not_kept_if_a_system_header_changed_meanwhile(
     ws, home, tmp_path_factory, edit
 ):
     prefix = tmp_path_factory.mktemp("prefix")
-    for name in ("bin", "first/sub", "second/sub"):
+    for name in ("bin", "first/sub", "second/sub", "third/sub"):
         (prefix / name).mkdir(parents=True)
-    folders = f"-isystem {prefix}/bin/../first -isystem {prefix}/bin/../second"
+    (prefix / "third/sub/n.h").write_text("#define N 2")
+    folders = " ".join(f"-isystem {prefix}/bin/../{name}" for name in ("first", "second", "third"))
     program(prefix / "bin/mine", f'exec {shutil.which("gcc")} {folders} "$@"')
     ws.write(
         {
@@ -210,6 +212,41 @@ def test_a_result_is_not_kept_if_a_system_header_changed_meanwhile(
     (prefix / "due").touch()
     assert "external/system_cc changed while //:m was reading it" in run_from_the_first_version(2)
     assert "changed while" not in run_from_the_first_version(1)
+
+
+@needs_gcc
+def test_a_header_edited_before_a_command_without_a_depfile_reads_it(ws, home, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    for name in ("bin", "include"):
+        (prefix / name).mkdir()
+    program(prefix / "bin/mine", f'exec {shutil.which("gcc")} -isystem {prefix}/include "$@"')
+    write_preprocessing(ws, "")
+    build = f"""
+        genrule(name = "upgrade", outs = ["in.c"], local = 1, cmd = "echo '#include <n.h>' > $@;" +
+                "cd {prefix}; if [ -e due ]; then rm due; echo two > include/n.h; fi")
+        genrule(name = "g", srcs = ["@t", "in.c"], outs = ["out"],
+                cmd = "external/t/bin/cc -E -P $(location in.c) > $@")
+    """
+    ws.write({"BUILD": build})
+    (prefix / "due").touch()
+    for expected in ("two", "one"):
+        (prefix / "include/n.h").write_text("one")
+        built(ws, env=home | {"CC": f"{prefix}/bin/mine"})
+        assert ws.read("kforge-bin/out").strip() == expected
+
+
+def test_a_large_file_counts_by_its_content(ws, home, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    (prefix / "bin").mkdir()
+    program(prefix / "bin/mytool", "")
+    toolchain = 'system_toolchain(name = "t", tools = {"t": ["$T"]}, watch = ["large"])'
+    rule = 'genrule(name = "g", srcs = ["@t"], outs = ["o"], cmd = "touch $@")'
+    ws.write({"WORKSPACE": toolchain, "BUILD": rule})
+    for word in ("one", "two"):
+        (prefix / "large").write_text(word)
+        os.truncate(prefix / "large", 65 << 20)
+        os.utime(prefix / "large", (1000, 1000))
+        assert built(ws, env=home | {"T": f"{prefix}/bin/mytool"}) == {"executed": 1}
 
 
 @needs_gcc
