@@ -38,7 +38,7 @@ def tl(request: Request) -> None:
     kernel = schedule(checker.kernel(wanted, sources), backend, checker.warnings)
     mlir = module.emit({wrapper.symbol(wanted): kernel}, backend, request["fp"])
     Path(request["mlir"]).write_text(mlir)
-    Path(request["wrapper"]).write_text(wrapper.for_checked_form(wanted, backend))
+    Path(request["wrapper"]).write_text(wrapper.for_checked_form(wanted, kernel, backend))
     _warn(checker.warnings)
 
 

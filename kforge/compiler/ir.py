@@ -192,6 +192,15 @@ class If:
 
 
 @dataclass(frozen=True)
+class Require:
+    """The call fails with `problem` if the integer `margin` is negative. See checks.py."""
+
+    margin: Expr
+    problem: str
+    span: Span
+
+
+@dataclass(frozen=True)
 class Private:
     """A buffer of which each thread (on a GPU, each block) has its own copy."""
 
@@ -244,7 +253,7 @@ class Invoke:
     span: Span
 
 
-Stmt = Assign | Store | Alloc | For | While | If | Nest | Invoke
+Stmt = Assign | Store | Alloc | For | While | If | Require | Nest | Invoke
 Block = tuple[Stmt, ...]
 
 
@@ -273,3 +282,6 @@ class Kernel:
     names: Names
     # The names of buffers that the author wants in a GPU's shared memory, and where they said so.
     shared: dict[str, Span] = field(default_factory=dict)
+    # Set by scheduling: what can go wrong in a call. If anything can, the last parameter is an i32
+    # that starts at 0, and gets the number of the problem, counted from 1.
+    problems: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from kforge.compiler.ir import (
     Const,
     Expr,
     Load,
+    Loop,
     Names,
     Op,
     Select,
@@ -63,6 +64,10 @@ class Tensor:
         if isinstance(self.element, Cast):
             return self.element.dtype
         return self.buffer.dtype if self.buffer else storage_type(self.element.type)
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return tuple(Loop(x, ZERO, size) for x, size in zip(self.axes, self.shape, strict=True))
 
     def at(self, indices: Sequence[Expr]) -> Expr:
         return substitute(self.element, dict(zip(self.axes, indices, strict=True)))

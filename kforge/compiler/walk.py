@@ -21,6 +21,7 @@ from kforge.compiler.ir import (
     Op,
     Part,
     Reduce,
+    Require,
     Select,
     Stmt,
     Store,
@@ -123,6 +124,8 @@ def own_expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (*stmt.indices, stmt.value)
         case Alloc():
             return stmt.buffer.shape
+        case Require():
+            return (stmt.margin,)
         case While() | If():
             return (stmt.condition,)
         case Invoke():
@@ -164,6 +167,8 @@ def map_own_expressions(stmt: Stmt, rewrite: Rewrite) -> Stmt:
         case Store():
             indices = tuple(map(rewrite, stmt.indices))
             return replace(stmt, indices=indices, value=rewrite(stmt.value))
+        case Require():
+            return replace(stmt, margin=rewrite(stmt.margin))
         case While() | If():
             return replace(stmt, condition=rewrite(stmt.condition))
         case For():
@@ -214,10 +219,29 @@ def assigned(block: Iterable[Stmt]) -> list[Var]:
     return list(dict.fromkeys(found))
 
 
+def changed(block: Iterable[Stmt]) -> set[Buffer | Var]:
+    """What the block makes, or may write."""
+    found: set[Buffer | Var] = set()
+    for stmt in statements(block):
+        match stmt:
+            case Assign(item) | Store(item) | Alloc(item):
+                found.add(item)
+            case Invoke(_, arguments):
+                found |= {x.buffer for x in arguments if isinstance(x, Part) and x.buffer.writable}
+    return found
+
+
 def accesses(block: Block, buffer: Buffer) -> list[tuple[Expr, ...]]:
     """The subscripts of every read and write of `buffer`."""
-    found: list[Load | Store] = [*loads(*expressions(block)), *stores(block)]
-    return [access.indices for access in found if access.buffer is buffer]
+    return accesses_by_buffer(block).get(buffer, [])
+
+
+def accesses_by_buffer(block: Block) -> dict[Buffer, list[tuple[Expr, ...]]]:
+    every: list[Load | Store] = [*loads(*expressions(block)), *stores(block)]
+    found: dict[Buffer, list[tuple[Expr, ...]]] = {}
+    for access in every:
+        found.setdefault(access.buffer, []).append(access.indices)
+    return found
 
 
 def inner_loops(block: Block) -> dict[Var, Loop]:

@@ -14,7 +14,7 @@ PYTHON_OPTIONS = {
 
 # None of these changes a result. They let loops with `sqrt`, choices or helpers vectorise.
 _FLAGS = {
-    "c": ["-fwrapv", "-fno-math-errno", "-fno-trapping-math"],
+    "c": ["-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-DKF_LINKED"],
     "fortran": ["-fwrapv", "-fno-trapping-math", "-fno-range-check", "-finline-limit=2000"],
 }
 

@@ -197,3 +197,29 @@ def test_a_layer_chosen_by_data_is_blamed_where_it_is_chosen(parser, tmp_path):
     program = modules.load_files([str(path), str(tmp_path / "bigram.tl")], parser)
     with pytest.raises(KforgeError, match=r"m\.tl:5:"):
         ModelChecker(program, {}, str(path), []).model()
+
+
+PAST_THE_TABLE = """
+import "bigram.tl"
+
+fn forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]> {
+  var logits[r in 0..1, v] = table[v, 0] + table[T - 1, 0] + table[2 * tokens[0], 0]
+  return logits
+}
+"""
+
+
+def test_a_subscript_out_of_range_stops_a_model(project):
+    rule = (
+        'load("@kforge//rules:defs.bzl", "model")\nmodel(name = "m", srcs = ["m.tl", "bigram.tl"])'
+    )
+    project.write({"bigram.tl": BIGRAM, "m.tl": PAST_THE_TABLE, "BUILD": rule}).run("build", "//:m")
+    weights = {"model.embed_tokens.weight": np.ones((3, 2), np.float32)}
+    write_checkpoint(project.path / "weights", {"vocab_size": 3, "hidden_size": 2}, weights)
+    library = Library(project.path / "kforge-bin/libm.so")
+    with library.model(project.path / "weights") as model:
+        assert model.step([1, 1, 1]).tolist() == [3, 3, 3]
+    for tokens in ([2], [0] * 4):
+        outside = pytest.raises(ModelError, match=r"m\.tl:4: a subscript is outside `table`")
+        with library.model(project.path / "weights") as model, outside:
+            model.step(tokens)

@@ -1,6 +1,11 @@
 """What the compiler does by itself, and that a hint changes the code or says why it cannot."""
 
+import cProfile
+
+import numpy as np
 import pytest
+
+import kforge
 
 MATMUL = "(a: f32[M, K], b: f32[N, K]) -> (y: f32[M, N])"
 HEAD = "fn f(x: Tensor<f32, [M, N]>) -> Tensor<f32, [M, N]>"
@@ -114,3 +119,45 @@ def test_a_function_replaces_the_librarys_even_inside_the_library(compile_tl):
     replaced = compile_tl(text + " fn sigmoid(v: f32) -> f32 { return tanh(v) }")[0]
     assert "math.tanh" in replaced
     assert "math.exp" not in replaced
+
+
+LONG_PROGRAMS = {
+    "each from the last": "var t{next}[i] = t{n}[i] * 0.5 + 1.0",
+    "each from the last two": "var t{next}[i] = t{n}[i] * t{previous}[i]",
+    "with sums": "var t{next} = t{n} - sum(i) t{n}[i] / N",
+}
+
+
+def long_program(statement, count):
+    lines = (statement.format(n=n, next=n + 1, previous=max(n - 1, 0)) for n in range(count))
+    opening = "fn f(x: Tensor<f32, [N]>) -> Tensor<f32, [N]> {\nvar t0 = x\n"
+    return opening + "\n".join(lines) + f"\nreturn t{count}\n}}"
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+@pytest.mark.parametrize("statement", LONG_PROGRAMS.values(), ids=LONG_PROGRAMS)
+def test_the_compilers_work_grows_in_step_with_the_program(compile_tl, statement, backend):
+    def function_calls(count):
+        with cProfile.Profile() as profile:
+            compile_tl(long_program(statement, count), "(x: f32[N]) -> (y: f32[N])", backend)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert function_calls(256) < 4.6 * function_calls(64)
+
+
+def test_a_long_kernel_is_many_small_functions_and_is_right(project):
+    source = long_program("var t{next} = t{n} + 1 + 0 * sum(i) t{n}[i]", 40)
+    project.write(
+        {
+            "f.tl": source,
+            "f.py": "def f(x):\n    return x + 40",
+            "BUILD": """
+                load("@kforge//rules:defs.bzl", "kernel", "op")
+                op(name = "f", signature = "(x: f32[N]) -> (y: f32[N])", oracle = "f.py")
+                kernel(name = "cpu", op = ":f", srcs = ["f.tl"])
+            """,
+        }
+    ).run("build", "//:cpu", "--output_groups=+ir")
+    assert project.read("kforge-bin/_cpu/cpu/4-host.ll").count("noinline") > 40
+    y = kforge.load(project.path / "kforge-bin/libcpu.so").f(np.arange(30_000, dtype="f4"))
+    assert (y == np.arange(30_000) + 40).all()

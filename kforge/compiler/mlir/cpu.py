@@ -8,17 +8,21 @@ from pathlib import Path
 from string import Template
 
 from kforge.compiler import walk
-from kforge.compiler.ir import QUANTIZED, Buffer, Expr, Nest, Reduce
+from kforge.compiler.algebra import ZERO
+from kforge.compiler.ir import QUANTIZED, Assign, Block, Buffer, Expr, Kernel, Nest, Reduce, Stmt
 from kforge.compiler.mlir import memory
 from kforge.compiler.mlir.expressions import Lanes, Point
+from kforge.compiler.mlir.memory import ELEMENTS
 from kforge.compiler.mlir.statements import Statements
-from kforge.compiler.mlir.writer import Value, Writer
+from kforge.compiler.mlir.writer import Value, Writer, types
 from kforge.ops.dtypes import DTYPES
 
 # So few points reuse nothing that they stream in, and wait on memory.
 _ONE_ROW_OF_POINTS = 4
 _PREFETCH_BYTES = 512
 _NARROWEST_VECTOR = 4
+_MAX_LOOPS = 32
+_NOT_INLINED = 'attributes {passthrough = ["noinline"]}'
 _KINDS = {
     "index": {"add": "add", "max": "maxsi", "min": "minsi"},
     "float": {"add": "add", "max": "maximumf", "min": "minimumf"},
@@ -29,6 +33,8 @@ class CpuEmitter(Statements):
     def __init__(self, out: Writer, contract: bool) -> None:
         super().__init__(out, contract)
         self._streaming = False
+        self._apart: set[int] = set()
+        self._symbol = ""
 
     def load(self, buffer: Buffer, position: Value, lanes: int) -> Value:
         if self._streaming and lanes > 1 and buffer.dtype not in QUANTIZED:
@@ -37,6 +43,45 @@ class CpuEmitter(Statements):
             )
             memory.prefetch(self.out, self.storage[buffer], ahead)
         return super().load(buffer, position, lanes)
+
+    def function(self, kernel: Kernel, symbol: str) -> None:
+        self._symbol = symbol
+        super().function(kernel, symbol)
+
+    def block(self, block: Block, point: Point) -> None:
+        """LLVM's time grows with the square of the loops in one function, so many get their own."""
+        looping = [stmt for stmt in block if walk.inner_loops((stmt,))]
+        if len(looping) > _MAX_LOOPS:
+            self._apart |= {id(stmt) for stmt in looping}
+        super().block(block, point)
+
+    def statement(self, stmt: Stmt, point: Point) -> None:
+        if id(stmt) not in self._apart:
+            super().statement(stmt, point)
+            return
+        out, given = self.out, self._needed_by(stmt, point)
+        symbol = f"{self._symbol}_{out.name('loop')[1:]}"
+        changed = [stmt.var] if isinstance(stmt, Assign) else self._changed((stmt,), point)
+        results, prefix, returns = out.results([Value("", ELEMENTS[x.type]) for x in changed])
+        parameters = ", ".join(f"{value}: {value.type}" for value in given)
+        opening = f"func.func @{symbol}({parameters}){returns} {_NOT_INLINED}"
+        with out.apart(), out.region(opening, isolated=True):
+            super().statement(stmt, point)
+            values = [point[var] for var in changed]
+            out.op("return" + f" {', '.join(map(str, values))} : {types(values)}" * bool(values))
+        call = f"func.call @{symbol}({', '.join(map(str, given))})"
+        out.op(f"{prefix}{call} : ({types(given)}) -> ({types(results)})")
+        point.update(zip(changed, results, strict=True))
+
+    def _needed_by(self, stmt: Stmt, point: Point) -> list[Value]:
+        buffers = walk.accesses_by_buffer((stmt,))
+        sizes = [size for buffer in buffers for size in buffer.shape]
+        for nest in (x for x in walk.statements((stmt,)) if isinstance(x, Nest)):
+            sizes += [nest.threaded or ZERO, *(room.elements for room in nest.private)]
+        used = walk.variables(*walk.expressions((stmt,)), *sizes) | set(walk.assigned((stmt,)))
+        scalars = [point[var] for var in sorted(used, key=lambda x: x.name) if var in point]
+        memrefs = [value for buffer in buffers for value in self.storage.get(buffer, ()) if value]
+        return list(dict.fromkeys(scalars + memrefs))
 
     def nest(self, nest: Nest, point: Point) -> None:
         if nest.unit == "cpu":

@@ -104,7 +104,19 @@ class GpuEmitter(Statements):
         if is_shared:
             self.out.op("gpu.barrier")
 
+    def load(self, buffer: Buffer, position: Value, lanes: int) -> Value:
+        """The only memory that the host uses is a failure's number, which the wrapper keeps."""
+        if self._unit != "host":
+            return super().load(buffer, position, lanes)
+        self.declarations["failure"] = "func.func private @kf_mlir_failure() -> index\n"
+        return self.out.read("func.call @kf_mlir_failure() : () -> index", "index")
+
     def store(self, buffer: Buffer, position: Value, value: Value) -> None:
+        if self._unit == "host":
+            self.declarations["set_failure"] = "func.func private @kf_mlir_set_failure(index)\n"
+            self.out.op(f"func.call @kf_mlir_set_failure({value}) : (index) -> ()")
+            self.out.memory_changed()
+            return
         if self._unit == "thread":
             super().store(buffer, position, value)
             return

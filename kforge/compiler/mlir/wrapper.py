@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Sequence
 
-from kforge.compiler import algebra
+from kforge.compiler import algebra, walk
 from kforge.compiler.interface import Interface
-from kforge.compiler.ir import QUANTIZED, Buffer, Const, Expr, Var
+from kforge.compiler.ir import QUANTIZED, Buffer, Const, Expr, Kernel, Nest, Var
 from kforge.compiler.mlir import c, memory
 from kforge.compiler.source import CompileError, Span
 from kforge.errors import KforgeError
@@ -20,7 +21,7 @@ def symbol(interface: Interface) -> str:
     return f"kf_mlir_{interface.name}"
 
 
-def for_checked_form(interface: Interface, backend: str) -> str:
+def for_checked_form(interface: Interface, scheduled: Kernel, backend: str) -> str:
     """For a function that `module.emit` wrote, whose memrefs are flat."""
     arguments = []
     for item in interface.parameters:
@@ -28,7 +29,21 @@ def for_checked_form(interface: Interface, backend: str) -> str:
             arguments += c.memref(item.name, [memory.stored_size(item)])
         else:
             arguments.append((c.TYPES[item.type], item.name))
-    return _wrapper(interface, backend, arguments)
+    if not scheduled.problems:
+        return _wrapper(interface, backend, arguments)
+    before, cell, problem = watching(scheduled)
+    after = f"  const char* kf_problem = {problem};\n  if (kf_problem) kfi_fail(kf_problem);\n"
+    return _wrapper(interface, backend, arguments + cell, textwrap.indent(before, "  "), after)
+
+
+def watching(scheduled: Kernel) -> tuple[str, list[tuple[str, str]], str]:
+    """For a kernel that can fail: what goes before the call, its last memref, and its problem."""
+    nests = [stmt for stmt in walk.statements(scheduled.body) if isinstance(stmt, Nest)]
+    in_nest = scheduled.parameters[-1] in walk.changed(nests)
+    problems = "".join(f"    {c.string(problem)},\n" for problem in scheduled.problems)
+    before = f"static const char* const kf_problems[] = {{\n    NULL,\n{problems}}};\n"
+    before += f"int32_t* kf_cell = kf_mlir_watch({str(in_nest).lower()});\n"
+    return before, c.memref("kf_cell", [algebra.ONE]), "kf_problems[kf_mlir_watched()]"
 
 
 def for_source(interface: Interface, backend: str, path: str, text: str) -> str:
@@ -58,7 +73,13 @@ def for_source(interface: Interface, backend: str, path: str, text: str) -> str:
     return _wrapper(interface, backend, arguments)
 
 
-def _wrapper(interface: Interface, backend: str, arguments: Sequence[tuple[str, str]]) -> str:
+def _wrapper(
+    interface: Interface,
+    backend: str,
+    arguments: Sequence[tuple[str, str]],
+    before: str = "",
+    after: str = "",
+) -> str:
     parameters = [
         f"{'void*' if isinstance(item, Buffer) else c.TYPES[_dtype(item, interface)]} {item.name}"
         for item in interface.parameters
@@ -70,7 +91,9 @@ def _wrapper(interface: Interface, backend: str, arguments: Sequence[tuple[str, 
         + "\n"
         + c.call(f"void {interface.name}", parameters + ["void* stream"] * has_stream, " {")
         + "  kf_mlir_begin(stream, NULL, 0);\n" * has_stream
+        + before
         + c.call(symbol(interface), (value for _, value in arguments), indent=2)
+        + after
         + "}\n"
     )
 

@@ -43,6 +43,7 @@ class Writer:
     def __init__(self, span: Span) -> None:
         self.span = span
         self._lines: list[str] = []
+        self._later: list[str] = []
         self._depth = 0
         self._names = Names()
         self._count = 0
@@ -55,7 +56,7 @@ class Writer:
             f"{alias} = loc({quoted(span.path)}:{span.line}:{span.column})"
             for span, alias in self._locations.items()
         ]
-        return "\n".join([*aliases, "", *self._lines, ""])
+        return "\n".join([*aliases, "", *self._lines, *self._later, ""])
 
     def name(self, stem: str = "") -> str:
         self._count += not stem
@@ -134,6 +135,14 @@ class Writer:
         self._known, self.span = outer, span
         if last:
             self.op("}")
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What is written meanwhile goes to the end of the file."""
+        outer, self._lines, self._depth = (self._lines, self._depth), [], 0
+        yield
+        self._later += self._lines
+        self._lines, self._depth = outer
 
     def results(self, like: Sequence[Value]) -> tuple[list[Value], str, str]:
         """New values of the same types; what goes before their operation; and its `-> (types)`."""

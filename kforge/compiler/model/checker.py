@@ -101,7 +101,8 @@ class ModelChecker(Globals):
                     part = self._part(result, span)
                 case _:
                     raise CompileError(span, f"expected {expected}")
-        host = Outliner(self.result, self.names, self.shared, name).run(tuple(body))
+        placed = self.with_checks_placed(body, parameters)
+        host = Outliner(self.result, self.names, self.shared, name).run(placed)
         self.result.methods.append(form.Method(name, tuple(parameters), host, part))
         return part
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
@@ -19,7 +20,7 @@ from kforge.compiler.ir import (
     Nest,
     Var,
 )
-from kforge.compiler.mlir import c, gpu, memory, module, statements
+from kforge.compiler.mlir import c, gpu, memory, module, statements, wrapper
 from kforge.compiler.schedule import schedule, tiling
 from kforge.compiler.source import CompileError
 from kforge.ops.dtypes import DTYPES
@@ -28,6 +29,7 @@ _FLOATS = ("f32", "f16", "bf16")
 _MAX_WEIGHTS = 3
 _ALIGNMENT = Const(256)
 _THREADS = Var("threads")
+_CANNOT_FAIL: tuple[str, list[tuple[str, str]], str] = ("", [], "NULL")
 
 
 def spell(item: Buffer | Var) -> str:
@@ -53,18 +55,22 @@ def emit(routines: Mapping[str, Kernel], backend: str, warnings: list[str]) -> t
         prototypes = body = ""
         for dtypes, variant in _variants(kernel):
             symbol = "_".join([f"kf_mlir_{entry}", *dtypes.values()])
-            variant = scheduled[symbol] = schedule(variant, backend, warnings)
             arguments = [pair for item in variant.parameters for pair in _arguments(item)]
+            variant = scheduled[symbol] = schedule(variant, backend, warnings)
+            before, cell, problem = wrapper.watching(variant) if variant.problems else _CANNOT_FAIL
+            arguments += cell
             prototypes += c.call(f"void {symbol}", (kind for kind, _ in arguments))
             tests = (
                 f"kf_mlir_is({spell(buffer)}, {', '.join(map(str, DTYPES[dtype].dlpack))})"
                 for buffer, dtype in dtypes.items()
             )
-            scratch = c.expression(_scratch(variant.body, variant), _scratch_name)
+            whole = tiling.Bounds(Nest((), variant.body, variant.span))
+            scratch = c.expression(_scratch(variant.body, whole), _scratch_name)
             body += f"  if ({' && '.join(tests) or 'true'}) {{\n"
             body += f"    if (!kf_mlir_enter(context, {scratch})) return KF_OK;\n"
+            body += textwrap.indent(before, "    ")
             body += c.call(symbol, (value for _, value in arguments), indent=4)
-            body += "    return kf_mlir_leave(context);\n  }\n"
+            body += f"    return kf_mlir_leave(context, {problem});\n  }}\n"
         refusal = c.string(f"{kernel.span}: this is not compiled for the type of a weight")
         text += f"\n{prototypes}\n{c.call(f'int32_t {entry}', parameters(kernel), ' {')}{body}"
         text += f"  return kf_mlir_fail(context, KF_BAD_DTYPE, {refusal});\n}}\n"
@@ -107,25 +113,24 @@ def _scratch_name(var: Var) -> str:
     return "kf_mlir_threads(context)" if var is _THREADS else spell(var)
 
 
-def _scratch(block: Block, kernel: Kernel) -> Expr:
+def _scratch(block: Block, whole: tiling.Bounds) -> Expr:
     """A bound on the bytes that a scheduled block allocates. One without a bound uses the heap."""
-    whole = Nest((), kernel.body, kernel.span)
     total: Expr = algebra.ZERO
     for stmt in block:
         needs: list[tuple[Buffer, Expr | None]] = []
         if isinstance(stmt, Alloc):
-            bound = tiling.private(stmt.buffer, whole)
+            bound = whole.private(stmt.buffer)
             needs = [(stmt.buffer, bound.elements if bound else None)]
         elif isinstance(stmt, Nest):
-            count = tiling.largest(algebra.mul(*map(algebra.extent, stmt.loops)), whole)
+            count = whole.largest(algebra.mul(*map(algebra.extent, stmt.loops)))
             blocks: Expr = Const(gpu.MAX_BLOCKS_WITH_BUFFERS)
             workers = _THREADS if stmt.unit == "cpu" else algebra.minimum(count or blocks, blocks)
             for room in stmt.private:
-                each = None if room.shared else tiling.largest(room.elements, whole)
+                each = None if room.shared else whole.largest(room.elements)
                 padded = each and algebra.add(each, Const(statements.PADDING))
                 needs.append((room.buffer, padded and algebra.mul(padded, workers)))
         else:
-            total = algebra.add(total, _scratch(walk.children(stmt), kernel))
+            total = algebra.add(total, _scratch(walk.children(stmt), whole))
         for buffer, elements in needs:
             if elements:
                 total = algebra.add(

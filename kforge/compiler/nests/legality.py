@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.facts import Facts, both_ways
-from kforge.compiler.ir import Alloc, Buffer, Expr, For, Load, Loop, Reduce, Stmt, Store, Var
+from kforge.compiler.ir import Buffer, Expr, For, Load, Loop, Reduce, Require, Stmt, Store, Var
 
 
 class _Access(NamedTuple):
@@ -26,14 +26,12 @@ def reads(stmt: Stmt) -> set[Buffer | Var]:
     return found - set(walk.inner_loops((stmt,)))
 
 
-def writes(stmt: Stmt) -> set[Buffer | Var]:
-    changed: list[Store | Alloc] = [*walk.stores((stmt,)), *walk.allocations((stmt,))]
-    return {*walk.assigned((stmt,)), *(each.buffer for each in changed)}
-
-
 def conflicts(first: Stmt, second: Stmt) -> set[Buffer | Var]:
-    """What one of them writes and the other uses."""
-    return (writes(first) & (reads(second) | writes(second))) | (reads(first) & writes(second))
+    """What one of them writes and the other uses. A check guards all that comes after it."""
+    earlier, later = walk.changed((first,)), walk.changed((second,))
+    if isinstance(first, Require):
+        return reads(second) | later
+    return (earlier & (reads(second) | later)) | (reads(first) & later)
 
 
 def obstacle(first: For, second: For, facts: Facts) -> str | None:

@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.ir import Alloc, Assign, Block, For, If, Stmt, Store
+from kforge.compiler.ir import Alloc, Assign, Block, For, If, Require, Stmt, Store
 from kforge.compiler.nests.choices import MAX_CHOICES, Choice, Choices
 from kforge.compiler.schedule import dependence, fusion
 
@@ -76,6 +76,8 @@ def _node(stmt: Stmt, choices: Choices) -> Json:
         case Alloc(buffer):
             shape = algebra.show_shape(buffer.shape)
             return node | {"kind": "array", "text": f"array {buffer.name}: {buffer.dtype}{shape}"}
+        case Require(margin):
+            return node | {"kind": "statement", "text": f"check {algebra.show(margin)} >= 0"}
         case Store(buffer, indices):
             target = buffer.name + algebra.show_shape(indices)
         case _:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from kforge.compiler import algebra, ir, values, walk
+from kforge.compiler import algebra, checks, ir, values, walk
 from kforge.compiler.algebra import ONE, ZERO, show_shape
 from kforge.compiler.assignment import Assignment, lower
 from kforge.compiler.facts import Facts
@@ -57,6 +57,14 @@ class Builder:
             yield
         finally:
             self.block, self.facts = outer
+
+    def require(self, margin: Expr, problem: str, over: Tensor | None = None) -> None:
+        """A check when the kernel runs, unless it can be proved. `margin` may use `over`'s axes."""
+        check = checks.throughout(
+            over.loops if over else (), ir.Require(margin, problem, self.span)
+        )
+        if (margin := checks.simplified(check.margin, self.facts)) != ZERO:
+            self.block.append(replace(check, margin=margin))
 
     def number(self, value: object) -> Value:
         """A scalar or an array, which a list of them becomes."""

@@ -234,8 +234,13 @@ class Expressions(ABC):
                 isinstance(count, Expr)
             ):
                 return self._sequence(items, self.out.literal(count, "a sequence's repeats"))
+            case ast.Eq() | ast.NotEq(), tuple(first), tuple(second):
+                same: object = _bool(len(first) == len(second))
+                for pair in zip(first, second, strict=False):
+                    same = arithmetic.ufunc(self.out, "and", same, self.operate(ast.Eq(), *pair))
+                return same if isinstance(op, ast.Eq) else arithmetic.ufunc(self.out, "not", same)
             case _, tuple(), tuple():
-                raise self.out.error("two sequences can only be joined, with `+`")
+                raise self.out.error("two sequences can only be joined, or tested for equality")
             case ast.Add(), _, _ if _is_bool(left) and _is_bool(right):
                 what = "`+` of two bools counts them in Python, but is `or` in NumPy"
                 raise self.out.error(what, fix="write `int(a) + b`, or `a | b`")

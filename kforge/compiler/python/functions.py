@@ -167,9 +167,10 @@ def _slice(out: Builder, start: object, stop: object = ..., step: object = None,
 
 
 def _isinstance(out: Builder, obj: object, kind: object) -> Expr:
-    if kind != External("builtins.tuple"):
-        raise out.error("`isinstance` can only ask for `tuple`")
-    return Const(int(isinstance(obj, tuple)), "bool")
+    if kind not in (External("builtins.tuple"), External("numpy.ndarray")):
+        raise out.error("`isinstance` can only ask for `tuple` or `np.ndarray`")
+    wanted = tuple if kind == External("builtins.tuple") else Tensor
+    return Const(int(isinstance(obj, wanted)), "bool")
 
 
 def _vectorize(out: Builder, pyfunc: object, otypes: object = None) -> object:

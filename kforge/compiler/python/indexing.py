@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kforge.compiler import walk
+from kforge.compiler import checks, walk
 from kforge.compiler.algebra import ONE, ZERO, add, mul, show, sub
 from kforge.compiler.ir import Const, Expr, Load, Op
 from kforge.compiler.python import arithmetic
@@ -14,6 +14,7 @@ from kforge.compiler.python.objects import describe
 from kforge.compiler.values import Tensor, Value
 
 _MINUS_ONE = Const(-1)
+_OUTSIDE = "a subscript is outside its axis"
 
 
 class _Run(NamedTuple):
@@ -111,18 +112,21 @@ def _resolve(out: Builder, item: object, size: Expr, is_element: bool) -> _Run |
             raise out.error(what, fix="use np.where")
         if item.element.type != "int":
             raise out.error("an array of subscripts must hold integers")
+        out.require(checks.between(sub(ZERO, size), item.element, size), _OUTSIDE, over=item)
         with out.into(out.block, out.facts.given(*item.axes)):
             return Tensor(item.shape, item.axes, _from_start(out, item.element, size), False)
     if not isinstance(item, Expr) or item.type != "int":
         raise out.error(f"a subscript cannot be {describe(item)}")
     is_used_at_once = is_element and isinstance(item, Load)
-    index = _from_start(out, item if is_used_at_once else out.integer(item), size)
+    written = item if is_used_at_once else out.integer(item)
+    index = _from_start(out, written, size)
     if isinstance(item, Const) and isinstance(size, Const):
         is_outside = not -size.value <= item.value < size.value
     else:
         is_outside = sub(index, size) == ZERO
     if is_outside:
         raise out.error(f"the subscript {show(item)} is outside an axis of size {show(size)}")
+    out.require(checks.between(sub(ZERO, size), written, size), _OUTSIDE)
     return index
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kforge.compiler import ir, walk
+from kforge.compiler import checks, ir, walk
 from kforge.compiler.facts import Facts
 from kforge.compiler.ir import Buffer, Expr, Var
 from kforge.compiler.python import arithmetic
@@ -30,6 +30,11 @@ def branch(
     out: Builder, test: Expr, sides: Sequence[Branch], held: Sequence[object]
 ) -> dict[str, object]:
     """Emits the `if`, and gives each name's value after it. `held` is what other names hold."""
+    if all(isinstance(stmt, ir.Require) for side in sides for stmt in side.block):
+        for holds, side in zip((True, False), sides, strict=True):
+            guarded = (x for x in side.block if isinstance(x, ir.Require))
+            out.block += [checks.where(test, holds, check) for check in guarded]
+            side.block.clear()
     span, is_pure = out.span, not any(side.block for side in sides)
     is_pure &= not any(any(arrays(side.values.values())) for side in sides)
     inside = {var for side in sides for var in walk.assigned(side.block)}

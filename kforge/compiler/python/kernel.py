@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
-from kforge.compiler import algebra, ir, values, walk
+from kforge.compiler import algebra, checks, ir, values, walk
 from kforge.compiler.facts import Facts
 from kforge.compiler.interface import Interface
 from kforge.compiler.ir import Buffer, Expr, Var
@@ -100,7 +100,7 @@ def read(
     last = [stmt for stmt in ast.walk(node) if isinstance(stmt, ast.Return)]
     out.span = modules[0].span(max(last, key=lambda stmt: stmt.lineno)) if last else span
     _deliver(out, returned, [buffers[x.name] for x in interface.results], inouts)
-    body = _without_unused(tuple(out.block), out.parameters)
+    body = _without_unused(checks.place(tuple(out.block), known.facts, out.names), out.parameters)
     for alloc in walk.allocations(body):
         title = out.titles.get(alloc.buffer)
         if title and not re.fullmatch(rf"{title}(_\d+)?", alloc.buffer.name):
@@ -209,7 +209,9 @@ def _without_unused(body: ir.Block, parameters: Collection[Buffer]) -> ir.Block:
     def is_needed(stmt: ir.Stmt) -> bool:
         if isinstance(stmt, ir.Store | ir.Alloc):
             return stmt.buffer in used
-        return stmt.var in used if isinstance(stmt, ir.Assign) else bool(walk.children(stmt))
+        if isinstance(stmt, ir.Assign):
+            return stmt.var in used
+        return isinstance(stmt, ir.Require) or bool(walk.children(stmt))
 
     def prune(block: ir.Block) -> ir.Block:
         return tuple(filter(is_needed, (walk.map_blocks(stmt, prune) for stmt in block)))

@@ -6,17 +6,19 @@ import ast
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 
-from kforge.compiler import ir, walk
+from kforge.compiler import checks, ir, walk
 from kforge.compiler.ir import Const, Expr, Var
 from kforge.compiler.python import arithmetic, functions, indexing, joins, liveness
 from kforge.compiler.python.expressions import Expressions
 from kforge.compiler.python.liveness import Live
 from kforge.compiler.python.modules import bound_names, targets
 from kforge.compiler.python.objects import External, Steps, Unavailable, describe
+from kforge.compiler.source import CompileError
 from kforge.compiler.values import Tensor
 
 # No name can clash with this one.
 RESULT = "return"
+_MAX_QUOTED = 80
 
 
 class _Widen(Exception):
@@ -72,10 +74,24 @@ class Statements(Expressions):
                 self.frame.scope |= {name: self.imported(stmt, name) for name in bound_names(stmt)}
             case ast.Expr(value):
                 self.value(value)
-            case ast.Pass() | ast.Assert() | ast.AnnAssign():
+            case ast.Assert(test, message):
+                self._assert(test, message)
+            case ast.Pass() | ast.AnnAssign():
                 pass
             case _:
                 raise self.unsupported(stmt)
+
+    def _assert(self, test: ast.expr, message: ast.expr | None) -> None:
+        try:
+            condition = self.condition(test)
+        except CompileError as error:
+            error.note("an `assert` is compiled too, and fails the call where it is false")
+            raise
+        problem = f"assert {ast.unparse(test)}"[:_MAX_QUOTED] + " is false"
+        if isinstance(message, ast.Constant):
+            problem = f"{str(message.value)[:_MAX_QUOTED]} ({problem})"
+        if condition != arithmetic.TRUE:
+            self.out.require(checks.is_true(condition), problem)
 
     @abstractmethod
     def imported(self, stmt: ast.Import | ast.ImportFrom, name: str) -> object: ...

@@ -32,5 +32,5 @@ def translate(choices: Choices, wanted: Interface, request: Mapping[str, Any]) -
     scheduled = schedule_fused(fused, backend, choices.warnings)
     return {
         "mlir": module.emit({wrapper.symbol(wanted): scheduled}, backend, fp),
-        "wrapper": wrapper.for_checked_form(wanted, backend),
+        "wrapper": wrapper.for_checked_form(wanted, scheduled, backend),
     }

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kforge.compiler import walk
-from kforge.compiler.ir import Block, Kernel
-from kforge.compiler.schedule import cpu, dependence, fusion, gpu, interchange, speculation
+from kforge.compiler import checks, walk
+from kforge.compiler.ir import Block, Buffer, Kernel, Load
+from kforge.compiler.schedule import cpu, dependence, fusion, gpu, interchange, speculation, sums
 
 
 def schedule(kernel: Kernel, backend: str, warnings: list[str]) -> Kernel:
@@ -18,7 +18,12 @@ def schedule_fused(kernel: Kernel, backend: str, warnings: list[str]) -> Kernel:
     """For a kernel whose fusion has been chosen."""
     body = independent_nests(kernel, backend, warnings)
     scheduler = cpu.Scheduler if backend == "cpu" else gpu.Scheduler
-    return replace(kernel, body=scheduler(kernel, warnings).run(body))
+    body = sums.in_parts(scheduler(kernel, warnings).run(body), kernel.names)
+    cell = Buffer(kernel.names.fresh("failure"), "i32", ())
+    failures = checks.Failures(Load(cell, ()))
+    body, problems = failures.lower(body), tuple(failures.problems)
+    parameters = kernel.parameters + (cell,) * bool(problems)
+    return replace(kernel, parameters=parameters, body=body, problems=problems)
 
 
 def independent_nests(kernel: Kernel, backend: str, warnings: list[str]) -> Block:

@@ -62,7 +62,8 @@ class Scheduler:
         return tuple(result)
 
     def _shared_out(self, nest: Nest) -> Block:
-        rooms = [tiling.private(alloc.buffer, nest) for alloc in walk.allocations(nest.body)]
+        bounds = tiling.Bounds(nest)
+        rooms = [bounds.private(alloc.buffer) for alloc in walk.allocations(nest.body)]
         if None in rooms:
             why = "a tensor inside this loop has a size that depends on data"
             tiling.ignore_hints(nest.loops, why, self._warnings)
@@ -104,7 +105,7 @@ class Scheduler:
 
 
 def is_worth_threads(nest: Nest) -> Expr:
-    return Op("ge", (_work((nest,), nest), Const(_THREADED_WORK)), "bool")
+    return Op("ge", (_work((nest,), tiling.Bounds(nest)), Const(_THREADED_WORK)), "bool")
 
 
 def _default_tiles(nest: Nest) -> dict[Var, Expr]:
@@ -207,11 +208,11 @@ def _stays_in_block(load: Load, loop: Loop) -> bool:
     return algebra.exact_quotient(first, Const(_QUANTIZED_LANES)) is not None
 
 
-def _work(block: Block, nest: Nest) -> Expr:
+def _work(block: Block, bounds: tiling.Bounds) -> Expr:
     """Roughly how many operations on single elements the block makes."""
 
     def trips(loop: Loop) -> Expr:
-        return tiling.largest(algebra.extent(loop), nest) or _UNKNOWN_TRIPS
+        return bounds.largest(algebra.extent(loop)) or _UNKNOWN_TRIPS
 
     def cost(expr: Expr) -> Expr:
         if isinstance(expr, Reduce):
@@ -223,6 +224,6 @@ def _work(block: Block, nest: Nest) -> Expr:
     for stmt in block:
         once = algebra.add(ONE, *map(cost, walk.own_expressions(stmt)))
         if inside := walk.children(stmt):
-            once = algebra.mul(*map(trips, walk.loops_of(stmt)), _work(inside, nest))
+            once = algebra.mul(*map(trips, walk.loops_of(stmt)), _work(inside, bounds))
         total = algebra.add(total, once)
     return total

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ONE, ZERO
-from kforge.compiler.ir import Assign, Block, Const, Expr, For, Nest, Stmt, Var
+from kforge.compiler.ir import Assign, Block, Buffer, Const, Expr, For, Loop, Nest, Stmt, Var
 
 
 def find_nests(block: Block, warnings: list[str]) -> Block:
@@ -39,11 +40,12 @@ def obstacle(index: Var, body: Block) -> str | None:
         if stmt.var not in own:
             return f"line {stmt.span.line} carries `{stmt.var.name}` from one step to the next"
     private = {alloc.buffer for alloc in walk.allocations(body)}
-    for store in walk.stores(body):
-        if store.buffer in private:
-            continue
-        by_axis = zip(*walk.accesses(body, store.buffer), strict=True)
-        if not any(_separates(index, subscripts, body) for subscripts in by_axis):
+    writers = {store.buffer: store for store in reversed(walk.stores(body))}
+    accesses = walk.accesses_by_buffer(body)
+    inside = _Inside(index, walk.inner_loops(body), {index, *walk.assigned(body)}, writers.keys())
+    for store in (x for x in reversed(writers.values()) if x.buffer not in private):
+        by_axis = zip(*dict.fromkeys(accesses[store.buffer]), strict=True)
+        if not any(_separates(subscripts, inside) for subscripts in by_axis):
             return (
                 f"two steps may use an element of `{store.buffer.name}`"
                 f" that line {store.span.line} writes"
@@ -51,26 +53,36 @@ def obstacle(index: Var, body: Block) -> str | None:
     return None
 
 
-def _separates(index: Var, subscripts: Sequence[Expr], body: Block) -> bool:
-    """Whether each value of `index` keeps these subscripts of one axis to a window of its own."""
+class _Inside(NamedTuple):
+    """What changes within the loop over `step`."""
+
+    step: Var
+    loops: Mapping[Var, Loop]
+    variables: Collection[Var]
+    buffers: Collection[Buffer]
+
+    def moves(self, expr: Expr) -> bool:
+        return any(var in self.loops or var in self.variables for var in walk.variables(expr))
+
+
+def _separates(subscripts: Sequence[Expr], inside: _Inside) -> bool:
+    """Whether each value of the index keeps these subscripts of one axis to a window of its own."""
+    index = inside.step
     step = algebra.stride(subscripts[0], index)
     if step is None or any(algebra.stride(other, index) != step for other in subscripts):
         return False
-    loops, assigned = walk.inner_loops(body), walk.assigned(body)
-    moving = {index, *loops, *assigned}
-    if not walk.is_fixed(step) or walk.variables(step) & moving:
+    if not walk.is_fixed(step) or inside.moves(step):
         return False
     offsets = [algebra.sub(subscript, algebra.mul(step, index)) for subscript in subscripts]
-    written = {store.buffer for store in walk.stores(body)}
     if (
         algebra.constant(step)
         and all(offset == offsets[0] for offset in offsets)
-        and not walk.variables(offsets[0]) & moving
-        and not any(load.buffer in written for load in walk.loads(offsets[0]))
+        and not inside.moves(offsets[0])
+        and not any(load.buffer in inside.buffers for load in walk.loads(offsets[0]))
     ):
         return True
     windows = [
-        w for offset in offsets if (w := algebra.interval(offset, loops, [*assigned, index]))
+        w for offset in offsets if (w := algebra.interval(offset, inside.loops, inside.variables))
     ]
     if len(windows) < len(offsets) or step == ZERO:
         return False

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kforge.compiler import algebra, values, walk
 from kforge.compiler.ir import (
@@ -26,18 +28,69 @@ from kforge.compiler.ir import (
 from kforge.compiler.schedule.dependence import obstacle
 
 _MAX_INLINED = 200
+# How many statements an inlined definition may pass, and one loop may gather. They keep the time
+# that these passes take in step with the length of a program.
+_MAX_REACH = 100
+_MAX_FUSED = 32
 
 # The loops around a load, outermost first.
 Around = tuple[Loop | Reduce | While, ...]
 
 
+class _Slots:
+    """A block that is being rewritten, and which of its statements use each buffer."""
+
+    def __init__(self, block: Block) -> None:
+        self._statements: dict[int, Stmt] = {}
+        self._users: defaultdict[Buffer, set[int]] = defaultdict(set)
+        for position, stmt in enumerate(block):
+            self.put(position, stmt)
+
+    def __getitem__(self, position: int) -> Stmt:
+        return self._statements[position]
+
+    def put(self, position: int, stmt: Stmt) -> None:
+        self._forget(position)
+        self._statements[position] = stmt
+        for buffer in walk.accesses_by_buffer((stmt,)):
+            self._users[buffer].add(position)
+
+    def remove(self, position: int) -> None:
+        self._forget(position)
+        del self._statements[position]
+
+    def _forget(self, position: int) -> None:
+        if position in self._statements:
+            for buffer in walk.accesses_by_buffer((self[position],)):
+                self._users[buffer].discard(position)
+
+    def users(self, buffer: Buffer) -> list[int]:
+        return sorted(self._users[buffer])
+
+    def between(self, first: int, last: int) -> list[int]:
+        return [position for position in range(first, last + 1) if position in self._statements]
+
+    def block(self) -> Block:
+        return tuple(self._statements.values())
+
+
 def inline_producers(block: Block, keep: Collection[str]) -> Block:
     """Substitutes a tensor's definition for its one use, where nothing is then computed twice."""
     block = tuple(walk.map_blocks(s, lambda inner: inline_producers(inner, keep)) for s in block)
-    for alloc in block:
-        if isinstance(alloc, Alloc) and alloc.buffer.name not in keep:
-            block = inline(block, alloc, _repeats_no_work) or block
-    return block
+    slots = _Slots(block)
+    for position, alloc in enumerate(block):
+        if not isinstance(alloc, Alloc) or alloc.buffer.name in keep:
+            continue
+        users = slots.users(alloc.buffer)
+        if not users or users[-1] - users[0] > _MAX_REACH:
+            continue
+        definition, *later = reach = slots.between(users[0], users[-1])
+        if inlined := inline((alloc, *(slots[n] for n in reach)), alloc, _repeats_no_work):
+            slots.remove(position)
+            slots.remove(definition)
+            for at, stmt in zip(later, inlined, strict=True):
+                slots.put(at, stmt)
+    return slots.block()
 
 
 def _repeats_no_work(value: Expr, uses: Sequence[tuple[Load, Around]]) -> bool:
@@ -51,7 +104,7 @@ def inline(
 ) -> Block | None:
     """The block with a tensor's definition in place of its uses, if that is legal and wanted."""
     buffer = alloc.buffer
-    users = _users(block, buffer)
+    users = [position for position, stmt in enumerate(block) if walk.accesses((stmt,), buffer)]
     if len(users) < 2:
         return None
     loops, definition = _perfect_loops(block[users[0]])
@@ -114,7 +167,7 @@ def _repeats(load: Load, around: Around, is_reduction: bool) -> bool:
 
 
 def fuse_rows(block: Block) -> Block:
-    """Joins the outer loops of statements that pass a temporary along, one row at a time."""
+    """Joins the outer loops of statements that pass along a temporary, or single elements."""
     local = {stmt.buffer for stmt in block if isinstance(stmt, Alloc)}
     result: list[Stmt] = []
     for stmt in block:
@@ -129,8 +182,11 @@ def fuse_rows(block: Block) -> Block:
 
 
 def _fuse(first: Stmt, second: Stmt, local: set[Buffer]) -> Stmt | None:
-    passed = {store.buffer for store in walk.stores((first,))} & local
-    if not any(walk.accesses((second,), buffer) for buffer in passed):
+    stores = walk.stores((first,))
+    passed = {store.buffer for store in stores}
+    if not all(map(_is_elementwise, (first, second))):
+        passed &= local
+    if len(stores) >= _MAX_FUSED or passed.isdisjoint(walk.accesses_by_buffer((second,))):
         return None
     loops: list[Loop] = []
     renamed: dict[Var, Expr] = {}
@@ -161,42 +217,46 @@ def _fuse(first: Stmt, second: Stmt, local: set[Buffer]) -> Stmt | None:
 
 def contract(block: Block, names: Names, keep: Collection[str]) -> Block:
     """Shrinks a temporary to the part that one iteration uses, down to a scalar."""
-    for alloc in block:
-        if isinstance(alloc, Alloc) and alloc.buffer.shape:
-            block = _sink(block, alloc) or block
-        elif isinstance(alloc, Alloc) and alloc.buffer.name not in keep:
-            block = _to_scalar(block, alloc, names) or block
-    return tuple(walk.map_blocks(s, lambda inner: contract(inner, names, keep)) for s in block)
+    slots = _Slots(block)
+    for position, alloc in enumerate(block):
+        if not isinstance(alloc, Alloc):
+            continue
+        if alloc.buffer.shape:
+            is_gone = _sink(slots, alloc)
+        else:
+            is_gone = alloc.buffer.name not in keep and _to_scalar(slots, alloc.buffer, names)
+        if is_gone:
+            slots.remove(position)
+    return tuple(walk.map_blocks(s, lambda x: contract(x, names, keep)) for s in slots.block())
 
 
-def _sink(block: Block, alloc: Alloc) -> Block | None:
+def _sink(slots: _Slots, alloc: Alloc) -> bool:
     buffer = alloc.buffer
-    users = [block[position] for position in _users(block, buffer)]
-    if len(users) != 1 or not isinstance(loop := users[0], For):
-        return None
+    users = slots.users(buffer)
+    if len(users) != 1 or not isinstance(loop := slots[users[0]], For):
+        return False
     if not all(algebra.equal(at[0], loop.loop.index) for at in walk.accesses((loop,), buffer)):
-        return None
+        return False
     row = replace(buffer, shape=buffer.shape[1:], capacity=(buffer.capacity or buffer.shape)[1:])
-    inside = replace(loop, body=walk.move((alloc, *loop.body), buffer, row, dropped_axes=1))
-    return tuple(inside if stmt is loop else stmt for stmt in block if stmt is not alloc)
+    body = walk.move((alloc, *loop.body), buffer, row, dropped_axes=1)
+    slots.put(users[0], replace(loop, body=body))
+    return True
 
 
-def _to_scalar(block: Block, alloc: Alloc, names: Names) -> Block | None:
-    buffer = alloc.buffer
-    writes = [store for store in walk.stores(block) if store.buffer is buffer]
-    if len(writes) != 1 or block[_users(block, buffer)[0]] is not writes[0]:
-        return None
+def _to_scalar(slots: _Slots, buffer: Buffer, names: Names) -> bool:
+    users = slots.users(buffer)
+    writes = [x for x in walk.stores(slots[at] for at in users) if x.buffer is buffer]
+    if len(writes) != 1 or slots[users[0]] is not writes[0]:
+        return False
     (store,) = writes
     if len(walk.accesses((store,), buffer)) > 1:
-        return None
+        return False
     var = Var(names.fresh(buffer.name), store.value.type)
-    assign = Assign(var, values.cast(store.value, buffer.dtype, store.span), store.span)
-    block = tuple(assign if stmt is store else stmt for stmt in block if stmt is not alloc)
-    return walk.map_expressions(block, lambda e: walk.replace_loads(e, buffer, lambda _: var))
-
-
-def _users(block: Block, buffer: Buffer) -> list[int]:
-    return [position for position, stmt in enumerate(block) if walk.accesses((stmt,), buffer)]
+    slots.put(users[0], Assign(var, values.cast(store.value, buffer.dtype, store.span), store.span))
+    read = partial(walk.replace_loads, buffer=buffer, read=lambda _: var)
+    for at in users[1:]:
+        slots.put(at, *walk.map_expressions((slots[at],), read))
+    return True
 
 
 def _perfect_loops(stmt: Stmt) -> tuple[list[Loop], Block]:
@@ -206,6 +266,13 @@ def _perfect_loops(stmt: Stmt) -> tuple[list[Loop], Block]:
         loops.append(body[0].loop)
         body = body[0].body
     return loops, body
+
+
+def _is_elementwise(stmt: Stmt) -> bool:
+    loops, body = _perfect_loops(stmt)
+    indices = [loop.index for loop in loops]
+    used = [at for each in walk.accesses_by_buffer(body).values() for at in each]
+    return walk.is_straight(body) and all(algebra.all_equal(at, indices) for at in used)
 
 
 def _is_hinted(loops: Sequence[Loop]) -> bool:

@@ -7,11 +7,11 @@ arguments. Inside a block, every thread runs the code between nests and holds th
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Literal
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.algebra import ONE
+from kforge.compiler.algebra import ONE, ZERO
 from kforge.compiler.ir import (
     Alloc,
     Assign,
@@ -26,8 +26,10 @@ from kforge.compiler.ir import (
     Nest,
     Op,
     Reduce,
+    Require,
     Stmt,
     Store,
+    Var,
     storage_type,
 )
 from kforge.compiler.schedule import tiling
@@ -53,17 +55,26 @@ class Scheduler:
 
     def _host(self, block: Block) -> Block:
         result: list[Stmt] = []
-        while block:
-            stmt, rest = block[0], block[1:]
+        sizes = walk.variables(
+            *(x for alloc in walk.allocations(block) for x in alloc.buffer.shape)
+        )
+        # A scalar that depends on data stays on the device, where later launches read it.
+        cells: dict[Var, Expr] = {}
+        through_memory = partial(walk.substitute, values=cells)
+        for position, original in enumerate(block):
+            (stmt,) = walk.map_expressions((original,), through_memory) if cells else (original,)
             is_known = all(map(walk.is_fixed, walk.own_expressions(stmt)))
             if isinstance(stmt, Assign) and not stmt.var.mutable and is_known:
                 result.append(stmt)
+            elif isinstance(stmt, Assign) and (stmt.var.mutable or stmt.var in sizes):
+                rest = walk.map_expressions(block[position:], through_memory)
+                return (*result, *self._launch(Nest((), rest, stmt.span)))
             elif isinstance(stmt, Assign):
-                sizes = [size for alloc in walk.allocations(rest) for size in alloc.buffer.shape]
-                if stmt.var.mutable or stmt.var in walk.variables(*sizes):
-                    return (*result, *self._launch(Nest((), block, stmt.span)))
-                rest = self._through_memory(stmt, rest)
-            elif isinstance(stmt, Alloc):
+                cell = Buffer(self._names.fresh(stmt.var.name), storage_type(stmt.var.type), ())
+                cells[stmt.var] = Load(cell, ())
+                store = Store(cell, (), stmt.value, stmt.span)
+                result += (Alloc(cell, stmt.span), *self._launch(Nest((), (store,), stmt.span)))
+            elif isinstance(stmt, Alloc) or (isinstance(stmt, Require) and _reads_no_data(stmt)):
                 result.append(stmt)
             elif isinstance(stmt, Nest) and is_known:
                 result += self._launch(stmt)
@@ -71,15 +82,7 @@ class Scheduler:
                 result.append(walk.map_blocks(stmt, self._host))
             else:
                 result += self._launch(Nest((), (stmt,), stmt.span))
-            block = rest
         return tuple(result)
-
-    def _through_memory(self, assign: Assign, rest: Block) -> Block:
-        """Keeps a scalar that depends on data on the device, where later launches read it."""
-        var, span = assign.var, assign.span
-        cell = Buffer(self._names.fresh(var.name), storage_type(var.type), ())
-        rest = walk.map_expressions(rest, partial(walk.substitute, values={var: Load(cell, ())}))
-        return (Alloc(cell, span), Store(cell, (), assign.value, span), *rest)
 
     def _launch(self, nest: Nest) -> Block:
         if nest.loops and tiling.yields_to_inner(nest):
@@ -93,16 +96,16 @@ class Scheduler:
         elif (unit := _unit(nest)) != "block":
             return _leaf(nest, unit)
 
-        rooms = []
+        rooms, bounds = [], tiling.Bounds(nest)
         for alloc in walk.allocations(nest.body):
-            if (room := tiling.private(alloc.buffer, nest)) is None:
+            if (room := bounds.private(alloc.buffer)) is None:
                 raise CompileError(
                     alloc.span,
                     "on a GPU, the size of this tensor needs a bound that does not depend on data",
                     fix="take a slice of a tensor that is large enough",
                 )
             rooms.append(room)
-        threaded = _has_work_for_many_warps(nest)
+        threaded = _has_work_for_many_warps(nest, bounds)
         nest = replace(nest, unit="block", private=tuple(rooms), threaded=threaded)
         return self._shared.place(nest, self._team)
 
@@ -130,32 +133,32 @@ def _leaf(nest: Nest, unit: Literal["warp", "thread"]) -> Block:
     if unit == "thread":
         return (by_threads,)
     by_warps = replace(nest, body=walk.map_expressions(nest.body, _across_warp), unit="warp")
-    trips = _longest_reduction(nest, nest)
+    trips = _longest_reduction(nest, tiling.Bounds(nest))
     if trips is None or isinstance(trips, Const) or not nest.loops:
         return (by_warps,)
     is_long = Op("ge", (trips, Const(_SHORT_REDUCTION)), "bool")
     return (If(is_long, (by_warps,), (by_threads,), nest.span),)
 
 
-def _longest_reduction(nest: Nest, within: Nest) -> Expr | None:
+def _longest_reduction(nest: Nest, bounds: tiling.Bounds) -> Expr | None:
     longest: Expr = ONE
     for reduction in walk.reductions(*walk.expressions(nest.body)):
-        if (trips := tiling.largest(algebra.extent(reduction.loop), within)) is None:
+        if (trips := bounds.largest(algebra.extent(reduction.loop))) is None:
             return None
         longest = trips if longest is ONE else algebra.maximum(longest, trips)
     return longest
 
 
-def _has_work_for_many_warps(nest: Nest) -> Expr | None:
-    work: Expr = algebra.ZERO
+def _has_work_for_many_warps(nest: Nest, bounds: tiling.Bounds) -> Expr | None:
+    works: dict[Expr, None] = {ZERO: None}
     for inner in walk.statements(nest.body):
         if isinstance(inner, Nest):
-            sizes = [tiling.largest(algebra.extent(loop), nest) for loop in inner.loops]
-            sizes.append(_longest_reduction(inner, nest))
+            sizes = [bounds.largest(algebra.extent(loop)) for loop in inner.loops]
+            sizes.append(_longest_reduction(inner, bounds))
             if None in sizes:
                 return None
-            work = algebra.maximum(work, algebra.mul(*(size for size in sizes if size)))
-    return Op("gt", (work, Const(_WORK_OF_ONE_WARP)), "bool")
+            works[algebra.mul(*(size for size in sizes if size))] = None
+    return Op("gt", (reduce(algebra.maximum, works), Const(_WORK_OF_ONE_WARP)), "bool")
 
 
 def _unit(nest: Nest) -> Literal["block", "warp", "thread"]:
@@ -184,10 +187,7 @@ def _suits_warp(reduction: Reduce, nest: Nest) -> bool:
     for load in walk.loads(reduction.value) if nest.loops else ():
         position = algebra.flatten(load.indices, load.buffer.shape)
         along_reduction = algebra.stride(position, reduction.loop.index)
-        if (
-            algebra.stride(position, nest.loops[-1].index) == ONE
-            and along_reduction != algebra.ZERO
-        ):
+        if algebra.stride(position, nest.loops[-1].index) == ONE and along_reduction != ZERO:
             return False
     return True
 
@@ -196,6 +196,10 @@ def _across_warp(expr: Expr) -> Expr:
     if isinstance(expr, Reduce):
         return replace(expr, across_lanes=not expr.ordered)
     return walk.map_operands(expr, _across_warp)
+
+
+def _reads_no_data(check: Require) -> bool:
+    return not (walk.loads(check.margin) or any(x.mutable for x in walk.variables(check.margin)))
 
 
 def _has_nest(block: Block) -> bool:

@@ -103,7 +103,7 @@ class SharedMemory:
             shape.append(algebra.add(algebra.sub(last, corner[-1]), ONE))
         dtype = "f32" if buffer.dtype in QUANTIZED else buffer.dtype
         box = Buffer(self._names.fresh(f"{buffer.name}_shared"), dtype, tuple(shape))
-        room = tiling.private(box, nest)
+        room = tiling.Bounds(nest).private(box)
         if room is None:
             return self._refuse(buffer, "the size of the part that a block reads has no bound")
 

@@ -61,12 +61,6 @@ def ignore_hints(loops: Sequence[Loop], why: str, warnings: list[str]) -> None:
     warnings += [loop.hint.span.warning(f"hint ignored: {why}") for loop in loops if loop.hint]
 
 
-def largest(size: Expr, nest: Nest) -> Expr | None:
-    """A bound on `size` anywhere in the nest, which can be computed before the nest starts."""
-    bounds = algebra.interval(size, walk.inner_loops((nest,)), walk.assigned(nest.body))
-    return bounds and bounds[1]
-
-
 def ceiling(size: Expr) -> int | None:
     """A number that a size, or a product of sizes, cannot exceed."""
     match size:
@@ -81,12 +75,23 @@ def ceiling(size: Expr) -> int | None:
     return None
 
 
-def private(buffer: Buffer, nest: Nest) -> Private | None:
-    """Room for a buffer that is allocated inside the nest, if its size has a bound."""
-    elements: Expr = ONE
-    for size, capacity in zip(buffer.shape, buffer.capacity or buffer.shape, strict=True):
-        bound = largest(size, nest) or largest(capacity, nest)
-        if bound is None:
-            return None
-        elements = algebra.mul(elements, algebra.maximum(bound, ZERO))
-    return Private(buffer, elements)
+class Bounds:
+    """Bounds that hold anywhere in a nest, and can be computed before it starts."""
+
+    def __init__(self, nest: Nest) -> None:
+        self._loops = walk.inner_loops((nest,))
+        self._unknown = set(walk.assigned(nest.body))
+
+    def largest(self, size: Expr) -> Expr | None:
+        bounds = algebra.interval(size, self._loops, self._unknown)
+        return bounds and bounds[1]
+
+    def private(self, buffer: Buffer) -> Private | None:
+        """Room for a buffer that is allocated inside the nest, if its size has a bound."""
+        elements: Expr = ONE
+        for size, capacity in zip(buffer.shape, buffer.capacity or buffer.shape, strict=True):
+            bound = self.largest(size) or self.largest(capacity)
+            if bound is None:
+                return None
+            elements = algebra.mul(elements, algebra.maximum(bound, ZERO))
+        return Private(buffer, elements)

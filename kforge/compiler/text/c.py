@@ -9,6 +9,7 @@ from functools import partial, reduce
 
 from kforge.compiler import algebra
 from kforge.compiler.ir import VALUE_TYPES, Buffer, Const, Expr, Loop, Op, Var, storage_type
+from kforge.compiler.mlir.c import string
 from kforge.compiler.python.arithmetic import FUNCTIONS
 from kforge.compiler.text.printer import Printer
 from kforge.compiler.text.syntax import (
@@ -95,6 +96,9 @@ class C(Printer):
 
     def assign(self, target: str, value: str) -> None:
         self.line(f"{target} = {value};")
+
+    def fail(self, problem: str) -> None:
+        self.line(f"fail({glued(string(problem))});")
 
     def allocate(self, buffer: Buffer) -> None:
         sizes = [self.expression(size) for size in buffer.shape or (algebra.ONE,)]

@@ -51,7 +51,7 @@ _TYPES = {
 _INFIX = INFIX | {"ne": ("/=", RELATION)}
 _OF_INTEGERS = {"div": "floor_div", "mod": "modulo", "and": "iand", "or": "ior", "xor": "ieor"}
 _OWN = ("max", "min", "floor", "ceil", "round", "log2")
-_INTRINSICS = """abs aint anint huge iand ieor int ior ishft logical max merge min modulo real
+_INTRINSICS = """abs aint anint char huge iand ieor int ior ishft logical max merge min modulo real
 shifta sign transfer iso_c_binding infinity"""
 _INFINITY = "transfer(int(z'7f800000', i32), 1.0_f32)"
 
@@ -144,6 +144,11 @@ class Fortran(Printer):
 
     def assign(self, target: str, value: str) -> None:
         self.line(f"{target} = {value}")
+
+    def fail(self, problem: str) -> None:
+        pieces = (problem[at : at + 60].replace("'", "''") for at in range(0, len(problem), 60))
+        text = " // ".join(glued(f"'{piece}'") for piece in pieces)
+        self.line(f"call fail({text} // char(0))")  # A constant, so it outlives the call.
 
     def allocate(self, buffer: Buffer) -> None:
         name = self.names[buffer]

@@ -14,6 +14,7 @@ from kforge.compiler.ir import (
     Assign,
     Block,
     Buffer,
+    Cast,
     Const,
     Expr,
     For,
@@ -32,7 +33,7 @@ from kforge.compiler.ir import (
     Type,
     storage_type,
 )
-from kforge.compiler.schedule import cpu, independent_nests, interchange, tiling
+from kforge.compiler.schedule import cpu, independent_nests, interchange, sums, tiling
 
 # Columns of a reduction for one thread.
 _BAND = Const(256)
@@ -40,7 +41,8 @@ _BAND = Const(256)
 
 def arrange(kernel: Kernel) -> Block:
     """In the result, a "cpu" nest is shared among threads. One with `simd` is vectorised."""
-    return _hoisted(_block(independent_nests(kernel, "cpu", []), kernel.names, threads=True))
+    block = _block(independent_nests(kernel, "cpu", []), kernel.names, threads=True)
+    return sums.in_parts(_hoisted(block), kernel.names)
 
 
 def identity(reduction: Reduce) -> Const:
@@ -149,18 +151,28 @@ def _by_rows(nest: Nest, reduction: Reduce, names: Names) -> Block:
         body = walk.map_expressions(body, lambda expr: walk.substitute(expr, rows))
         return (*(Alloc(x.buffer, span) for x in rows.values()), *loop(body[:at]), *loop(body[at:]))
 
-    total = row("totals", reduction.type)
+    def accumulated(whole: Reduce, each_step: Block = ()) -> tuple[Load, Block]:
+        totals = row("totals", whole.type)
+        step = store(totals, Op(whole.op, (totals, whole.value), whole.type))
+        return totals, (
+            Alloc(totals.buffer, span),
+            _vectorised(last, (store(totals, identity(whole)),), nest),
+            For(whole.loop, (*each_step, _vectorised(last, (step,), nest)), span),
+        )
+
+    total: Expr
+    if sums.is_long(reduction):
+        parts, part = sums.split(reduction, names)
+        partial_sum, adding = accumulated(part)
+        total, adding = accumulated(Reduce("add", parts, Cast(partial_sum, "f64")), adding)
+        total = Cast(total, "f32")
+    else:
+        total, adding = accumulated(reduction)
 
     def finished(expr: Expr) -> Expr:
         return total if expr == reduction else walk.map_operands(expr, finished)
 
-    step = store(total, Op(reduction.op, (total, reduction.value), reduction.type))
-    return (
-        Alloc(total.buffer, span),
-        _vectorised(last, (store(total, identity(reduction)),), nest),
-        For(reduction.loop, (_vectorised(last, (step,), nest),), span),
-        *loop(walk.map_expressions(nest.body, finished)),
-    )
+    return (*adding, *loop(walk.map_expressions(nest.body, finished)))
 
 
 def _unconditional(*expressions: Expr) -> Iterator[Reduce]:

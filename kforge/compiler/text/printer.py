@@ -11,7 +11,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import ClassVar
 
-from kforge.compiler import algebra, walk
+from kforge.compiler import algebra, checks, walk
 from kforge.compiler.interface import Interface
 from kforge.compiler.ir import (
     Alloc,
@@ -74,6 +74,10 @@ class Printer(ABC):
 
     @abstractmethod
     def assign(self, target: str, value: str) -> None: ...
+
+    @abstractmethod
+    def fail(self, problem: str) -> None:
+        """Calls the helper `fail`."""
 
     @abstractmethod
     def allocate(self, buffer: Buffer) -> None: ...
@@ -158,9 +162,20 @@ class Printer(ABC):
             ):
                 self.block(tuple(opening))
                 yield self.expression(Op("le", (size, zero), "bool")).text
-                self.block(rest)
+                self._checked(rest)
             case _:
-                self.block(block)
+                self._checked(block)
+
+    def _checked(self, block: Block) -> None:
+        failure = Var("failure", mutable=True)
+        failures = checks.Failures(failure)
+        block = failures.lower(block)
+        if failures.problems:
+            self.statement(Assign(failure, algebra.ZERO, self.kernel.span))
+        self.block(block)
+        for number, problem in enumerate(failures.problems, 1):
+            for _ in self.branch(f"{self.names[failure]} == {number}", False):
+                self.fail(_printable(problem))
 
     def block(self, block: Block) -> None:
         for stmt in block:

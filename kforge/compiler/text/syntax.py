@@ -112,7 +112,7 @@ def read_helpers(file: str) -> dict[str, str]:
     for text in Path(__file__).with_name(file).read_text().rstrip().split("\n\n\n"):
         for real in _REALS:
             instance = Template(text).substitute(real)
-            name = re.search(r"(?:^static [^(]*?|function )(\w+)\(", instance, re.M)
+            name = re.search(r"(?:^static [^(]*?|function |subroutine )(\w+)\(", instance, re.M)
             assert name
             found[name[1]] = instance
     return found

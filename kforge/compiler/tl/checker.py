@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from kforge.compiler import algebra, ir, values, walk
+from kforge.compiler import algebra, checks, ir, values, walk
+from kforge.compiler.facts import Facts
 from kforge.compiler.interface import Interface
 from kforge.compiler.source import CompileError, Span
 from kforge.compiler.tl import hints
@@ -75,11 +76,17 @@ class Checker(Statements):
         return ir.Kernel(
             interface.name,
             interface.parameters,
-            tuple(body),
+            self.with_checks_placed(body, interface.parameters),
             function.name.span,
             self.names,
             self.shared,
         )
+
+    def with_checks_placed(
+        self, body: Sequence[ir.Stmt], parameters: Sequence[ir.Buffer | ir.Var]
+    ) -> ir.Block:
+        sizes = (size for x in parameters if isinstance(x, ir.Buffer) for size in x.shape)
+        return checks.place(tuple(body), Facts().given(*sizes), self.names)
 
     def _deliver(self, result: Value, output: ir.Buffer, body: list[ir.Stmt], span: Span) -> None:
         target = values.whole(output, self.names)
@@ -121,13 +128,16 @@ class Checker(Statements):
         if _maps_over(function, arguments):
 
             def one(*elements: ir.Expr) -> ir.Expr:
-                with self.nested(None, per_element=True):
-                    (result,) = self.apply(function, elements, spans, node.span)
+                (result,) = self.apply(function, elements, spans, node.span)
                 assert not isinstance(result, Tensor)
                 return result
 
             arguments = self.beside_tensors(arguments, node.span)
-            return (values.elementwise(one, arguments, self.names, node.span),)
+            with self.formula() as needed:
+                mapped = values.elementwise(one, arguments, self.names, node.span)
+            for check in needed:
+                self.require(check, over=mapped)
+            return (mapped,)
         return self.apply(function, arguments, spans, node.span)
 
     def apply(

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kforge.compiler import algebra, ir, values, walk
+from kforge.compiler import algebra, checks, ir, values, walk
 from kforge.compiler.algebra import ZERO, show, show_shape
 from kforge.compiler.source import CompileError, Span
 from kforge.compiler.tl import syntax as tl
@@ -66,6 +66,8 @@ class Expressions(ABC):
         # A slice is no longer than the axis that it was cut from.
         self.capacities: dict[ir.Expr, ir.Expr] = {}
         self._inferring: dict[ir.Var, _Use | None] = {}
+        # The checks of the code that has no `block`. Whoever began that code passes them on.
+        self._checks: list[ir.Require] = []
 
     @abstractmethod
     def call(self, node: tl.Call) -> tuple[Value, ...]: ...
@@ -93,6 +95,30 @@ class Expressions(ABC):
         finally:
             self.block, self.per_element = outer
             frame.scope = frame.scope.parents
+
+    def require(self, check: ir.Require, over: Value | None = None) -> None:
+        """Its margin may use the axes of `over`."""
+        check = checks.throughout(over.loops if isinstance(over, Tensor) else (), check)
+        (self._checks if self.block is None else self.block).append(check)
+
+    @contextmanager
+    def formula(self) -> Iterator[list[ir.Require]]:
+        """A scope that can hold no statements. It gives the checks that its subscripts need."""
+        outer, self._checks = self._checks, []
+        try:
+            with self.nested(None, per_element=True):
+                yield self._checks
+        finally:
+            self._checks = outer
+
+    def _value_if(self, condition: Value, holds: bool, node: tl.Expr) -> Value:
+        """The value of code that runs only where the condition has this outcome."""
+        with self.formula() as needed:
+            value = self.value(node)
+        test = condition.element if isinstance(condition, Tensor) else condition
+        for check in needed:
+            self.require(checks.where(test, holds, check), over=condition)
+        return value
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -172,8 +198,9 @@ class Expressions(ABC):
                 )
             case tl.Conditional():
                 condition = self.value(node.condition)
-                with self.guarded(), self.nested(None, per_element=True):
-                    operands = [condition, self.value(node.then), self.value(node.otherwise)]
+                with self.guarded():
+                    sides = (True, node.then), (False, node.otherwise)
+                    operands = [condition, *(self._value_if(condition, *side) for side in sides)]
                 return values.elementwise(
                     lambda test, a, b: values.select(test, a, b, span), operands, self.names, span
                 )
@@ -194,8 +221,9 @@ class Expressions(ABC):
 
     def operate(self, name: str, nodes: Sequence[tl.Expr], span: Span) -> Value:
         operands = [self.value(nodes[0])]
-        is_lazy = name in ("and", "or")
-        with self.nested(None if is_lazy else self.block, per_element=is_lazy or self.per_element):
+        if name in ("and", "or"):
+            operands.append(self._value_if(operands[0], name == "and", nodes[1]))
+        else:
             operands += map(self.value, nodes[1:])
         operands = self.beside_tensors(operands, span)
         return values.elementwise(
@@ -241,11 +269,14 @@ class Expressions(ABC):
         return tuple(loops)
 
     def _reduction(self, node: tl.Reduction) -> ir.Expr:
-        with self.nested(None, per_element=True):
+        with self.formula() as needed:
             opened = [self.open_index(binder) for binder in node.binders]
             (total,) = values.promote([self.scalar(node.operand)], node.operand.span)
-            for loop in reversed(self.close_indices(opened, node.binders)):
-                total = ir.Reduce(_REDUCTIONS[node.kind], loop, total)
+            loops = self.close_indices(opened, node.binders)
+        for loop in reversed(loops):
+            total = ir.Reduce(_REDUCTIONS[node.kind], loop, total)
+        for check in needed:
+            self.require(checks.throughout(loops, check))
         for binder in node.binders:
             self.frame.hints.saw_reduction(binder.name.text)
         return total
@@ -269,7 +300,7 @@ class Expressions(ABC):
         indices: list[ir.Expr] = []
         for item, size in zip(subscripts, base.shape, strict=True):
             if isinstance(item, tl.Slice):
-                start, length = self._slice(item, size)
+                start, length = self._slice(item, size, label)
                 shape.append(length)
                 axes += values.new_axes(1, self.names)
                 indices.append(algebra.add(start, axes[-1]))
@@ -282,7 +313,7 @@ class Expressions(ABC):
         element = values.limited(base.at(indices), node.span)
         return Tensor(tuple(shape), tuple(axes), element, base.is_view)
 
-    def _slice(self, node: tl.Slice, size: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    def _slice(self, node: tl.Slice, size: ir.Expr, label: str) -> tuple[ir.Expr, ir.Expr]:
         start = ZERO if node.start is None else self.size(node.start)
         stop = size if node.stop is None else self.size(node.stop)
         length = algebra.sub(stop, start)
@@ -290,6 +321,10 @@ class Expressions(ABC):
             raise CompileError(
                 node.span, f"the slice {show(start)}:{show(stop)} is outside 0:{show(size)}"
             )
+        if node.start or node.stop:
+            ends = ir.Op("min", (start, algebra.sub(size, stop)), "int")
+            check = ir.Require(ends, f"a slice is outside {label}", node.span)
+            self.require(checks.where(ir.Op("lt", (start, stop), "bool"), True, check))
         if walk.variables(length) and length != size:
             self.capacities[length] = self.capacities.get(size, size)
         return start, length
@@ -301,6 +336,8 @@ class Expressions(ABC):
                 span, f"{show(index)} is outside {use.tensor}, of shape {show_shape(use.shape)}"
             )
         if not isinstance(index, ir.Var) or index not in self._inferring:
+            margin = checks.between(ZERO, index, use.size)
+            self.require(ir.Require(margin, f"a subscript is outside {use.tensor}", span))
             return
         first = self._inferring[index] = self._inferring[index] or use
         if not algebra.equal(first.size, use.size):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kforge.compiler import algebra, ir, values, walk
+from kforge.compiler import algebra, checks, ir, values, walk
 from kforge.compiler.algebra import ZERO
 from kforge.compiler.assignment import Assignment, lower
 from kforge.compiler.source import CompileError, Span
@@ -28,9 +28,10 @@ class Statements(Expressions):
                 case tl.For():
                     self._for(stmt)
                 case tl.While():
-                    with self.nested(None, per_element=True):
+                    with self.formula() as needed:
                         condition = self.scalar(stmt.condition, "bool")
-                    self.emit(stmt.span, ir.While(condition, self._inner(stmt.body), stmt.span))
+                    body = (*self._inner(stmt.body), *needed)
+                    self.emit(stmt.span, *needed, ir.While(condition, body, stmt.span))
                 case tl.If():
                     condition = self.scalar(stmt.condition, "bool")
                     branches = self._inner(stmt.then), self._inner(stmt.otherwise)
@@ -90,6 +91,10 @@ class Statements(Expressions):
         if not target.is_view or not isinstance(place, ir.Load):
             raise CompileError(span, "this is a computed value, and cannot be assigned to")
         element = values.broadcast(value, target.shape, indices, span)
+        early = [x for x in prelude if isinstance(x, ir.Require) and not _reads(x, place.buffer)]
+        if len(early) == len(prelude):  # With nothing else, they are better off outside the loops.
+            self.emit(span, *(checks.throughout(loops, check) for check in early))
+            prelude = ()
         assignment = Assignment(loops, tuple(prelude), inner, place, element, combine, span)
         self.emit(span, *lower(assignment, self.names))
 
@@ -234,3 +239,7 @@ class Statements(Expressions):
             item.name if isinstance(item, tl.Binder) else item for item in left.subscripts
         )
         return list(binders.values()), tl.Index(left.span, base, tuple(subscripts))
+
+
+def _reads(check: ir.Require, buffer: ir.Buffer) -> bool:
+    return any(load.buffer is buffer for load in walk.loads(check.margin))

@@ -20,8 +20,14 @@ static _Thread_local struct {
   void* stream;
   char* scratch;
   size_t scratch_bytes, used;
-  int error;  // the first failure of a CUDA call
+  int error;        // the first failure of a CUDA call
+  int32_t failure;  // the number of the kernel's own check that failed, or 0
+  int32_t* cell;    // where a GPU leaves that number
+  bool launched;    // since `cell` was last read
 } kf_mlir_call;
+
+// Makes the call that is running on this thread fail. The kernel's glue defines it.
+void kfi_fail(const char* problem);
 
 static void* kf_mlir_allocate(size_t bytes);
 static void kf_mlir_release(void* memory);

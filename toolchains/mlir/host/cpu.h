@@ -21,3 +21,12 @@ static void* kf_mlir_allocate(size_t bytes) {
 }
 
 static void kf_mlir_release(void* memory) { __builtin_free(memory); }
+
+// Around a kernel that has checks: where it leaves the number of one that fails, and that number.
+static inline int32_t* kf_mlir_watch(bool in_parallel) {
+  (void)in_parallel;
+  kf_mlir_call.failure = 0;
+  return &kf_mlir_call.failure;
+}
+
+static inline int32_t kf_mlir_watched(void) { return kf_mlir_call.failure; }

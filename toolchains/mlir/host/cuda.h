@@ -23,6 +23,9 @@ int cudaLaunchKernel(const void* handle, KfMlirDim3 grid, KfMlirDim3 block, void
 int cudaMallocAsync(void** memory, size_t bytes, void* stream);
 int cudaFreeAsync(void* memory, void* stream);
 int cudaMemcpyAsync(void* to, const void* from, size_t bytes, int kind, void* stream);
+int cudaMemsetAsync(void* memory, int value, size_t bytes, void* stream);
+int cudaStreamIsCapturing(void* stream, int* status);
+int cudaStreamSynchronize(void* stream);
 const char* cudaGetErrorString(int error);
 int atexit(void (*function)(void));
 
@@ -68,6 +71,7 @@ static inline void kf_mlir_launch(const void* handle, const int64_t sizes[6], si
     narrow[i] = (unsigned)min(sizes[i], UINT32_MAX);  // Too large stays too large.
   }
   KfMlirDim3 grid = {narrow[0], narrow[1], narrow[2]}, block = {narrow[3], narrow[4], narrow[5]};
+  kf_mlir_call.launched = true;
   kf_mlir_call.error =
       cudaLaunchKernel(handle, grid, block, arguments, shared_bytes, kf_mlir_call.stream);
 }
@@ -88,3 +92,40 @@ static void* kf_mlir_allocate(size_t bytes) {
 }
 
 static void kf_mlir_release(void* memory) { cudaFreeAsync(memory, kf_mlir_call.stream); }
+
+// Before a kernel that has checks. Those that run on the device get a cell for their number.
+// A stream that is being captured cannot be waited for. The cell is then NULL, so that a failure
+// faults the graph's launch.
+static inline int32_t* kf_mlir_watch(bool on_device) {
+  int capturing = 0;
+  kf_mlir_call.failure = 0;
+  kf_mlir_call.cell = NULL;
+  kf_mlir_call.launched = false;
+  if (on_device) kf_mlir_call.error = cudaStreamIsCapturing(kf_mlir_call.stream, &capturing);
+  if (on_device && !capturing) kf_mlir_call.cell = (int32_t*)kf_mlir_allocate(sizeof(int32_t));
+  if (kf_mlir_call.cell) {
+    kf_mlir_call.error =
+        cudaMemsetAsync(kf_mlir_call.cell, 0, sizeof(int32_t), kf_mlir_call.stream);
+  }
+  return kf_mlir_call.cell;
+}
+
+void kf_mlir_set_failure(int64_t number) { kf_mlir_call.failure = (int32_t)number; }
+
+// Waits for the launches that may have failed.
+int64_t kf_mlir_failure(void) {
+  const int device_to_host = 2;
+  if (kf_mlir_call.cell && kf_mlir_call.launched && !kf_mlir_call.failure && !kf_mlir_call.error) {
+    kf_mlir_call.launched = false;
+    kf_mlir_call.error = cudaMemcpyAsync(&kf_mlir_call.failure, kf_mlir_call.cell, sizeof(int32_t),
+                                         device_to_host, kf_mlir_call.stream);
+    if (!kf_mlir_call.error) kf_mlir_call.error = cudaStreamSynchronize(kf_mlir_call.stream);
+  }
+  return kf_mlir_call.failure;
+}
+
+static inline int32_t kf_mlir_watched(void) {
+  const int32_t failure = (int32_t)kf_mlir_failure();
+  if (kf_mlir_call.cell) kf_mlir_release(kf_mlir_call.cell);
+  return failure;
+}

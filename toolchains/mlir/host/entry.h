@@ -32,7 +32,7 @@ static inline bool kf_mlir_enter(KfContext* context, int64_t scratch_bytes) {
   return true;
 }
 
-static inline int32_t kf_mlir_leave(KfContext* context) {
+static inline int32_t kf_mlir_leave(KfContext* context, const char* problem) {
 #ifdef KF_MLIR_CPU
   omp_set_num_threads(kf_mlir_outer_threads);
 #else
@@ -40,5 +40,5 @@ static inline int32_t kf_mlir_leave(KfContext* context) {
     return kf_mlir_fail(context, KF_DEVICE_ERROR, cudaGetErrorString(kf_mlir_call.error));
   }
 #endif
-  return KF_OK;
+  return problem ? kf_mlir_fail(context, KF_BAD_VALUE, problem) : KF_OK;
 }

@@ -60,6 +60,7 @@ enum {
   KF_OVERLAP = 8,      // a tensor that is written shares memory with another
   KF_OUT_OF_MEMORY = 9,
   KF_DEVICE_ERROR = 10,
+  KF_BAD_VALUE = 11,  // a compiled kernel met a subscript out of range, or a false `assert`
 };
 
 // KfContext.flags

@@ -1,0 +1,254 @@
+"""Checks that run with the kernel: which are needed, where they go, and what a failure does.
+
+A front end puts a `Require` before each subscript and for each `assert`. `place` drops those that
+it can prove and moves the others out of loops, so that they cost little and leave loops straight.
+`Failures` turns them into branches, once the loops are scheduled.
+
+Only the sign of a margin matters. So "for every step" is a `min`, and "if" is a choice with 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kforge.compiler import algebra, walk
+from kforge.compiler.algebra import ONE, ZERO
+from kforge.compiler.facts import Facts
+from kforge.compiler.ir import (
+    Assign,
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Load,
+    Loop,
+    Names,
+    Nest,
+    Op,
+    Reduce,
+    Require,
+    Select,
+    Stmt,
+    Store,
+    Var,
+    While,
+)
+from kforge.compiler.source import Span
+
+_FALSE, _TRUE = Const(0, "bool"), Const(1, "bool")
+
+
+def between(low: Expr, index: Expr, stop: Expr) -> Expr:
+    """The margin of `low <= index < stop`."""
+    return Op("min", (algebra.sub(index, low), algebra.sub(stop, algebra.add(index, ONE))), "int")
+
+
+def is_true(condition: Expr) -> Expr:
+    return Select(condition, ZERO, Const(-1))
+
+
+def throughout(loops: Sequence[Loop], check: Require) -> Require:
+    margin = check.margin
+    for loop in reversed(loops):
+        margin = Reduce("min", replace(loop, hint=None), margin)
+    return replace(check, margin=margin)
+
+
+def where(condition: Expr, holds: bool, check: Require) -> Require:
+    sides = (check.margin, ZERO) if holds else (ZERO, check.margin)
+    return replace(check, margin=Select(condition, *sides))
+
+
+def simplified(margin: Expr, facts: Facts) -> Expr:
+    """A margin of the same sign that costs less: 0, if it cannot be negative."""
+    match margin:
+        case Reduce("min", loop, value):
+            return _least(loop, simplified(value, facts.within(loop)), facts)
+        case Select(test, then, otherwise):
+            then = simplified(then, facts.assuming(test))
+            otherwise = simplified(otherwise, facts.assuming(test, False))
+            return ZERO if then == otherwise == ZERO else Select(test, then, otherwise)
+        case Op("min", args):
+            return _smaller(*(simplified(arg, facts) for arg in args))
+    return ZERO if facts.at_least(margin, ZERO) else margin
+
+
+def _smaller(one: Expr, other: Expr) -> Expr:
+    return other if one == ZERO else one if other == ZERO else Op("min", (one, other), "int")
+
+
+def _least(loop: Loop, margin: Expr, facts: Facts) -> Expr:
+    """A margin that is linear in the index is least at an end, and needs no loop."""
+    if margin == ZERO:
+        return ZERO
+    match margin:
+        case Select(test, then, otherwise) if walk.is_fixed(test) and not _uses(test, loop):
+            return Select(test, _least(loop, then, facts), _least(loop, otherwise, facts))
+        case Op("min", args) if walk.is_fixed(margin):
+            return _smaller(*(_least(loop, arg, facts) for arg in args))
+    step = algebra.stride(margin, loop.index)
+    if step is None:
+        return Reduce("min", loop, margin)
+    first, last = (
+        algebra.simplify(walk.substitute(margin, {loop.index: end}))
+        for end in (loop.start, algebra.sub(loop.stop, ONE))
+    )
+    slope = algebra.constant(step)
+    least = _smaller(first, last) if slope is None else last if slope < 0 else first
+    if facts.at_least(algebra.extent(loop), ONE):
+        return least
+    return Select(Op("lt", (loop.start, loop.stop), "bool"), least, ZERO)
+
+
+def _uses(expr: Expr, loop: Loop) -> bool:
+    return loop.index in walk.variables(expr)
+
+
+def place(block: Block, facts: Facts, names: Names) -> Block:
+    """Each check goes to the start of the outermost block where what it reads is already final."""
+    opening: list[Require] = []
+    rest: list[Stmt] = []
+    changed: set[Buffer | Var] = set()
+    has_stayed = False
+    for original in block:
+        for stmt in _with_checks_outside(original, facts, names):
+            if isinstance(stmt, Require) and _can_pass(stmt, changed, has_stayed):
+                opening.append(stmt)
+            else:
+                has_stayed |= isinstance(stmt, Require)
+                changed |= walk.changed((stmt,))
+                rest.append(stmt)
+    return (*_strongest(opening), *rest)
+
+
+def _can_pass(check: Require, changed: set[Buffer | Var], past_a_check: bool) -> bool:
+    """An earlier check may be what makes a load or a division safe."""
+    loads = walk.loads(check.margin)
+    divides = any(isinstance(x, Op) and x.name in ("div", "mod") for x in walk.parts(check.margin))
+    read = {*walk.variables(check.margin), *(load.buffer for load in loads)}
+    return read.isdisjoint(changed) and not (past_a_check and (loads or divides))
+
+
+def _strongest(checks: Iterable[Require]) -> list[Require]:
+    """Of margins that differ by a constant, only the least."""
+    kept: dict[Expr, tuple[int, Require]] = {}
+    for check in checks:
+        constant = algebra.polynomial(check.margin).get((), 0)
+        rest = algebra.sub(check.margin, Const(constant))
+        if rest not in kept or constant < kept[rest][0]:
+            kept[rest] = constant, check
+    return [check for _, check in kept.values()]
+
+
+def _with_checks_outside(stmt: Stmt, facts: Facts, names: Names) -> Block:
+    """The statement, after those of its checks that can leave it."""
+    match stmt:
+        case Require(margin):
+            margin = simplified(margin, facts)
+            return () if margin == ZERO else (replace(stmt, margin=margin),)
+        case For(loop, body):
+            body = place(body, facts.within(loop), names)
+            leaving, body = _leaving(body, walk.changed(body))
+            loop = replace(loop, hint=None)
+            outside = [replace(x, margin=_least(loop, x.margin, facts)) for x in leaving]
+            return (*outside, replace(stmt, body=body))
+        case If(condition, then, otherwise):
+            outside, sides = [], []
+            for holds, side in ((True, then), (False, otherwise)):
+                side = place(side, facts.assuming(condition, holds), names)
+                if not walk.reductions(condition):
+                    leaving, side = _leaving(side, set())
+                    outside += [where(condition, holds, check) for check in leaving]
+                sides.append(side)
+            return (*outside, replace(stmt, then=sides[0], otherwise=sides[1]))
+        case While(_, body):
+            return _ending_on_failure(replace(stmt, body=place(body, facts, names)), names)
+    return (stmt,)
+
+
+def _leaving(body: Block, changed: set[Buffer | Var]) -> tuple[list[Require], Block]:
+    leaving: list[Require] = []
+    staying: list[Require] = []
+    for stmt in body:
+        if not isinstance(stmt, Require):
+            break
+        (leaving if _can_pass(stmt, changed, bool(staying)) else staying).append(stmt)
+    return leaving, (*staying, *body[len(leaving) + len(staying) :])
+
+
+def _ending_on_failure(loop: While, names: Names) -> Block:
+    """A failure skips the rest of its block, which may be what would have ended the loop."""
+    if not _has_checks(loop):
+        return (loop,)
+    sound = Var(names.fresh("sound"), "bool", mutable=True)
+
+    def noting(block: Block) -> Block:
+        result: list[Stmt] = []
+        for stmt in block:
+            if isinstance(stmt, Require):
+                holds = Select(sound, Op("ge", (stmt.margin, ZERO), "bool"), _FALSE)
+                result.append(Assign(sound, holds, stmt.span, declares=False))
+            result.append(walk.map_blocks(stmt, noting))
+        return tuple(result)
+
+    condition = Select(sound, loop.condition, _FALSE)
+    return Assign(sound, _TRUE, loop.span), While(condition, noting(loop.body), loop.span)
+
+
+def _has_checks(stmt: Stmt) -> bool:
+    return any(isinstance(inner, Require) for inner in walk.statements((stmt,)))
+
+
+class Failures:
+    """Lowers checks. One that fails leaves its number in `cell`, and skips what depends on it.
+
+    Problem `n` is `problems[n - 1]`. Inside a nest, the other iterations go on: each has its own
+    checks. Nothing runs after that nest.
+    """
+
+    def __init__(self, cell: Var | Load) -> None:
+        self.cell = cell
+        self.problems: list[str] = []
+
+    def lower(self, block: Block, in_nest: bool = False) -> Block:
+        intact = Op("eq", (self.cell, ZERO), "bool")
+        result: list[Stmt] = []
+        for at, stmt in enumerate(block):
+            if not _has_checks(stmt):
+                result.append(stmt)
+                continue
+            span, rest = stmt.span, block[at + 1 :]
+            if not isinstance(stmt, Require):
+                inside = in_nest or isinstance(stmt, Nest)
+                result.append(self._within(stmt, inside))
+                if in_nest:
+                    continue
+            elif in_nest:
+                holds = Op("ge", (stmt.margin, ZERO), "bool")
+                return (*result, If(holds, self.lower(rest, True), self._fail(stmt), span))
+            else:
+                fails = Select(intact, Op("lt", (stmt.margin, ZERO), "bool"), _FALSE)
+                result.append(If(fails, self._fail(stmt), (), span))
+                if rest and isinstance(rest[0], Require):
+                    continue
+            return (*result, If(intact, self.lower(rest), (), span)) if rest else tuple(result)
+        return tuple(result)
+
+    def _within(self, stmt: Stmt, in_nest: bool) -> Stmt:
+        return walk.map_blocks(stmt, lambda inner: self.lower(inner, in_nest))
+
+    def _fail(self, check: Require) -> Block:
+        problem = _located(check.span, check.problem)
+        if problem not in self.problems:
+            self.problems.append(problem)
+        number = Const(self.problems.index(problem) + 1)
+        if isinstance(self.cell, Var):
+            return (Assign(self.cell, number, check.span, declares=False),)
+        return (Store(self.cell.buffer, (), number, check.span),)
+
+
+def _located(span: Span, problem: str) -> str:
+    return f"{span.path}:{span.line}: {problem}"
