@@ -12,6 +12,7 @@ from typing import Any
 import starlark
 
 from kforge.errors import KforgeError, did_you_mean
+from kforge.loading.shifts import exact_shifts
 
 MAX_SECONDS = 5  # of CPU time, for one file or one rule implementation
 MAX_CALL_DEPTH = 100
@@ -75,7 +76,10 @@ class Interpreter:
     def parse(self, filename: str, text: str) -> starlark.AstModule:
         self.on_evaluate(filename)
         try:
-            return starlark.parse(filename, text, _DIALECT)
+            parsed = starlark.parse(filename, text, _DIALECT)
+            return (
+                starlark.parse(filename, exact_shifts(text), _DIALECT) if "<<" in text else parsed
+            )
         except starlark.StarlarkError as error:
             raise _translate(str(error), None, ()) from None
 

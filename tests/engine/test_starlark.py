@@ -308,3 +308,20 @@ def test_what_bazel_rules_take_for_granted(ws):
     assert [path.name for path in (ws.path / "kforge-bin/p").iterdir()] == ["v2"]
     ws.write({"p/BUILD": build % ("v2", []) + "\nvariables()"})
     assert "platform_common is not supported" in ws.run("build", "//p:c", code=1).stderr
+
+
+def test_a_left_shift_never_wraps(ws):
+    shifts = [
+        "1 << 31",
+        "5 << 29 | 1",
+        "1 + 2 << 2 * 15 << 1",
+        "-3 << (1 << 5) - 1 if True else 0",
+        '[1 << n for n in (30, 31, len("<<"))][1]',
+        "1 << max(  # <<\n 3, 31) >> 1",
+        "str(1<<31) + '<< é'",
+    ]
+    function = "def f(x):\n    x <<= 30 | 1 << 0; return x\n"
+    prints = "".join(f"print({shift})\n" for shift in [*shifts, "f(3)"])
+    ws.write({"f.bzl": function, "BUILD": 'load(":f.bzl", "f")\n' + prints})
+    printed = [line.split(": ")[-1] for line in ws.run("query", "//...").stderr.splitlines()]
+    assert printed[:8] == [*(str(eval(shift)) for shift in shifts), str(3 << 31)]
