@@ -1,1 +1,6 @@
 workspace(name = "kforge")
+
+conda_toolchain(
+    name = "buildifier",
+    lock = "//toolchains/locks:buildifier.lock",
+)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import c_project
 import ninja
 
-from kforge.state.layout import kforge_home
+from kforge.engine.state.layout import kforge_home
 
 KFORGE = str(Path(__file__).resolve().parent.parent / "kforgew")
 NINJA = f"{ninja.BIN_DIR}/ninja"

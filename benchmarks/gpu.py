@@ -33,7 +33,7 @@ SOURCES = [
     "benchmarks/gpu_bundle/*.py",
     "kforge/*.py",
     "kforge/checking/*.py",
-    "kforge/ops/*.py",
+    "kforge/contract/*.py",
     "kforge/runtime/*.py",
     "kforge/tuning/*.py",
     "models/llama.py",

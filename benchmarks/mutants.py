@@ -30,7 +30,7 @@ from kforge.checking.oracle import Oracle
 from kforge.checking.staging import size_of
 from kforge.checking.storage import decode
 from kforge.checking.styles import Style
-from kforge.ops.contract import Contract
+from kforge.contract.contract import Contract
 from kforge.runtime.abi import Context, DLTensor, read_manifest
 
 HERE = Path(__file__).resolve().parent

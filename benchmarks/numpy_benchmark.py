@@ -17,8 +17,8 @@ from typing import Any
 
 from tuning import run_kforge
 
-from kforge.ops.signature import Signature
-from kforge.state.layout import kforge_home
+from kforge.contract.signature import Signature
+from kforge.engine.state.layout import kforge_home
 
 PEERS = Path(__file__).resolve().parent / "numpy_peers"
 HOME = Path(kforge_home(), "benchmarks", "numpy")

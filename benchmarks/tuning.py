@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import kforge
-from kforge.state.layout import kforge_home
+from kforge.engine.state.layout import kforge_home
 
 HERE = Path(__file__).resolve().parent
 PEER = HERE / "kernel_tuner_peer"

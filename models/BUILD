@@ -59,7 +59,10 @@ model(
         kernels = llama_kernels(backend),
         oracle = "qwen2.py",
     )
-    for backend in ["cpu", "cuda"]
+    for backend in [
+        "cpu",
+        "cuda",
+    ]
 ]
 
 [
@@ -70,5 +73,8 @@ model(
         # A wildcard build fetches no weights.
         tags = ["manual"],
     )
-    for format in ["q8_0", "q4_0"]
+    for format in [
+        "q8_0",
+        "q4_0",
+    ]
 ]

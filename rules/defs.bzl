@@ -5,12 +5,12 @@ load("//rules:model.bzl", _model = "model")
 load("//rules/cuda:spills.bzl", _cuda_spill_test = "cuda_spill_test")
 load("//rules/kernel:kernel.bzl", _kernel = "kernel")
 load("//rules/kernel:op.bzl", _op = "op")
+load("//rules/mlir:toolchain.bzl", _mlir_pipeline = "mlir_pipeline")
 load("//rules/onnx:custom_op.bzl", _onnx_custom_op = "onnx_custom_op", _onnx_custom_op_test = "onnx_custom_op_test")
 load("//rules/onnx:model.bzl", _onnx_model = "onnx_model", _onnx_node = "onnx_node")
 load("//rules/ship:library.bzl", _kernel_library = "kernel_library")
 load("//rules/ship:wheel.bzl", _kernel_wheel = "kernel_wheel")
 load("//rules/tuning:matrix.bzl", _tuning_matrix = "tuning_matrix")
-load("//rules/mlir:toolchain.bzl", _mlir_pipeline = "mlir_pipeline")
 
 cuda_spill_test = _cuda_spill_test
 kernel = _kernel

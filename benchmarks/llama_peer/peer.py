@@ -10,8 +10,8 @@ from pathlib import Path
 
 import ninja
 
+from kforge.engine.state.layout import kforge_home
 from kforge.errors import KforgeError
-from kforge.state.layout import kforge_home
 
 VERSION = "0.3.38"
 _SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"

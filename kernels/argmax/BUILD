@@ -4,37 +4,40 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "argmax",
-    signature = "(x: f32[R, C]) -> (index: i32[R])",
     oracle = "argmax.py",
-    shapes = [{"R": 2, "C": 49152}],
+    shapes = [{
+        "R": 2,
+        "C": 49152,
+    }],
+    signature = "(x: f32[R, C]) -> (index: i32[R])",
 )
 
 kernel(
     name = "cpu",
-    op = ":argmax",
     srcs = ["argmax.cc"],
+    op = ":argmax",
     deps = ["//kernels:simd"],
 )
 
 kernel(
     name = "cuda",
-    op = ":argmax",
     srcs = ["argmax.cu"],
+    op = ":argmax",
     deps = ["//kernels:gpu"],
 )
 
 kernel(
     name = "tl_cpu",
-    op = ":argmax",
     srcs = ["argmax.tl"],
+    op = ":argmax",
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":argmax",
     srcs = ["argmax.tl"],
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":argmax",
 )
 
 exports_files(["argmax.tl"])

@@ -2,11 +2,20 @@ package(default_visibility = ["//visibility:public"])
 
 exports_files(["cublas.cu"])
 
-WEIGHTS = ["f32", "f16", "bf16", "q8_0", "q4_0"]
+WEIGHTS = [
+    "f32",
+    "f16",
+    "bf16",
+    "q8_0",
+    "q4_0",
+]
 
 cc_library(
     name = "headers",
-    hdrs = glob(["*.cuh", "*.h"]),
+    hdrs = glob([
+        "*.cuh",
+        "*.h",
+    ]),
     deps = [
         "//kernels:gpu",
         "//rules/kernel:headers",
@@ -32,9 +41,9 @@ cc_library(
 cuda_library(
     name = "cublas",
     srcs = ["cublas.cu"],
+    tags = ["manual"],
     deps = [
         ":headers",
         "//toolchains/cuda:cublas",
     ],
-    tags = ["manual"],
 )

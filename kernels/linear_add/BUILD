@@ -6,14 +6,28 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "linear_add",
-    signature = "(x: f32[T, K], weight: W[N, K], residual: f32[T, N]) -> (y: f32[T, N])",
-    types = {"W": ["f32", "f16", "bf16", "q8_0", "q4_0"]},
     oracle = "linear_add.py",
     oracle_deps = ["//kernels:rounding.py"],
     shapes = [
-        {"T": 1, "K": 1536, "N": 576},
-        {"T": 128, "K": 960, "N": 288},
+        {
+            "T": 1,
+            "K": 1536,
+            "N": 576,
+        },
+        {
+            "T": 128,
+            "K": 960,
+            "N": 288,
+        },
     ],
+    signature = "(x: f32[T, K], weight: W[N, K], residual: f32[T, N]) -> (y: f32[T, N])",
+    types = {"W": [
+        "f32",
+        "f16",
+        "bf16",
+        "q8_0",
+        "q4_0",
+    ]},
 )
 
 linear_kernels(
@@ -22,27 +36,30 @@ linear_kernels(
 )
 
 cuda_linear_kernels(
-    op = "linear_add",
-    weights = ["weight"],
-    rows = "N",
     linear = "describe(x, weight, residual, y, T, K, N)",
+    op = "linear_add",
+    rows = "N",
+    weights = ["weight"],
 )
 
-TL = ["linear_add.tl"] + ["//kernels/%s:%s.tl" % (op, op) for op in ["matmul", "residual_add"]]
+TL = ["linear_add.tl"] + ["//kernels/%s:%s.tl" % (op, op) for op in [
+    "matmul",
+    "residual_add",
+]]
 
 kernel(
     name = "tl_cpu",
-    op = ":linear_add",
     srcs = TL,
+    op = ":linear_add",
     types = {"W": ["q4_0"]},  # The source takes any type, but each adds to the build.
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":linear_add",
     srcs = TL,
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":linear_add",
     types = {"W": ["q4_0"]},
 )
 

@@ -6,14 +6,32 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "matmul",
-    signature = "(x: f32[...T, K], weight: W[N, K]) -> (y: f32[...T, N])",
-    types = {"W": ["f32", "f16", "bf16", "q8_0", "q4_0"]},
     oracle = "matmul.py",
     shapes = [
-        {"T": 1, "K": 576, "N": 1536},
-        {"T": 1, "K": 1536, "N": 576},
-        {"T": 128, "K": 960, "N": 960},
+        {
+            "T": 1,
+            "K": 576,
+            "N": 1536,
+        },
+        {
+            "T": 1,
+            "K": 1536,
+            "N": 576,
+        },
+        {
+            "T": 128,
+            "K": 960,
+            "N": 960,
+        },
     ],
+    signature = "(x: f32[...T, K], weight: W[N, K]) -> (y: f32[...T, N])",
+    types = {"W": [
+        "f32",
+        "f16",
+        "bf16",
+        "q8_0",
+        "q4_0",
+    ]},
 )
 
 linear_kernels(
@@ -22,25 +40,29 @@ linear_kernels(
 )
 
 cuda_linear_kernels(
-    op = "matmul",
-    weights = ["weight"],
-    rows = "N",
     linear = "describe(x, weight, y, T, K, N)",
+    op = "matmul",
+    rows = "N",
+    weights = ["weight"],
 )
 
 kernel(
     name = "tl_cpu",
-    op = ":matmul",
     srcs = ["matmul.tl"],
-    types = {"W": ["f32", "f16", "bf16"]},
+    op = ":matmul",
+    types = {"W": [
+        "f32",
+        "f16",
+        "bf16",
+    ]},
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":matmul",
     srcs = ["matmul.tl"],
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":matmul",
     types = {"W": ["bf16"]},  # The source takes any type, but each adds to the build.
 )
 

@@ -6,47 +6,71 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "norm_swiglu",
-    signature = """(x: f32[T, K], gain: f32[K], gate: W[N, K], up: W[N, K], *, eps: f32 = 1e-5)
-                   -> (y: f32[T, N])""",
-    types = {"W": ["f32", "f16", "bf16", "q8_0", "q4_0"]},
     oracle = "norm_swiglu.py",
     oracle_deps = [
         "//kernels:rounding.py",
         "//kernels/swiglu:swiglu.py",
     ],
     shapes = [
-        {"T": 1, "K": 576, "N": 512},
-        {"T": 64, "K": 576, "N": 192},
+        {
+            "T": 1,
+            "K": 576,
+            "N": 512,
+        },
+        {
+            "T": 64,
+            "K": 576,
+            "N": 192,
+        },
     ],
+    signature = """(x: f32[T, K], gain: f32[K], gate: W[N, K], up: W[N, K], *, eps: f32 = 1e-5)
+                   -> (y: f32[T, N])""",
+    types = {"W": [
+        "f32",
+        "f16",
+        "bf16",
+        "q8_0",
+        "q4_0",
+    ]},
 )
 
 linear_kernels(
     op = "norm_swiglu",
-    weights = ["gate", "up"],
+    weights = [
+        "gate",
+        "up",
+    ],
 )
 
 cuda_linear_kernels(
-    op = "norm_swiglu",
-    weights = ["gate", "up"],
-    rows = "2 * N",
     linear = "describe(x, gain, gate, up, eps, y, T, K, N)",
+    op = "norm_swiglu",
+    rows = "2 * N",
+    weights = [
+        "gate",
+        "up",
+    ],
 )
 
-TL = ["norm_swiglu.tl"] + ["//kernels/%s:%s.tl" % (op, op) for op in ["matmul", "rmsnorm", "swiglu"]]
+TL = ["norm_swiglu.tl"] + ["//kernels/%s:%s.tl" % (op, op) for op in [
+    "matmul",
+    "rmsnorm",
+    "swiglu",
+]]
 
 kernel(
     name = "tl_cpu",
-    op = ":norm_swiglu",
     srcs = TL,
+    op = ":norm_swiglu",
     types = {"W": ["q8_0"]},  # The source takes any type, but each adds to the build.
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":norm_swiglu",
     srcs = TL,
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":norm_swiglu",
     types = {"W": ["q8_0"]},
 )
 

@@ -4,37 +4,40 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "residual_add",
-    signature = "(x: f32[...T, D], delta: f32[...T, D]) -> (y: f32[...T, D])",
     oracle = "residual_add.py",
-    shapes = [{"T": 32, "D": 576}],
+    shapes = [{
+        "T": 32,
+        "D": 576,
+    }],
+    signature = "(x: f32[...T, D], delta: f32[...T, D]) -> (y: f32[...T, D])",
 )
 
 kernel(
     name = "cpu",
-    op = ":residual_add",
     srcs = ["residual_add.cc"],
+    op = ":residual_add",
     deps = ["//kernels:simd"],
 )
 
 kernel(
     name = "cuda",
-    op = ":residual_add",
     srcs = ["residual_add.cu"],
+    op = ":residual_add",
     deps = ["//kernels:gpu"],
 )
 
 kernel(
     name = "tl_cpu",
-    op = ":residual_add",
     srcs = ["residual_add.tl"],
+    op = ":residual_add",
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":residual_add",
     srcs = ["residual_add.tl"],
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":residual_add",
 )
 
 exports_files(["residual_add.tl"])

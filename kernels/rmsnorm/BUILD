@@ -4,16 +4,23 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "rmsnorm",
-    signature = "(x: f32[...T, D], weight: W[D], *, eps: f32 = 1e-5) -> (y: f32[...T, D])",
-    types = {"W": ["f32", "f16", "bf16"]},
     oracle = "rmsnorm.py",
-    shapes = [{"T": 32, "D": 576}],
+    shapes = [{
+        "T": 32,
+        "D": 576,
+    }],
+    signature = "(x: f32[...T, D], weight: W[D], *, eps: f32 = 1e-5) -> (y: f32[...T, D])",
+    types = {"W": [
+        "f32",
+        "f16",
+        "bf16",
+    ]},
 )
 
 kernel(
     name = "cpu",
-    op = ":rmsnorm",
     srcs = ["rmsnorm.cc"],
+    op = ":rmsnorm",
     deps = ["//kernels:simd"],
 )
 
@@ -25,25 +32,25 @@ cuda_library(
 
 kernel(
     name = "cuda",
-    op = ":rmsnorm",
     srcs = ["cuda.cc"],
     backend = "cuda",
+    op = ":rmsnorm",
     deps = [":device_code"],
 )
 
 kernel(
     name = "tl_cpu",
-    op = ":rmsnorm",
     srcs = ["rmsnorm.tl"],
+    op = ":rmsnorm",
     types = {"W": ["bf16"]},  # The source takes any type, but each adds to the build.
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":rmsnorm",
     srcs = ["rmsnorm.tl"],
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":rmsnorm",
     types = {"W": ["bf16"]},  # The source takes any type, but each adds to the build.
 )
 

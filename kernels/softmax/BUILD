@@ -4,38 +4,41 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "softmax",
-    signature = "(x: f32[...R, C], *, temperature: f32 = 1) -> (y: f32[...R, C])",
     oracle = "softmax.py",
-    shapes = [{"R": 2, "C": 49152}],
+    shapes = [{
+        "R": 2,
+        "C": 49152,
+    }],
+    signature = "(x: f32[...R, C], *, temperature: f32 = 1) -> (y: f32[...R, C])",
     where = ["temperature > 0"],
 )
 
 kernel(
     name = "cpu",
-    op = ":softmax",
     srcs = ["softmax.cc"],
+    op = ":softmax",
     deps = ["//kernels:simd"],
 )
 
 kernel(
     name = "cuda",
-    op = ":softmax",
     srcs = ["softmax.cu"],
+    op = ":softmax",
     deps = ["//kernels:gpu"],
 )
 
 kernel(
     name = "tl_cpu",
-    op = ":softmax",
     srcs = ["softmax.tl"],
+    op = ":softmax",
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":softmax",
     srcs = ["softmax.tl"],
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":softmax",
 )
 
 exports_files(["softmax.tl"])

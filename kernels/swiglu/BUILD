@@ -4,37 +4,40 @@ package(default_visibility = ["//visibility:public"])
 
 op(
     name = "swiglu",
-    signature = "(gate: f32[...T, D], up: f32[...T, D]) -> (y: f32[...T, D])",
     oracle = "swiglu.py",
-    shapes = [{"T": 16, "D": 1536}],
+    shapes = [{
+        "T": 16,
+        "D": 1536,
+    }],
+    signature = "(gate: f32[...T, D], up: f32[...T, D]) -> (y: f32[...T, D])",
 )
 
 kernel(
     name = "cpu",
-    op = ":swiglu",
     srcs = ["swiglu.cc"],
+    op = ":swiglu",
     deps = ["//kernels:simd"],
 )
 
 kernel(
     name = "cuda",
-    op = ":swiglu",
     srcs = ["swiglu.cu"],
+    op = ":swiglu",
     deps = ["//kernels:gpu"],
 )
 
 kernel(
     name = "tl_cpu",
-    op = ":swiglu",
     srcs = ["swiglu.tl"],
+    op = ":swiglu",
 )
 
 kernel(
     name = "tl_cuda",
-    op = ":swiglu",
     srcs = ["swiglu.tl"],
     archs = ["sm_80"],
     backend = "cuda",
+    op = ":swiglu",
 )
 
 exports_files(["swiglu.tl"])

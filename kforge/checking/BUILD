@@ -11,7 +11,7 @@ py_library(
     name = "references",
     srcs = REFERENCES,
     deps = [
-        "//kforge/ops:contract",
+        "//kforge/contract",
         "//toolchains/python:ml_dtypes",
         "//toolchains/python:numpy",
     ],

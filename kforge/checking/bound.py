@@ -15,8 +15,8 @@ import numpy as np
 
 from kforge.checking.oracle import Inputs, Oracle
 from kforge.checking.storage import Array
+from kforge.contract.dtypes import DType
 from kforge.errors import KforgeError
-from kforge.ops.dtypes import DType
 
 _ROUNDOFF = 2.0**-24  # of f32 arithmetic, which is expected of f16 and bf16 kernels too
 

@@ -8,9 +8,9 @@ from enum import IntEnum
 from typing import Any
 
 from kforge.checking.space import Space
+from kforge.contract.contract import Contract, Types
+from kforge.contract.dtypes import DTYPES
 from kforge.errors import UsageError
-from kforge.ops.contract import Contract, Types
-from kforge.ops.dtypes import DTYPES
 
 HEAVY = 1 << 17  # elements; beyond this the oracle is spared what it can be
 LARGE_TEAM = 67  # threads

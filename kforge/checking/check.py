@@ -14,9 +14,9 @@ from kforge.checking.oracle import Oracle
 from kforge.checking.subject import Subject
 from kforge.checking.suite import read_suite
 from kforge.checking.verdict import Verdict, judge
+from kforge.contract.contract import Contract
+from kforge.contract.route import Route
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract
-from kforge.ops.route import Route
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from kforge.checking.oracle import Oracle
 from kforge.checking.scalars import choose_scalars
 from kforge.checking.storage import LARGEST, Array, Bytes, decode, encode
 from kforge.checking.styles import Style
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DType, integer_range
+from kforge.contract.expression import Values
+from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract
-from kforge.ops.dtypes import DType, integer_range
-from kforge.ops.expression import Values
-from kforge.ops.signature import Parameter
 
 Shape = tuple[int, ...]
 

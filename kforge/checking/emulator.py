@@ -12,7 +12,7 @@ from kforge.checking.cases import HEAVY, Case, Layout, Theme
 from kforge.checking.device import Buffer, Device, DeviceError, shift
 from kforge.checking.space import elements
 from kforge.checking.storage import Array, Bytes
-from kforge.ops.contract import Contract
+from kforge.contract.contract import Contract
 from kforge.runtime.abi import CUDA
 
 _COPY_ANY_DIRECTION, _NON_BLOCKING, _NO_MEMORY = 4, 1, 2

@@ -13,7 +13,7 @@ from kforge.checking.referee import Call
 from kforge.checking.space import Space
 from kforge.checking.styles import Style, float_inputs
 from kforge.checking.turns import Turn
-from kforge.ops.contract import Contract
+from kforge.contract.contract import Contract
 
 Status = Literal["passed", "wrong", "crashed", "timeout", "build_failed", "skipped"]
 

@@ -20,9 +20,9 @@ from kforge.checking.oracle import Oracle
 from kforge.checking.space import Space
 from kforge.checking.storage import Array, Bytes
 from kforge.checking.styles import Style
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DType
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract
-from kforge.ops.dtypes import DType
 
 _PERIODS = (251, 61, 13, 5, 3)
 _TRIAL_EXTENT, _LARGE_NUMBER = 7, 256

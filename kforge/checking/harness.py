@@ -27,10 +27,10 @@ from kforge.checking.sparse import Sparse
 from kforge.checking.staging import MOST_BYTES, POISON, InFull, Mistake, Staging, size_of
 from kforge.checking.storage import Array
 from kforge.checking.turns import Turn, turns
+from kforge.contract.contract import Contract, Types
+from kforge.contract.route import Route
+from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract, Types
-from kforge.ops.route import Route
-from kforge.ops.signature import Parameter
 from kforge.runtime.abi import CPU, DRY_RUN, Context, DLTensor, Status
 
 # Sizes that the author did not ask for. They run at full speed only if they are quick.

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from kforge.checking.storage import Array
+from kforge.contract.contract import Contract
 from kforge.errors import KforgeError, did_you_mean
-from kforge.ops.contract import Contract
 
 Inputs = Mapping[str, Any]
 

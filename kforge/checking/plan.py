@@ -11,11 +11,11 @@ from typing import NamedTuple
 from kforge.checking.cases import HEAVY, LAST_SMALL, Case, Layout, Theme
 from kforge.checking.space import Sizes, Space, elements
 from kforge.checking.styles import variants
+from kforge.contract.contract import Contract, Types
+from kforge.contract.dtypes import DTYPES, integer_range
+from kforge.contract.expression import Expression, Values
+from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract, Types
-from kforge.ops.dtypes import DTYPES, integer_range
-from kforge.ops.expression import Expression, Values
-from kforge.ops.signature import Parameter
 
 # The first two show how a kernel's work grows. The third is whole tiles, and the last is not.
 FAR_SIZES = (1028, 4112, 65_600, (1 << 20) + 67)

@@ -1,4 +1,4 @@
-"""A CPU kernel's instrumented build, as a device. Its runtime is in toolchains/probe."""
+"""A CPU kernel's instrumented build, as a device. Its runtime is in kforge/checking/instrument."""
 
 from __future__ import annotations
 

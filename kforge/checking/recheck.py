@@ -25,9 +25,9 @@ from kforge.checking.styles import float_inputs
 from kforge.checking.subject import Subject
 from kforge.checking.suite import Suite
 from kforge.checking.verdict import Verdict, judge, judge_calls
+from kforge.contract.contract import Contract
+from kforge.contract.route import Route
 from kforge.errors import KforgeError, UsageError, did_you_mean
-from kforge.ops.contract import Contract
-from kforge.ops.route import Route
 from kforge.runtime.abi import read_manifest
 from kforge.runtime.library import require_whole_elf
 

@@ -18,10 +18,10 @@ from kforge.checking.references import Reference, finite_only, is_everyday, orac
 from kforge.checking.results import Result, condense
 from kforge.checking.staging import POISON, Mistake, Sample
 from kforge.checking.storage import Array
+from kforge.contract.contract import Contract, Tolerance
+from kforge.contract.route import Route
+from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract, Tolerance
-from kforge.ops.route import Route
-from kforge.ops.signature import Parameter
 
 _EFFORTS = (0.5, 6)
 _MOST_TO_CONFIRM = 1 << 24  # elements

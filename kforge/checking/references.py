@@ -18,9 +18,9 @@ from kforge.checking.oracle import Inputs, Oracle, OracleError
 from kforge.checking.specials import scalar_matters, stray_row, unused_slices
 from kforge.checking.storage import LARGEST, Array, decode, encode
 from kforge.checking.styles import INTEGER_BITS, Style, styles
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DType, integer_range
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract
-from kforge.ops.dtypes import DType, integer_range
 
 
 class _Budget(NamedTuple):

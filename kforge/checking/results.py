@@ -11,7 +11,7 @@ from kforge.checking.draw import Shape
 from kforge.checking.fold import repeat
 from kforge.checking.staging import Sample
 from kforge.checking.storage import Array, decode
-from kforge.ops.dtypes import DType
+from kforge.contract.dtypes import DType
 
 _CHUNK = 1 << 20  # elements
 

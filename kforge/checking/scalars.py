@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kforge.checking.cases import Case
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DTYPES, integer_range
+from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract
-from kforge.ops.dtypes import DTYPES, integer_range
-from kforge.ops.signature import Parameter
 
 _ATTEMPTS = 200
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from kforge.ops.contract import Contract
-from kforge.ops.dtypes import DTYPES, integer_range
-from kforge.ops.expression import Expression, Values
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DTYPES, integer_range
+from kforge.contract.expression import Expression, Values
 
 Sizes = dict[str, Any]
 

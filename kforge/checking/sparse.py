@@ -20,8 +20,8 @@ from kforge.checking.draw import Draw, Shape
 from kforge.checking.fold import in_items, items
 from kforge.checking.staging import POISON, Sample, positions_within, size_of
 from kforge.checking.storage import Array, Bytes
-from kforge.ops.contract import Contract
-from kforge.ops.dtypes import DType
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DType
 
 _PAGE = mmap.PAGESIZE
 _LEAST_FILLER, _MOST_REPEATS = 2 << 20, 2048

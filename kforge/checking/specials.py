@@ -11,8 +11,8 @@ from kforge.checking.draw import Draw
 from kforge.checking.oracle import Inputs, Oracle
 from kforge.checking.storage import Array
 from kforge.checking.styles import Slices, unrestricted_inputs
+from kforge.contract.contract import Contract
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract
 
 _MOST_SINGLE_SLICES = 24
 _FILLS = (np.nan, 1e4, -1e4)  # NaN alone would pass for unused in `where(x > 0, x, 0)`

@@ -16,9 +16,9 @@ from kforge.checking.draw import Draw
 from kforge.checking.fold import items, unfolded
 from kforge.checking.storage import Array, Bytes, decode
 from kforge.checking.turns import Turn
-from kforge.ops.contract import Contract
-from kforge.ops.dtypes import DType
-from kforge.ops.signature import Parameter
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DType
+from kforge.contract.signature import Parameter
 
 # What fills outputs and scratch, and the guards, in turn. 0xFF is NaN in every float type. `max`
 # ignores NaN and `+=` leaves it as it was, so every other call gets large and ordinary numbers.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kforge.ops.dtypes import DType
+from kforge.contract.dtypes import DType
 
 Array = NDArray[Any]
 Bytes = NDArray[np.uint8]

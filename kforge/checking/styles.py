@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from kforge.checking.cases import Case, Theme
-from kforge.ops.contract import Contract, Types
+from kforge.contract.contract import Contract, Types
 
 # Too wide for an i32, for an f32, for an i16 and for an i8.
 INTEGER_BITS = (40, 26, 18, 12)

@@ -16,9 +16,9 @@ from kforge.checking.plan import restrict
 from kforge.checking.references import references
 from kforge.checking.space import Space
 from kforge.checking.suite import Suite
-from kforge.ops.contract import Contract, Types
-from kforge.ops.expression import Expression
-from kforge.ops.route import Route
+from kforge.contract.contract import Contract, Types
+from kforge.contract.expression import Expression
+from kforge.contract.route import Route
 
 DEFAULT_TIMEOUT = 10  # seconds for one small case
 

@@ -20,8 +20,8 @@ from kforge.checking.plan import op_cases
 from kforge.checking.references import Reference, references
 from kforge.checking.storage import Array
 from kforge.checking.styles import Slices, Style
+from kforge.contract.contract import Contract
 from kforge.errors import KforgeError
-from kforge.ops.contract import Contract
 
 VERSION = 3
 

@@ -1,4 +1,4 @@
-"""What an instrumented library has seen of its kernel. toolchains/probe/trace.h has the layouts."""
+"""What an instrumented library has seen of its kernel. instrument/trace.h has the layouts."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from kforge.checking.cases import HEAVY, LARGE_TEAM, Case, Layout, Theme
 from kforge.checking.plan import FAR_SIZES
 from kforge.checking.references import Reference
 from kforge.checking.space import elements, work
-from kforge.ops.contract import Contract
+from kforge.contract.contract import Contract
 
 _SLOW = 1 << 30  # work
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kforge.analysis.graph import RUN_VALIDATIONS, Request
-from kforge.execution.resources import memory_budget, usable_cpus
-from kforge.execution.settings import Settings
-from kforge.state.observer import Observer
+from kforge.engine.analysis.graph import RUN_VALIDATIONS, Request
+from kforge.engine.execution.resources import memory_budget, usable_cpus
+from kforge.engine.execution.settings import Settings
+from kforge.engine.state.observer import Observer
 
 if TYPE_CHECKING:
     from kforge.cli.session import Session
@@ -74,7 +74,7 @@ def settings(session: Session) -> Settings:
     if not (options.remote_cache or options.remote_executor):
         return local
 
-    from kforge.cache import remote
+    from kforge.engine.cache import remote
 
     flags = remote.RemoteOptions(
         cache=options.remote_cache,

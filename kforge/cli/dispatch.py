@@ -15,8 +15,8 @@ from kforge.cli.commands import COMMANDS
 from kforge.cli.flags import Parser, add_common_flags
 from kforge.cli.rcfile import RcFiles
 from kforge.cli.session import Session
+from kforge.engine.state.layout import find_workspace
 from kforge.errors import KforgeError, UsageError, did_you_mean, from_os_error
-from kforge.state.layout import find_workspace
 
 INTERRUPTED = 8
 

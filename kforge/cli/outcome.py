@@ -8,12 +8,12 @@ from collections import Counter
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from kforge.analysis.graph import Goal, Request, log_of_test
+from kforge.engine.analysis.graph import Goal, Request, log_of_test
+from kforge.engine.execution.build import EXECUTED, REMOTE_EXECUTED, UP_TO_DATE, WAYS, Build
+from kforge.engine.execution.leftovers import remove_leftovers
+from kforge.engine.execution.reports import read_report
+from kforge.engine.state import tree
 from kforge.errors import KforgeError
-from kforge.execution.build import EXECUTED, REMOTE_EXECUTED, UP_TO_DATE, WAYS, Build
-from kforge.execution.leftovers import remove_leftovers
-from kforge.execution.reports import read_report
-from kforge.state import tree
 
 _MOST_TARGETS_LISTED = 3
 _WORDS = dict(

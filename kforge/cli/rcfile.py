@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from kforge.cli.commands import COMMANDS
 from kforge.cli.flags import Parser
+from kforge.engine.loading.reader import decode
+from kforge.engine.state.signature import signature_at
 from kforge.errors import UsageError, did_you_mean
-from kforge.loading.reader import decode
-from kforge.state.signature import signature_at
 
 _SECTIONS = {*COMMANDS, "common", "startup", "import", "try-import"}
 

@@ -8,9 +8,9 @@ import os
 import sys
 from _blake2 import blake2b
 
-from kforge.state import store
-from kforge.state.layout import STATE, find_workspace
-from kforge.state.signature import ABSENT, signatures_at, variable
+from kforge.engine.state import store
+from kforge.engine.state.layout import STATE, find_workspace
+from kforge.engine.state.signature import ABSENT, signatures_at, variable
 
 PATH = STATE + "/replay"
 

@@ -12,29 +12,29 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import kforge
-from kforge.analysis import cached
-from kforge.analysis.graph import Graph, Request
-from kforge.cache.digest import digest_of
-from kforge.cache.disk import DiskCache
 from kforge.cli import configuration, replay
 from kforge.cli.console import Console
 from kforge.cli.destination import require_room
 from kforge.cli.outcome import Outcome, empty_result
+from kforge.engine.analysis import cached
+from kforge.engine.analysis.graph import Graph, Request
+from kforge.engine.cache.digest import digest_of
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.execution.build import Build
+from kforge.engine.execution.files import Files
+from kforge.engine.execution.helpers import HeadStart
+from kforge.engine.execution.ledger import Ledger
+from kforge.engine.execution.undeclared import UndeclaredInputError
+from kforge.engine.loading.externals import Site
+from kforge.engine.state import tree
+from kforge.engine.state.layout import OUT, kforge_home
+from kforge.engine.state.lifetime import prepare_output_folders, workspace_lock
+from kforge.engine.state.observer import UNSETTLED
+from kforge.engine.state.signature import signature_at
 from kforge.errors import KforgeError, UsageError
-from kforge.execution.build import Build
-from kforge.execution.files import Files
-from kforge.execution.helpers import HeadStart
-from kforge.execution.ledger import Ledger
-from kforge.execution.undeclared import UndeclaredInputError
-from kforge.loading.externals import Site
-from kforge.state import tree
-from kforge.state.layout import OUT, kforge_home
-from kforge.state.lifetime import prepare_output_folders, workspace_lock
-from kforge.state.observer import UNSETTLED
-from kforge.state.signature import signature_at
 
 if TYPE_CHECKING:
-    from kforge.loading.loader import Loader
+    from kforge.engine.loading.loader import Loader
 
 _NINJA_FILE = f"{OUT}/build.ninja"
 _SETTING_VARIABLES = ("HOME", "KFORGE_HOME", "XDG_CACHE_HOME", "NO_COLOR")
@@ -240,8 +240,8 @@ class Session:
         if self.ledger.ninja_file == (serial, signature_at(_NINJA_FILE)):
             yield
         else:
-            from kforge.analysis.isolation import start_isolated
-            from kforge.execution.ninja_file import write_ninja_file
+            from kforge.engine.analysis.isolation import start_isolated
+            from kforge.engine.execution.ninja_file import write_ninja_file
 
             files.link_shared_root()
             wait = start_isolated(lambda _: write_ninja_file(files, _NINJA_FILE))
@@ -252,7 +252,7 @@ class Session:
 
     def _suggest_dependency(self, error: UndeclaredInputError) -> None:
         def suggest(loader: Loader) -> str:
-            from kforge.analysis.owners import fix_for_undeclared
+            from kforge.engine.analysis.owners import fix_for_undeclared
 
             return fix_for_undeclared(loader, error.path, error.label)
 

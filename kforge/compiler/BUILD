@@ -15,7 +15,7 @@ py_binary(
     isolated = True,
     main_module = "kforge.compiler.__main__",
     deps = [
-        "//kforge/ops:contract",
+        "//kforge/contract",
         "//toolchains/python:lark",
     ],
 )

@@ -44,7 +44,7 @@ def tl(request: Request) -> None:
 
 def python(request: Request) -> None:
     """Compiles NumPy to C, to Fortran, or to MLIR and the C that calls it."""
-    from kforge.compiler.python import translation
+    from kforge.compiler import translation
 
     choices, wanted = translation.read(request)
     for name, text in translation.translate(choices, wanted, request).items():
@@ -54,8 +54,8 @@ def python(request: Request) -> None:
 
 def nests(request: Request) -> None:
     """Reports a NumPy kernel's loop nests, and the legal ways to fuse them."""
+    from kforge.compiler import translation
     from kforge.compiler.nests.report import report
-    from kforge.compiler.python import translation
 
     choices, _ = translation.read(request)
     found = report(request["label"], choices, request["fusion"])

@@ -11,7 +11,7 @@ from pathlib import Path
 from kforge.compiler import algebra, values
 from kforge.compiler.ir import VALUE_TYPES, Buffer, Const, Expr, Names, Var
 from kforge.compiler.source import Span
-from kforge.ops.signature import Parameter, Signature
+from kforge.contract.signature import Parameter, Signature
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",

@@ -1,1 +1,1 @@
-"""External repositories: toolchains, models, archives, and facts about this machine."""
+"""Tools for a workspace's external repositories, which users run with `python -m`."""

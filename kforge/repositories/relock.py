@@ -16,9 +16,9 @@ from typing import Any
 import rattler
 from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 
+from kforge.engine.repositories.conda import version_tuple
+from kforge.engine.repositories.lock import Lock, Package, format_lock
 from kforge.errors import KforgeError, did_you_mean
-from kforge.repositories.conda import version_tuple
-from kforge.repositories.lock import Lock, Package, format_lock
 
 PLATFORMS = ("linux-64",)
 OLDEST_GLIBC = "2.28"

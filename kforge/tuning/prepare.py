@@ -14,8 +14,8 @@ from kforge.checking.cases import Case
 from kforge.checking.draw import Fold, draw
 from kforge.checking.oracle import Oracle
 from kforge.checking.styles import Style
+from kforge.contract.contract import Contract, blaming
 from kforge.errors import KforgeError, did_you_mean
-from kforge.ops.contract import Contract, blaming
 from kforge.tuning.names import assignments
 from kforge.tuning.workload import ALIGNMENT, Scalar, Tensor, Workload, write_workloads
 

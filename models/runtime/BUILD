@@ -47,7 +47,11 @@ cc_library(
     srcs = ["blocks.cc"],
     hdrs = ["blocks.h"],
     # Fused multiply-adds would make the bytes depend on the CPU.
-    copts = ["-O3", "-fno-fast-math", "-ffp-contract=off"],
+    copts = [
+        "-O3",
+        "-fno-fast-math",
+        "-ffp-contract=off",
+    ],
     deps = [":architecture"],
 )
 
@@ -94,17 +98,17 @@ cc_library(
         "executor.cc",
         "executor.h",
         "loader.cc",
-        "settings.cc",
-        "settings.h",
         "loader.h",
         "model.cc",
         "session.cc",
         "session.h",
+        "settings.cc",
+        "settings.h",
     ],
-    alwayslink = True,
     deps = [
         ":device",
         ":weights",
         "//models/tokenizer",
     ],
+    alwayslink = True,
 )

@@ -16,9 +16,9 @@ load(
     "words",
 )
 load("//rules/general:runfiles.bzl", "collect_runfiles")
-load("//toolchains/emulator:defs.bzl", "EMULATOR_ATTRS", "emulated_object")
 load(":branches.bzl", "tells_archs_apart")
 load(":cuda.bzl", "CUDA_ATTRS", "DEFAULT_ARCHS", "cuda")
+load(":emulator.bzl", "EMULATOR_ATTRS", "emulated_object")
 
 _TAKE_A_VALUE = ("-D", "-U", "-I", "-isystem", "-include", "-std")
 
@@ -90,7 +90,8 @@ def _cuda_library_impl(ctx):
             emulated = [_emulated_object(ctx, target, src, arch, folder) for src in device]
             branches[arch] = [cc.archive(ctx, "%s/%s" % (folder, name), emulated + objects)]
         archives["emulated"] = branches[archs[0]]
-    always, branches = ctx.attr.alwayslink, branches if len(branches) > 1 else {}
+    always = ctx.attr.alwayslink
+    branches = branches if len(branches) > 1 else {}
     links = [
         cc.linkable(archives["gpu"], alwayslink = always, flavour = "gpu"),
         cc.linkable(archives["emulated"], alwayslink = always, flavour = "emulated", branches = branches),

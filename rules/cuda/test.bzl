@@ -2,8 +2,8 @@
 
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/general:shell.bzl", "quote")
-load("//toolchains/emulator:defs.bzl", "EMULATOR_ATTRS", "emulated_test")
 load(":cuda.bzl", "CUDA_ATTRS", "cuda")
+load(":emulator.bzl", "EMULATOR_ATTRS", "emulated_test")
 
 CUDA_TEST_ATTRS = CUDA_ATTRS | EMULATOR_ATTRS | {
     "_gpu_launcher": attr.label(

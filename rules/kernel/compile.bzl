@@ -2,10 +2,10 @@
 
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:link.bzl", "is_shared_library")
+load("//rules/cc:probe.bzl", "PROBE_FLAGS", "TRACE_FLAGS")
 load("//rules/cuda:cuda.bzl", "cuda")
+load("//rules/cuda:emulator.bzl", "emulated_object")
 load("//rules/cuda:library.bzl", "emulator_linkables", "language_flags")
-load("//toolchains/emulator:defs.bzl", "emulated_object")
-load("//toolchains/probe:defs.bzl", "PROBE_FLAGS", "TRACE_FLAGS")
 load(":languages.bzl", "LANGUAGES")
 
 # The languages whose first source the glue includes.

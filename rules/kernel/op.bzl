@@ -55,7 +55,7 @@ def read_tolerance(tolerance):
     return tolerance
 
 def read_domain(domain):
-    """kforge.ops.domain reads the rest."""
+    """kforge.contract.domain reads the rest."""
     if type(domain) != "dict" or not all([type(name) == "string" for name in domain]):
         fail('domain: cannot read %r\n  fix: write it like {"x": "finite", "p": [0, 1]}' % (domain,))
     infinite = (float("inf"), float("-inf"))

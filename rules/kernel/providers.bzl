@@ -9,7 +9,7 @@ OpInfo = provider(
         "types": "Type variable to the types that it can take.",
         "shapes": "What is timed.",
         "where": "Conditions on every call.",
-        "contract": "A JSON File, for kforge.ops.contract.",
+        "contract": "A JSON File, for kforge.contract.contract.",
         "oracle": "The oracle's File, then those that it imports.",
         "suite": "The File of cases, references and bounds.",
     },
@@ -51,7 +51,7 @@ A part is a struct with these fields, such as `build_variant` returns:
   backend: `cpu` or `cuda`.
   objects: sealed object Files.
   flavours: optional; `gpu` and `emulated` to the objects of each, in place of `objects`.
-  routes: a JSON File, for kforge.ops.route, that says which object takes which calls.
+  routes: a JSON File, for kforge.contract.route, that says which object takes which calls.
   target: optional; the CPU or GPU that it was built for, for the manifest.
   matrix: optional; the label of the tuning matrix that chose it.
   verdict: the JSON File of its check.

@@ -4,7 +4,7 @@ load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:checks.bzl", "CHECKED_ATTRS")
 load("//rules/cc:link.bzl", "OPENMP_FLAGS", "default_flavour")
 load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
-load("//toolchains/emulator:defs.bzl", "EMULATOR_ATTRS")
+load("//rules/cuda:emulator.bzl", "EMULATOR_ATTRS")
 load(":check.bzl", "CHECK_ATTRS", "check")
 load(":compile.bzl", "archs_of_deps", "compile_source", "compile_unit", "seal", "unsealed_links")
 load(":guard.bzl", "compile_for_any_cpu")
@@ -18,17 +18,17 @@ KERNEL_ATTRS = CUDA_ATTRS | EMULATOR_ATTRS | LANGUAGE_ATTRS | CHECK_ATTRS | CHEC
     "_abi": _file("//rules/kernel:include/kforge/abi.h"),
     "_emulated_exports": _file("//rules/kernel:emulated.map"),
     "_exports": _file("//rules/kernel:exports.map"),
-    "_generate": attr.label(default = "//kforge/ops:generate", executable = True),
+    "_generate": attr.label(default = "//kforge/contract:generate", executable = True),
     "_guard": _file("//rules/kernel:guard"),
     "_guard_script": _file("//rules/kernel:guard.ld"),
     "_kernel_headers": attr.label(default = "//rules/kernel:headers"),
-    "_probe": attr.label(default = "//toolchains/probe:runtime"),
+    "_probe": attr.label(default = "//kforge/checking/instrument:runtime"),
     "_probe_exports": _file("//rules/kernel:probe.map"),
-    "_require": attr.label(default = "//kforge/ops:require", executable = True),
+    "_require": attr.label(default = "//kforge/contract:require", executable = True),
 }
 
 def generate(ctx, kind, folder, job, inputs, outputs):
-    """Runs kforge.ops.generate. `outputs` maps the job's names for them to Files."""
+    """Runs kforge.contract.generate. `outputs` maps the job's names for them to Files."""
     file = ctx.actions.declare_file("%s/%s.json" % (folder, kind))
     paths = {name: output.path for name, output in outputs.items()}
     ctx.actions.write(file, json.encode(job | {"outputs": paths}))

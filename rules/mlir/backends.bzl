@@ -2,7 +2,7 @@
 
 load("//rules/cc:cc.bzl", "cc")
 load("//rules/cuda:cuda.bzl", "cuda")
-load("//toolchains/emulator:defs.bzl", "emulated_object")
+load("//rules/cuda:emulator.bzl", "emulated_object")
 load(":mlir.bzl", "mlir")
 
 def _with_header(job, name):

@@ -16,7 +16,7 @@ load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime", "shared_libraries")
 CustomOpsInfo = provider(
     doc = "A library of ONNX Runtime custom ops.",
     fields = {
-        "description": "A JSON File, for kforge.onnx.operators.",
+        "description": "A JSON File, for kforge.hosts.onnx.operators.",
         "described": "The Files that it names.",
         "ops": "The OpInfo of each name.",
         "library": "The shared library that ships.",
@@ -133,7 +133,7 @@ It builds only if no kernel fails its check. `NAME_test` runs each op in ONNX Ru
         ),
         "_cuda": attr.label(default = "//rules/onnx:cuda"),
         "_emulated_ort_exports": attr.label(default = "//rules/onnx:emulated.map", allow_single_file = True),
-        "_generate_table": attr.label(default = "//kforge/onnx:table", executable = True),
+        "_generate_table": attr.label(default = "//kforge/hosts/onnx:table", executable = True),
         "_ort_exports": attr.label(default = "//rules/onnx:exports.map", allow_single_file = True),
         "_runtime": attr.label(default = "//rules/onnx:runtime"),
     },
@@ -184,7 +184,7 @@ onnx_custom_op_test = rule(
             doc = "A repository with `libonnxruntime.so`: also `@onnxruntime_oldest`, or `@py_onnxruntime` from pip.",
         ),
         "check_timeout": attr.int(default = 60, doc = "Seconds that one small case may take."),
-        "_check": attr.label(default = "//kforge/onnx:check", executable = True),
+        "_check": attr.label(default = "//kforge/hosts/onnx:check", executable = True),
         "_gpu": attr.label(default = "@host_gpu", allow_single_file = True),
     },
     test = True,

@@ -1,4 +1,4 @@
-// Loads any ONNX Runtime and runs models in it, for kforge/onnx/host.py. A function that can fail
+// Loads any ONNX Runtime and runs models in it, for kforge/hosts/onnx/host.py. A function that can fail
 // returns NULL or a message, which lasts until the next call. One thread uses it.
 #include <dlfcn.h>
 #include <string.h>

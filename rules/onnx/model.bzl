@@ -97,6 +97,6 @@ It builds only if the types and shapes of all its nodes agree, and ONNX Runtime 
             doc = "The provider that it is for. By default `cpu`, unless a node has only CUDA kernels.",
         ),
         "runtime": attr.label(default = "@onnxruntime", allow_single_file = True, doc = "Loads a model for the CPU, to check it."),
-        "_build": attr.label(default = "//kforge/onnx:model", executable = True),
+        "_build": attr.label(default = "//kforge/hosts/onnx:model", executable = True),
     },
 )

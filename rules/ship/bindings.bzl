@@ -1,12 +1,12 @@
 """Generates a library's bindings from its ops' signatures. Add BINDING_ATTRS to the rule."""
 
 BINDING_ATTRS = {
-    "_bind": attr.label(default = "//kforge/ship:bind", executable = True),
+    "_bind": attr.label(default = "//kforge/hosts/packages:bind", executable = True),
     "_python_runtime": attr.label(default = "//kforge/runtime:vendored", allow_files = True),
 }
 
 def _generate(ctx, language, ops, settings, outputs):
-    """`outputs` maps templates of kforge/ship to Files."""
+    """`outputs` maps templates of kforge/hosts/packages to Files."""
     job = settings | {
         "entries": [[file.path for file in [op.contract] + op.routes] for op in ops],
         "label": str(ctx.label),

@@ -67,6 +67,6 @@ The file is `DISTRIBUTION-VERSION-py3-none-PLATFORM.whl`.""",
         "summary": attr.string(doc = "One line for package indexes."),
         "license": attr.string(doc = "An SPDX expression, such as `MIT`."),
         "readme": attr.label(allow_single_file = [".md", ".rst", ".txt"], doc = "The long description."),
-        "_pack": attr.label(default = "//kforge/ship:pack", executable = True),
+        "_pack": attr.label(default = "//kforge/hosts/packages:pack", executable = True),
     },
 )

@@ -4,9 +4,9 @@ import textwrap
 
 import pytest
 
-from kforge.compiler import interface
+from kforge.compiler import interface, translation
 from kforge.compiler.nests.choices import Choices
-from kforge.compiler.python import kernel, translation
+from kforge.compiler.python import kernel
 from kforge.errors import KforgeError
 
 SIGNATURE = "(x: f32[M, N]) -> (y: f32[M, N])"

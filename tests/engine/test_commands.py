@@ -91,8 +91,8 @@ def test_a_no_op_imports_no_engine(ws):
     ws.write({"BUILD": 'genrule(name = "g", outs = ["o"], cmd = "touch $@")'})
     env = {"PYTHONPROFILEIMPORTTIME": "1"}
     first, second = (ws.run("build", ":g", env=env).stderr for _ in range(2))
-    assert "kforge.execution" in first
-    assert "1 up to date" in second and "kforge.execution" not in second
+    assert "kforge.engine.execution" in first
+    assert "1 up to date" in second and "kforge.engine.execution" not in second
 
 
 def test_progress_is_live_on_a_terminal(ws):

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from workspace import KFORGE, Workspace, built, wait_for
 
-from kforge.cache.digest import digest_of
-from kforge.state import observer
+from kforge.engine.cache.digest import digest_of
+from kforge.engine.state import observer
 
 COPY = 'genrule(name = "copy", srcs = ["in.txt"], outs = ["out.txt"], cmd = "cat $< > $@")\n'
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from workspace import built, wait_for
 
-from kforge.analysis.goals import PIECE_ACTIONS
-from kforge.execution.helpers import LEAST_SHARE
-from kforge.execution.shares import Shares
-from kforge.state.tables import Tables
+from kforge.engine.analysis.goals import PIECE_ACTIONS
+from kforge.engine.execution.helpers import LEAST_SHARE
+from kforge.engine.execution.shares import Shares
+from kforge.engine.state.tables import Tables
 
 RULES = """
     def _pair(ctx):

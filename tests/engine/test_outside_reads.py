@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from workspace import Workspace, built
 
-from kforge.execution.seccomp import ABI
+from kforge.engine.execution.seccomp import ABI
 
 needs_gcc = pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++ on PATH")
 RAN, FRESH = {"executed": 1}, {"up_to_date": 1}

@@ -3,8 +3,8 @@ import struct
 
 import pytest
 
-from kforge.execution.landlock import Landlock
-from kforge.execution.sandbox import around
+from kforge.engine.execution.landlock import Landlock
+from kforge.engine.execution.sandbox import around
 
 needs_landlock = pytest.mark.skipif(not Landlock((), ()).available, reason="there is no Landlock")
 

@@ -148,7 +148,7 @@ def test_another_kforge_or_starlark_analyses_again(ws, installed):
     env = {"PYTHONPATH": str(installed)}
     write_note(ws, 'words = ["one"]')
     assert [restore(ws, env=env)[0] for _ in range(2)] == [True, False]
-    for pattern in ("kforge/analysis/prelude/actions.star", "starlark_pyo3-*/RECORD"):
+    for pattern in ("kforge/engine/analysis/prelude/actions.star", "starlark_pyo3-*/RECORD"):
         with next(installed.glob(pattern)).open("a") as file:
             file.write("# upgraded\n")
         assert restore(ws, env=env) == (True, "one")
@@ -161,7 +161,7 @@ def test_a_command_that_waited_through_an_upgrade_stores_none(ws, installed):
     with ws.start("build", "//:note", env={"PYTHONPATH": str(installed)}) as process:
         try:
             assert "waiting" in process.stderr.readline()
-            with (installed / "kforge/analysis/graph.py").open("a") as file:
+            with (installed / "kforge/engine/analysis/graph.py").open("a") as file:
                 file.write("# upgraded\n")
         finally:
             os.close(lock)

@@ -16,7 +16,7 @@ from hosts import torch_site
 from tutorial import follow
 from workspace import ROOT, Workspace
 
-from kforge.repositories.python import installed, normalize, site_folders
+from kforge.engine.repositories.python import installed, normalize, site_folders
 
 BUNDLED = ("kernels", "models", "rules", "toolchains")
 

@@ -10,7 +10,7 @@ from workspace import ROOT, Workspace
 import kforge
 from kernels.rounding import rounded
 from kforge.checking.storage import decode, encode
-from kforge.ops.dtypes import DTYPES
+from kforge.contract.dtypes import DTYPES
 from kforge.runtime import tensors
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86-64's")

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from kforge.checking import storage
-from kforge.ops.dtypes import DTYPES
+from kforge.contract.dtypes import DTYPES
 from models import llama
 from models.testing.checkpoint import (
     read_checkpoint,

@@ -11,10 +11,10 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from onnx import helper
 
+from kforge.contract.contract import Contract
 from kforge.errors import KforgeError
-from kforge.onnx.operators import Operator
-from kforge.onnx.values import parse_type
-from kforge.ops.contract import Contract
+from kforge.hosts.onnx.operators import Operator
+from kforge.hosts.onnx.values import parse_type
 
 RNG = np.random.default_rng(0)
 X, WEIGHT = RNG.standard_normal((2, 3, 8), np.float32), RNG.standard_normal(8, np.float32)

@@ -13,8 +13,8 @@ import pytest
 from workspace import ROOT, Workspace
 
 from kforge.errors import KforgeError
-from kforge.onnx.model import Graph
-from kforge.onnx.values import type_text
+from kforge.hosts.onnx.model import Graph
+from kforge.hosts.onnx.values import type_text
 from kforge.runtime.tensors import q8_0
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from workspace import Workspace
 
-from kforge.ops.contract import Contract
+from kforge.contract.contract import Contract
 
 
 @pytest.fixture(scope="module")

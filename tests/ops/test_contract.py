@@ -8,8 +8,8 @@ import pytest
 from kforge.checking.cases import HEAVY, Case, Layout, Theme
 from kforge.checking.plan import op_cases, restrict
 from kforge.checking.space import elements
+from kforge.contract.expression import Expression
 from kforge.errors import KforgeError
-from kforge.ops.expression import Expression
 
 Y = " -> (y: f32[N])"
 

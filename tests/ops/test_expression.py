@@ -2,7 +2,7 @@
 
 import random
 
-from kforge.ops.expression import Expression
+from kforge.contract.expression import Expression
 
 
 def number(rng, depth):

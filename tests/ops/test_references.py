@@ -13,8 +13,8 @@ from kforge.checking.references import references
 from kforge.checking.storage import decode, encode
 from kforge.checking.styles import Style
 from kforge.checking.suite import read_suite, write_suite
+from kforge.contract.dtypes import DTYPES
 from kforge.errors import KforgeError
-from kforge.ops.dtypes import DTYPES
 
 UNARY = "(x: f32[N]) -> (y: f32[N])"
 

@@ -8,7 +8,7 @@ import pytest
 from workspace import Workspace
 
 import kforge
-from kforge.repositories.lock import read_lock
+from kforge.engine.repositories.lock import read_lock
 from models import llama
 from models.testing.checkpoint import read_checkpoint
 from models.testing.library import Library

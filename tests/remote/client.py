@@ -2,10 +2,10 @@
 
 import functools
 
-from kforge.cache.digest import digest_of
-from kforge.cache.disk import DiskCache
-from kforge.cache.protocol import ActionResult, Blob, RemoteCommand
-from kforge.cache.remote import RemoteOptions, open_cache, open_executor
+from kforge.engine.cache.digest import digest_of
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.cache.protocol import ActionResult, Blob, RemoteCommand
+from kforge.engine.cache.remote import RemoteOptions, open_cache, open_executor
 
 
 def outputs(workspace):

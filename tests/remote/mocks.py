@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
 
-from kforge.cache.remote.messages import pb
+from kforge.engine.cache.remote.messages import pb
 
 
 def eventually(condition):

@@ -13,9 +13,9 @@ from remote.client import key_of
 from remote.mocks import Intercept, RawHttp, eventually
 from servers import Casd, Folder, Nginx, overwrite
 
-from kforge.cache.digest import digest_of, hash_of
-from kforge.cache.protocol import ActionResult
-from kforge.cache.remote.messages import digest_to_message, pb
+from kforge.engine.cache.digest import digest_of, hash_of
+from kforge.engine.cache.protocol import ActionResult
+from kforge.engine.cache.remote.messages import digest_to_message, pb
 
 SMALL = b"a small blob"
 LARGE = random.Random(0).randbytes(2_500_000)  # streamed, where the small one is batched

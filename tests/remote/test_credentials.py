@@ -12,7 +12,7 @@ from remote.client import key_of
 from remote.mocks import Intercept, eventually
 from servers import Casd, Nginx
 
-from kforge.cache.protocol import ActionResult
+from kforge.engine.cache.protocol import ActionResult
 from kforge.errors import UsageError
 
 SECRET = "s3cr3t/t0ken"

@@ -10,8 +10,8 @@ from remote.client import outputs
 from remote.mocks import Intercept, eventually, finished, running
 from workspace import Workspace
 
-from kforge.cache.digest import digest_of
-from kforge.cache.remote.messages import digest_to_message, pb
+from kforge.engine.cache.digest import digest_of
+from kforge.engine.cache.remote.messages import digest_to_message, pb
 
 # The worker has no /etc/passwd, so a command can tell where it runs.
 WHERE = "(test -e /etc/passwd && echo here || echo worker)"

@@ -10,8 +10,8 @@ import pytest
 from remote.mocks import Intercept, eventually, finished, running
 from servers import Casd, descendants
 
-from kforge.cache.digest import digest_of, hash_of
-from kforge.cache.remote.messages import digest_to_message, pb
+from kforge.engine.cache.digest import digest_of, hash_of
+from kforge.engine.cache.remote.messages import digest_to_message, pb
 
 
 def answer(**response):

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from kforge.cache.remote import RemoteOptions
-from kforge.cache.remote.messages import SCHEMA, pb
+from kforge.engine.cache.remote import RemoteOptions
+from kforge.engine.cache.remote.messages import SCHEMA, pb
 from kforge.errors import UsageError
 
 
@@ -61,7 +61,7 @@ def python(code):
 def test_only_a_grpc_url_needs_grpcio():
     done = python(
         "import sys; sys.modules['grpc'] = None\n"
-        "from kforge.cache.remote import *\n"
+        "from kforge.engine.cache.remote import *\n"
         "print({'google.protobuf', 'urllib3'} & set(sys.modules))\n"
         "for url in ('folder', 'http://127.0.0.1', 'grpc://127.0.0.1'):\n"
         "    open_cache(RemoteOptions(cache=url), None, print)\n"

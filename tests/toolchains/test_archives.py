@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from kforge.repositories.unpack import UnpackError, unpack
+from kforge.engine.repositories.unpack import UnpackError, unpack
 
 EXPORT = 'exports_files(["word.txt"])'
 COPY = 'genrule(name = "copy", srcs = ["@far//:word.txt"], outs = ["word"], cmd = "cp $< $@")'

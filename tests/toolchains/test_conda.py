@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from kforge.repositories.lock import host_platform, read_lock
+from kforge.engine.repositories.lock import host_platform, read_lock
 
 LOCKS = Path(__file__).parents[2] / "toolchains/locks"
 BUILD = """

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from workspace import Workspace
 
-from kforge.ops.contract import Contract
+from kforge.contract.contract import Contract
 from kforge.runtime.abi import DRY_RUN, Context, DLTensor
 from kforge.tuning import gpu, runner
 from kforge.tuning.call import Call, KernelFailed

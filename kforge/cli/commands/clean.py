@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import argparse
 
-from kforge.cache.disk import DiskCache
 from kforge.cli.flags import Parser, add_build_flags
 from kforge.cli.session import Session
-from kforge.state import tree
-from kforge.state.layout import BIN, OUT
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.state import tree
+from kforge.engine.state.layout import BIN, OUT
 
 EXAMPLES = """
 kforge clean

@@ -5,8 +5,8 @@ import os
 
 from kforge.cli.flags import Parser, add_build_flags, add_patterns
 from kforge.cli.session import Session
-from kforge.state import store
-from kforge.state.layout import SHARED_ROOT
+from kforge.engine.state import store
+from kforge.engine.state.layout import SHARED_ROOT
 
 EXAMPLES = """
 kforge compile_commands

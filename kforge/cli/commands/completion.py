@@ -8,8 +8,8 @@ from kforge.cli.commands import COMMANDS
 from kforge.cli.dispatch import parser_for
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
+from kforge.engine.state.layout import BIN, OUT
 from kforge.errors import KforgeError, UsageError
-from kforge.state.layout import BIN, OUT
 
 NEEDS_WORKSPACE = False
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from kforge.cli.console import GREEN, RED, YELLOW
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
+from kforge.engine.execution.landlock import Landlock
+from kforge.engine.repositories.diagnosis import Finding, examine_machine, examine_repositories
+from kforge.engine.repositories.protocol import Declaration
 from kforge.errors import KforgeError
-from kforge.execution.landlock import Landlock
-from kforge.repositories.diagnosis import Finding, examine_machine, examine_repositories
-from kforge.repositories.protocol import Declaration
 
 EXAMPLES = """
 kforge doctor

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from kforge.cache.disk import DiskCache
 from kforge.cli.flags import Parser, add_build_flags, add_patterns
 from kforge.cli.session import Session
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.execution.explain import MAYBE, RESTORE, RUN, Explainer
+from kforge.engine.execution.reports import read_report
 from kforge.errors import UsageError
-from kforge.execution.explain import MAYBE, RESTORE, RUN, Explainer
-from kforge.execution.reports import read_report
 
 EXAMPLES = """
 kforge explain //...

@@ -7,8 +7,8 @@ from pathlib import Path
 import kforge
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
+from kforge.engine.state.layout import WORKSPACE_FILES
 from kforge.errors import KforgeError
-from kforge.state.layout import WORKSPACE_FILES
 
 EXAMPLES = """
 kforge init

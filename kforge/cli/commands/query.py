@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
+from kforge.engine.query.syntax import parse
 from kforge.errors import UsageError
-from kforge.query.syntax import parse
 
 if TYPE_CHECKING:
-    from kforge.loading.loader import Loader
+    from kforge.engine.loading.loader import Loader
 
 EXAMPLES = """
 kforge query 'deps(//models:llama2_cpu)' --noimplicit_deps
@@ -36,7 +36,7 @@ def run(session: Session) -> int:
     expression = parse(" ".join(session.patterns))
 
     def answer(loader: Loader) -> list[dict[str, Any]]:
-        from kforge.query.evaluate import Query
+        from kforge.engine.query.evaluate import Query
 
         return Query(loader, session.folder, implicit_deps=options.implicit_deps).answer(expression)
 

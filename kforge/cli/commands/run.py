@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from kforge.analysis.graph import MAIN_RUNFILES, RUNFILES, Goal
 from kforge.cli.flags import Parser, add_build_flags
 from kforge.cli.session import Session
+from kforge.engine.analysis.graph import MAIN_RUNFILES, RUNFILES, Goal
+from kforge.engine.loading.sets import flatten
+from kforge.engine.state.layout import BIN
 from kforge.errors import UsageError
-from kforge.loading.sets import flatten
-from kforge.state.layout import BIN
 
 EXAMPLES = """
 kforge run //models:llama2_cpu -- --prompt "Once upon a time"

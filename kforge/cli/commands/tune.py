@@ -19,20 +19,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kforge.analysis import cached
-from kforge.analysis.graph import Goal, Request
 from kforge.cli.destination import require_room
 from kforge.cli.flags import Parser, add_build_flags, add_patterns, positive
 from kforge.cli.outcome import Outcome
 from kforge.cli.session import Session
+from kforge.engine.analysis import cached
+from kforge.engine.analysis.graph import Goal, Request
+from kforge.engine.loading.sets import flatten
+from kforge.engine.state.layout import BIN, OUT
 from kforge.errors import KforgeError, UsageError, did_you_mean
-from kforge.loading.sets import flatten
-from kforge.state.layout import BIN, OUT
 from kforge.tuning import pins
 from kforge.tuning.ship import no_winner
 
 if TYPE_CHECKING:
-    from kforge.loading.loader import Loader
+    from kforge.engine.loading.loader import Loader
 
 EXAMPLES = """
 kforge tune //kernels/matmul:fast --report tuning.html
@@ -154,7 +154,7 @@ def _matrices(session: Session, asked: dict[str, Any]) -> list[str]:
     patterns = session.patterns
 
     def find(loader: Loader) -> list[str]:
-        from kforge.analysis.lookup import expand_patterns
+        from kforge.engine.analysis.lookup import expand_patterns
 
         labels = dict(expand_patterns(loader, patterns, session.folder))
         return [str(label) for label in labels if _rule(loader, str(label)) == "tuning_matrix_rule"]
@@ -173,8 +173,8 @@ def _matrices(session: Session, asked: dict[str, Any]) -> list[str]:
 
 
 def _rule(loader: Loader, pattern: str, folder: str = "") -> str:
-    from kforge.analysis.lookup import match, read_pattern
-    from kforge.loading.package import Target
+    from kforge.engine.analysis.lookup import match, read_pattern
+    from kforge.engine.loading.package import Target
 
     nodes = list(match(loader, read_pattern(loader, pattern, folder)))
     return nodes[0].rule.name if len(nodes) == 1 and isinstance(nodes[0], Target) else ""

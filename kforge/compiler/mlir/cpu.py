@@ -15,7 +15,7 @@ from kforge.compiler.mlir.expressions import Lanes, Point
 from kforge.compiler.mlir.memory import ELEMENTS
 from kforge.compiler.mlir.statements import Statements
 from kforge.compiler.mlir.writer import Value, Writer, types
-from kforge.ops.dtypes import DTYPES
+from kforge.contract.dtypes import DTYPES
 
 # So few points reuse nothing that they stream in, and wait on memory.
 _ONE_ROW_OF_POINTS = 4

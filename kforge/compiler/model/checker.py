@@ -21,8 +21,8 @@ from kforge.compiler.tl import syntax as tl
 from kforge.compiler.tl.expressions import Frame
 from kforge.compiler.tl.modules import Program, ranks
 from kforge.compiler.values import Tensor, Value
+from kforge.contract.signature import Signature
 from kforge.errors import KforgeError
-from kforge.ops.signature import Signature
 
 _METHODS = {
     "forward": "(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]>",

@@ -23,7 +23,7 @@ from kforge.compiler.ir import (
 from kforge.compiler.mlir import c, gpu, memory, module, statements, wrapper
 from kforge.compiler.schedule import schedule, tiling
 from kforge.compiler.source import CompileError
-from kforge.ops.dtypes import DTYPES
+from kforge.contract.dtypes import DTYPES
 
 _FLOATS = ("f32", "f16", "bf16")
 _MAX_WEIGHTS = 3

@@ -10,7 +10,7 @@ from kforge.compiler.ir import Alloc, Assign, Block, Buffer, Expr, For, If, Invo
 from kforge.compiler.mlir import c
 from kforge.compiler.model import entries, form
 from kforge.compiler.model.entries import spell
-from kforge.ops.dtypes import DTYPES
+from kforge.contract.dtypes import DTYPES
 
 _READERS = {"int": "size", "f32": "number", "f64": "number", "bool": "flag"}
 

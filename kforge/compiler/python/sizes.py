@@ -14,8 +14,8 @@ from kforge.compiler.interface import Interface, integer
 from kforge.compiler.ir import Buffer, Const, Expr, Op, Var
 from kforge.compiler.python.builder import floor_div
 from kforge.compiler.source import Span
-from kforge.ops.dtypes import DTYPES
-from kforge.ops.expression import Expression
+from kforge.contract.dtypes import DTYPES
+from kforge.contract.expression import Expression
 
 _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq"}
 

@@ -19,7 +19,7 @@ STOPS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL]
 # The build stops as a command gets its turn, and the command's edge lives to hear of it.
 LATE_START = """
 import contextlib, os, signal, subprocess, threading, time
-from kforge.execution.resources import Resources
+from kforge.engine.execution.resources import Resources
 
 @contextlib.contextmanager
 def hold(*_, **__):

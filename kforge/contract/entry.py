@@ -1,0 +1,267 @@
+"""Entry points: the C that holds a call to the op's contract and then picks a variant."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from kforge.contract.contract import EXTENT, Binding, Contract
+from kforge.contract.dtypes import DTYPES
+from kforge.contract.expression import Expression
+from kforge.contract.render import one_line, quoted, render
+from kforge.contract.route import Route
+from kforge.contract.signature import Parameter
+
+_DEVICES = {"cpu": "kDLCPU", "cuda": "kDLCUDA"}
+
+
+def entry_source(label: str, entries: Sequence[Entry], manifest: Mapping[str, Any]) -> str:
+    lines = json.dumps(manifest, indent=1).splitlines(keepends=True)
+    return render("entry.c", label=label, ops=entries, manifest=lines)
+
+
+def entry_header(label: str, entries: Sequence[Entry], abi: str) -> str:
+    """`abi` is the text of abi.h, so that the header stands alone."""
+    guard = f"KFORGE_{re.sub('[^A-Za-z0-9]+', '_', label).strip('_')}_H_"
+    return render("header.h", label=label, guard=guard, ops=entries, abi=abi)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One op's entry point, in the pieces that the templates lay out."""
+
+    contract: Contract
+    kernels: Sequence[Route]
+
+    # ---- The prototype
+
+    @property
+    def name(self) -> str:
+        return self.contract.name
+
+    @property
+    def signature(self) -> str:
+        return one_line(self.contract.data["signature"])
+
+    @property
+    def notes(self) -> list[str]:
+        types = [f"{name} is {_either(choices)}" for name, choices in self.contract.types.items()]
+        where = [f"where {condition.text}" for condition in self.contract.where]
+        domains = [
+            f"the caller sees to it that {domain}"
+            for domain in self.contract.for_all(route.domain for route in self.kernels).domains
+        ]
+        return types + where + domains
+
+    @property
+    def names(self) -> list[str]:
+        return [p.name for p in self.contract.signature.parameters]
+
+    @property
+    def parameters(self) -> list[str]:
+        declared = (f"{_c_type(p)} {p.name}" for p in self.contract.signature.parameters)
+        return ["KfContext* ctx", *declared]
+
+    @property
+    def unpacked(self) -> list[str]:
+        return [
+            f"args[{i}]" if p.is_tensor else f"*(const {_c_type(p)}*)args[{i}]"
+            for i, p in enumerate(self.contract.signature.parameters)
+        ]
+
+    # ---- The checks
+
+    @property
+    def infers(self) -> bool:
+        return self.contract.infers_outputs
+
+    @cached_property
+    def tensors(self) -> list[dict[str, Any]]:
+        return [self._tensor(p) for p in self.contract.signature.tensors]
+
+    @property
+    def inputs(self) -> list[dict[str, Any]]:
+        return [tensor for tensor in self.tensors if tensor["role"] != "output"]
+
+    @property
+    def outputs(self) -> list[dict[str, Any]]:
+        return [tensor for tensor in self.tensors if tensor["role"] == "output"]
+
+    @property
+    def results(self) -> list[str]:
+        return [p.name for p in self.contract.signature.results]
+
+    @property
+    def bindings(self) -> list[dict[str, str]]:
+        def value(binding: Binding) -> str:
+            tensor = binding.tensor
+            extent = f"kfi_extent({tensor.name}, &{self._declared(tensor)}, {binding.axis})"
+            return self._c(binding.value, {EXTENT: extent})
+
+        return [{"name": b.name, "c": value(b)} for b in self.contract.bindings]
+
+    @property
+    def derived(self) -> list[dict[str, str]]:
+        """The sizes that arithmetic or a scalar could make negative."""
+        read = {b.name for b in self.contract.bindings if b.value.text == EXTENT}
+        return [self._both(size) for size in self._sizes if size.text not in read]
+
+    @property
+    def positive(self) -> list[dict[str, str]]:
+        """The sizes that the kernels were never checked with at zero."""
+        may_be_zero = self.contract.may_be_zero
+        return [self._both(size) for size in self._sizes if may_be_zero.isdisjoint(size.names)]
+
+    @property
+    def where_sizes(self) -> list[dict[str, str]]:
+        return [self._condition(c) for c in self.contract.where if not c.alignments()]
+
+    @property
+    def where_addresses(self) -> list[dict[str, str]]:
+        return [self._condition(c) for c in self.contract.where if c.alignments()]
+
+    @property
+    def apart(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        pairs = itertools.combinations(self.tensors, 2)
+        ordered = [(a, b) if b["role"] == "input" else (b, a) for a, b in pairs]
+        return [(written, other) for written, other in ordered if written["role"] != "input"]
+
+    # ---- The dispatch
+
+    @property
+    def packed(self) -> list[str]:
+        parameters = self.contract.signature.parameters
+        return [f"kfi_data({p.name})" if p.is_tensor else f"&{p.name}" for p in parameters]
+
+    @property
+    def dims(self) -> Sequence[str]:
+        return self.contract.signature.dims
+
+    @property
+    def symbols(self) -> list[str]:
+        return list(dict.fromkeys(s["symbol"] for route in self.kernels for s in route.symbols))
+
+    @property
+    def routes(self) -> list[dict[str, Any]]:
+        return [self._route(route) for route in self.kernels]
+
+    @property
+    def devices(self) -> str:
+        return " and ".join(self._devices)
+
+    @property
+    def has_device(self) -> str:
+        return " || ".join(f"kf_device == {_DEVICES[device]}" for device in self._devices)
+
+    @property
+    def declined(self) -> str:
+        signature = self.contract.signature
+        values = [*signature.dims, *signature.scalar_names("int"), *self.contract.types]
+        return self._message("no kernel takes this call", values, ending=": %s")
+
+    @property
+    def _devices(self) -> list[str]:
+        return list(dict.fromkeys(route.device for route in self.kernels))
+
+    @cached_property
+    def _sizes(self) -> list[Expression]:
+        named = [Expression.parse(name) for name in self.dims]
+        extents = [dim for p in self.contract.signature.tensors for dim in p.dims if dim.names]
+        return list(dict.fromkeys(named + extents))
+
+    def _c(self, expression: Expression, spelling: Mapping[str, str] | None = None) -> str:
+        signature = self.contract.signature
+        return expression.c(
+            spelling, signature.scalar_names("float"), signature.scalar_names("int")
+        )
+
+    def _both(self, expression: Expression) -> dict[str, str]:
+        return {"text": expression.text, "c": self._c(expression)}
+
+    def _condition(self, condition: Expression) -> dict[str, str]:
+        complaint = self._message(f"{condition.text} is false", condition.names)
+        return {"c": self._c(condition), "complaint": complaint}
+
+    def _message(self, text: str, names: Sequence[str], ending: str = "") -> str:
+        """The arguments of a printf that shows `text` and the values of `names`."""
+        formats, values = [], []
+        for name in names:
+            if name in self.contract.types:
+                formats.append(f"{name} = %s")
+                values.append(f"kfi_types[{name}].name")
+            elif name in self.contract.signature.scalar_names("float"):
+                formats.append(f"{name} = %g")
+                values.append(name)
+            else:
+                formats.append(f"{name} = %lld")
+                values.append(f"(long long){name}")
+        shown = f" ({', '.join(formats)})" if formats else ""
+        return ", ".join([quoted(text.replace("%", "%%") + shown + ending), *values])
+
+    def _declared(self, tensor: Parameter) -> str:
+        return f"kf_{self.name}_takes_{tensor.name}"
+
+    def _tensor(self, tensor: Parameter) -> dict[str, Any]:
+        tensors = self.contract.signature.tensors
+        is_variable = tensor.dtype in self.contract.types
+        binds = is_variable and tensor is next(p for p in tensors if p.dtype == tensor.dtype)
+        code = tensor.dtype if is_variable else DTYPES[tensor.dtype].code
+        types = f"KF_TYPE_SET({code}), NULL"
+        if binds:
+            choices = self.contract.choices(tensor)
+            either = " | ".join(f"KF_TYPE_SET({dtype.code})" for dtype in choices)
+            types = f"{either}, {quoted(_either(dtype.name for dtype in choices))}"
+        read = [b.axis for b in self.contract.bindings if b.tensor is tensor]
+        fields = [quoted(tensor.name), quoted(tensor.type_text), len(tensor.dims), tensor.folded]
+        return {
+            "name": tensor.name,
+            "role": tensor.role,
+            "most": self.contract.most_elements(tensor),
+            "declared": self._declared(tensor),
+            "declaration": ", ".join(f if isinstance(f, str) else json.dumps(f) for f in fields),
+            "type": code,
+            "types": types,
+            "binds": tensor.dtype if binds else "",
+            "verified": [
+                (axis, self._both(dim))
+                for axis, dim in enumerate(tensor.dims)
+                if not (axis in read and dim.text in self.dims)
+            ],
+            "description": self._description(tensor),
+        }
+
+    def _description(self, output: Parameter) -> str:
+        """The last arguments of kfi_describe."""
+        extents = ", ".join(map(self._c, output.dims)) or "0"
+        folded = [p for p in self.contract.signature.arguments if p.folded and output.folded]
+        like = next((p for p in folded if p.dims[0] == output.dims[0]), None)
+        return f"(int64_t[]){{{extents}}}, " + (
+            f"{like.name}, {len(like.dims)}" if like else "NULL, 0"
+        )
+
+    def _route(self, route: Route) -> dict[str, Any]:
+        when = [f"({self._c(c)})" for c in self.contract.conditions(route.when) if c.text != "True"]
+        tests = []
+        for symbol in route.symbols:
+            types = [f"{name} == {DTYPES[dtype].code}" for name, dtype in symbol["types"].items()]
+            test = " && ".join([f"kf_device == {_DEVICES[route.device]}", *types, *when])
+            tests.append((test, symbol["symbol"]))
+        params = [f"{name}={value}" for name, value in route.params.items()]
+        comment = one_line(" ".join([route.kernel, *params]))
+        return {"kernel": route.kernel, "comment": comment, "tests": tests}
+
+
+def _c_type(parameter: Parameter) -> str:
+    if not parameter.is_tensor:
+        return DTYPES[parameter.dtype].c
+    return "const DLTensor*" if parameter.role == "input" else "DLTensor*"
+
+
+def _either(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last

@@ -1,0 +1,264 @@
+"""Dimensions and `where` conditions: one small language, evaluated in Python and emitted as C."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from kforge.contract.dtypes import DTYPES
+from kforge.errors import KforgeError
+
+MAX_LENGTH = 300
+_SYNTAX = (
+    "use names, numbers, + - * / %, comparisons, `in (...)`, and, or, not, min, max "
+    "and aligned(TENSOR, BYTES)"
+)
+
+Values = Mapping[str, Any]
+
+
+def _divide(left: Any, right: Any) -> Any:
+    if not right:
+        return 0
+    return left / right if isinstance(left, float) or isinstance(right, float) else left // right
+
+
+# Dividing by zero gives 0 and leaves the whole dividend as the remainder, here and in C.
+_ARITHMETIC: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Add: ("+", operator.add),
+    ast.Sub: ("-", operator.sub),
+    ast.Mult: ("*", operator.mul),
+    ast.Div: ("/", _divide),
+    ast.FloorDiv: ("/", _divide),
+    ast.Mod: ("%", lambda left, right: left % right if right else left),
+}
+_COMPARISONS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Eq: ("==", operator.eq),
+    ast.NotEq: ("!=", operator.ne),
+    ast.Lt: ("<", operator.lt),
+    ast.LtE: ("<=", operator.le),
+    ast.Gt: (">", operator.gt),
+    ast.GtE: (">=", operator.ge),
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Call it with the values of its names. A type variable's value is the type's name."""
+
+    text: str
+    tree: ast.expr = field(compare=False, repr=False)
+
+    @staticmethod
+    def parse(text: str) -> Expression:
+        text = " ".join(text.split())
+        if len(text) > MAX_LENGTH:
+            raise KforgeError(f"an expression is longer than {MAX_LENGTH} characters")
+        try:
+            return Expression(text, _simplify(ast.parse(text, mode="eval").body))
+        except (SyntaxError, ValueError):
+            raise KforgeError(f'cannot read the expression "{text}"', fix=_SYNTAX) from None
+
+    @staticmethod
+    def of(tree: ast.expr) -> Expression:
+        return Expression(ast.unparse(tree), tree)
+
+    def __call__(self, values: Values) -> Any:
+        return _evaluate(self.tree, values)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The values that it reads, in order of first appearance."""
+        return tuple(dict.fromkeys(_names(self.tree)))
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """Whether it can be a dimension."""
+        return not any(
+            isinstance(node, ast.Compare | ast.BoolOp | ast.Not)
+            or (isinstance(node, ast.Constant) and type(node.value) is not int)
+            for node in ast.walk(self.tree)
+        )
+
+    def literals(self) -> list[int | float]:
+        constants = [node.value for node in ast.walk(self.tree) if isinstance(node, ast.Constant)]
+        return [value for value in constants if isinstance(value, int | float)]
+
+    def alignments(self) -> list[tuple[str, Expression]]:
+        """The tensor and the bytes of each `aligned(...)`."""
+        calls = [node for node in ast.walk(self.tree) if _callee(node) == "aligned"]
+        return [_aligned(call) for call in calls]
+
+    def conjuncts(self) -> list[Expression]:
+        if isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And):
+            return [part for node in self.tree.values for part in Expression.of(node).conjuncts()]
+        return [self]
+
+    def solve(self, unknown: str, result: str) -> Expression | None:
+        """`unknown`, given that this expression equals the name `result`."""
+        if list(_names(self.tree)).count(unknown) != 1:
+            return None
+        node: ast.expr = self.tree
+        value: ast.expr = ast.Name(result)
+        while isinstance(node, ast.BinOp):
+            on_left = unknown in _names(node.left)
+            inner, other = (node.left, node.right) if on_left else (node.right, node.left)
+            match node.op:
+                case ast.Add():
+                    value = ast.BinOp(value, ast.Sub(), other)
+                case ast.Sub() if on_left:
+                    value = ast.BinOp(value, ast.Add(), other)
+                case ast.Sub():
+                    value = ast.BinOp(other, ast.Sub(), value)
+                case ast.Mult():
+                    value = ast.BinOp(value, ast.Div(), other)
+                case _:
+                    return None
+            node = inner
+        return Expression.of(value) if isinstance(node, ast.Name) else None
+
+    def c(
+        self,
+        spelling: Mapping[str, str] | None = None,
+        floats: Collection[str] = (),
+        unbounded: Collection[str] = (),
+    ) -> str:
+        """As C. Arithmetic on `unbounded` names, which callers choose freely, is 128 bits wide."""
+        return _Printer(spelling or {}, floats, unbounded).show(self.tree)
+
+
+def _callee(node: ast.AST) -> str:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
+
+
+def _aligned(call: Any) -> tuple[str, Expression]:
+    return call.args[0].id, Expression.of(call.args[1])
+
+
+def _simplify(node: ast.expr) -> ast.expr:
+    """Reduce Python's syntax to the few forms below, or raise ValueError."""
+    match node:
+        case ast.Name(id=name) | ast.Constant(value=str() as name) if name in DTYPES:
+            return ast.Constant(name)
+        case ast.Name():
+            return node
+        case ast.Constant(value=int() | float() as n) if math.isfinite(n) and abs(n) < 2**63:
+            return node
+        case ast.UnaryOp(op=ast.USub() | ast.Not()):
+            return ast.UnaryOp(node.op, _simplify(node.operand))
+        case ast.BinOp() if type(node.op) in _ARITHMETIC:
+            return ast.BinOp(_simplify(node.left), node.op, _simplify(node.right))
+        case ast.BoolOp():
+            return ast.BoolOp(node.op, [_simplify(value) for value in node.values])
+        case ast.Compare(ops=[_, _, *_]):
+            operands = [node.left, *node.comparators]
+            links = zip(operands, node.ops, node.comparators, strict=False)
+            return ast.BoolOp(ast.And(), [_simplify(ast.Compare(a, [o], [b])) for a, o, b in links])
+        case ast.Compare(
+            ops=[ast.In() | ast.NotIn() as op],
+            comparators=[ast.Tuple(elts=items) | ast.List(elts=items)],
+        ) if items:
+            tests = [_simplify(ast.Compare(node.left, [ast.Eq()], [item])) for item in items]
+            either = ast.BoolOp(ast.Or(), tests)
+            return either if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), either)
+        case ast.Compare(ops=[op], comparators=[right]) if type(op) in _COMPARISONS:
+            return ast.Compare(_simplify(node.left), [op], [_simplify(right)])
+        case ast.Call(func=ast.Name(id="min" | "max"), args=[first, second], keywords=[]):
+            return ast.Call(node.func, [_simplify(first), _simplify(second)], [])
+        case ast.Call(func=ast.Name(id="aligned"), args=[ast.Name() as tensor, size], keywords=[]):
+            return ast.Call(node.func, [tensor, _simplify(size)], [])
+    raise ValueError(node)
+
+
+def _names(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Name):
+        return [node.id]
+    if isinstance(node, ast.Call):
+        arguments = node.args[1:] if _callee(node) == "aligned" else node.args
+        return [name for argument in arguments for name in _names(argument)]
+    return [name for child in ast.iter_child_nodes(node) for name in _names(child)]
+
+
+def _evaluate(node: ast.expr, values: Values) -> Any:
+    match node:
+        case ast.Name():
+            return values[node.id]
+        case ast.Constant():
+            return node.value
+        case ast.BinOp():
+            apply = _ARITHMETIC[type(node.op)][1]
+            return apply(_evaluate(node.left, values), _evaluate(node.right, values))
+        case ast.Compare():
+            apply = _COMPARISONS[type(node.ops[0])][1]
+            return apply(_evaluate(node.left, values), _evaluate(node.comparators[0], values))
+        case ast.BoolOp():
+            combine = all if isinstance(node.op, ast.And) else any
+            return combine(_evaluate(value, values) for value in node.values)
+        case ast.UnaryOp():
+            operand = _evaluate(node.operand, values)
+            return not operand if isinstance(node.op, ast.Not) else -operand
+    assert isinstance(node, ast.Call)
+    if _callee(node) == "aligned":
+        return True  # Whoever evaluates sizes goes on to choose the addresses.
+    return (min if _callee(node) == "min" else max)(_evaluate(arg, values) for arg in node.args)
+
+
+@dataclass(frozen=True)
+class _Printer:
+    spelling: Mapping[str, str]
+    floats: Collection[str]
+    unbounded: Collection[str]
+
+    def show(self, node: ast.expr) -> str:
+        match node:
+            case ast.Name():
+                return self.spelling.get(node.id, node.id)
+            case ast.Constant(value=str() as name):
+                return DTYPES[name].code
+            case ast.Constant(value=bool() as truth):
+                return str(truth).lower()
+            case ast.Constant():
+                return repr(node.value)
+            case ast.BinOp():
+                return self._arithmetic(node)
+            case ast.Compare():
+                return self._comparison(node)
+            case ast.BoolOp():
+                symbol = " && " if isinstance(node.op, ast.And) else " || "
+                return symbol.join(self._within(value, ast.BoolOp) for value in node.values)
+            case ast.UnaryOp():
+                return ("!" if isinstance(node.op, ast.Not) else "-") + self._within(node.operand)
+        assert isinstance(node, ast.Call)
+        return f"KF_{_callee(node).upper()}({', '.join(map(self.show, node.args))})"
+
+    def _comparison(self, node: ast.Compare) -> str:
+        sides = (node.left, node.comparators[0])
+        left, right = (self._within(side, ast.BoolOp, ast.Compare) for side in sides)
+        return f"{left} {_COMPARISONS[type(node.ops[0])][0]} {right}"
+
+    def _arithmetic(self, node: ast.BinOp) -> str:
+        symbol = _ARITHMETIC[type(node.op)][0]
+        is_float = self._is_float(node)
+        if symbol in "/%":
+            function = ("kfi_float_" if is_float else "kfi_") + ("div" if symbol == "/" else "mod")
+            return f"{function}({self.show(node.left)}, {self.show(node.right)})"
+        widen = not is_float and any(name in self.unbounded for name in _names(node))
+        cast = "(kfi_wide)" if widen else ""
+        return f"{cast}{self._within(node.left)} {symbol} {self._within(node.right)}"
+
+    def _is_float(self, node: ast.expr) -> bool:
+        return any(
+            (isinstance(part, ast.Name) and part.id in self.floats)
+            or (isinstance(part, ast.Constant) and isinstance(part.value, float))
+            for part in ast.walk(node)
+        )
+
+    def _within(self, node: ast.expr, *looser: type) -> str:
+        """An operand, in parentheses if it is one of `looser` (by default, any operator)."""
+        compound = looser or (ast.BinOp, ast.BoolOp, ast.Compare, ast.UnaryOp)
+        return f"({self.show(node)})" if isinstance(node, compound) else self.show(node)

@@ -1,0 +1,132 @@
+"""The code between an entry point and the author's function. It serves all variants of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DTYPES
+from kforge.contract.expression import Expression
+from kforge.contract.render import one_line, render
+from kforge.contract.signature import Parameter, parse_scratch
+from kforge.errors import KforgeError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a `kernel` says, as far as generated code depends on it."""
+
+    label: str
+    backend: str
+    call: str
+    where: Sequence[str]
+    scratch: Sequence[tuple[str, str]]
+    params: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Name:
+    """One of the author's parameters."""
+
+    name: str
+    type: str  # for `call`, where pointers are not const
+    value: str
+    passed: str  # to the author's function
+    declared: str  # in its prototype
+
+
+def glue(contract: Contract, recipe: Recipe) -> tuple[str, str]:
+    """The prelude that precedes each source, and the file that calls the kernel."""
+    signature = contract.signature
+    buffers = [parse_scratch(name, text, contract.types) for name, text in recipe.scratch]
+    _validate(contract, recipe, buffers)
+    arguments = [
+        _parameter(p, f"kf_call->arguments[{i}]") for i, p in enumerate(signature.parameters)
+    ]
+    scratch = [_parameter(p, f"(kf_scratch + kf_offsets[{i}])") for i, p in enumerate(buffers)]
+    dims = [_value(name, "int64_t", f"kf_call->dims[{i}]") for i, name in enumerate(signature.dims)]
+    cuda = recipe.backend == "cuda"
+    stream = [_value("stream", "cudaStream_t", "kf_stream_of(kf_call)")] if cuda else []
+    everything = arguments + scratch + dims + stream
+
+    def to_c(expression: Expression) -> str:
+        floats = [name for name, value in recipe.params.items() if isinstance(value, float)]
+        return expression.c(
+            {variable: f"KF_TYPE_OF_{variable}" for variable in contract.types},
+            floats=[*floats, *signature.scalar_names("float")],
+            unbounded=signature.scalar_names("int"),
+        )
+
+    def size(buffer: Parameter) -> str:
+        factors = "".join(f" * ({to_c(dim)})" for dim in buffer.dims)
+        return f"(kfi_wide)sizeof({_c_type(buffer)}){factors}"
+
+    fixed = [DTYPES[p.dtype] for p in [*signature.tensors, *buffers] if p.dtype in DTYPES]
+    common = {"label": recipe.label, "op": contract.name}
+    prelude = render(
+        "prelude.h",
+        **common,
+        cuda=cuda,
+        needs_kernel_h=not all(dtype.is_builtin for dtype in fixed),
+        types={name: [DTYPES[t] for t in choices] for name, choices in contract.types.items()},
+        prototype=[name.declared for name in everything],
+    )
+    conditions = contract.conditions(recipe.where, recipe.params)
+    caller = render(
+        "glue.c",
+        **common,
+        signature=one_line(contract.data["signature"]),
+        call=recipe.call.strip().removesuffix(";"),
+        shielded=[name for name in recipe.params if not name.isupper()],
+        arguments=arguments,
+        scratch=[vars(n) | {"bytes": size(p)} for n, p in zip(scratch, buffers, strict=True)],
+        dims=dims,
+        stream=stream,
+        where=[{"text": condition.text, "c": to_c(condition)} for condition in conditions],
+        documented=[f"{name.declared} {name.name}" for name in everything],
+    )
+    return prelude, caller
+
+
+def _c_type(parameter: Parameter) -> str:
+    return DTYPES[parameter.dtype].c if parameter.dtype in DTYPES else parameter.dtype
+
+
+def _value(name: str, c_type: str, value: str) -> _Name:
+    return _Name(name, c_type, value, value, c_type)
+
+
+def _parameter(parameter: Parameter, address: str) -> _Name:
+    element = _c_type(parameter)
+    if not parameter.is_tensor:
+        return _value(parameter.name, element, f"*({element}*){address}")
+    is_builtin = parameter.dtype in DTYPES and DTYPES[parameter.dtype].is_builtin
+    pointer = f"{element}*"
+    return _Name(
+        parameter.name,
+        pointer,
+        f"({pointer}){address}",
+        f"({pointer if is_builtin else f'KF_POINTER_TO({element})'}){address}",
+        f"const {pointer}" if parameter.role == "input" else pointer,
+    )
+
+
+def _validate(contract: Contract, recipe: Recipe, buffers: Sequence[Parameter]) -> None:
+    signature = contract.signature
+    taken = {*(p.name for p in signature.parameters), *signature.dims, *contract.types}
+    for name in [*recipe.params, *(buffer.name for buffer in buffers)]:
+        if name in taken:
+            raise KforgeError(
+                f'"{name}" is a param or a scratch buffer, but that name is already in use',
+                fix="rename it: params become macros, beside the names in the op's signature",
+            )
+        taken.add(name)
+    for buffer in buffers:
+        for dim in buffer.dims:
+            contract.require_known(dim, recipe.params)
+        if any(dtype.kind == "block" for dtype in contract.choices(buffer)):
+            raise KforgeError(
+                f'scratch "{buffer.name}" cannot be quantised', fix="give its size in bytes, as u8"
+            )

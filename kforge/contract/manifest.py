@@ -1,0 +1,75 @@
+"""What a library says about itself: enough to call it, and to check it again anywhere."""
+
+from __future__ import annotations
+
+import base64
+import os
+import tokenize
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from kforge.contract.contract import Contract
+from kforge.contract.route import Route
+from kforge.errors import KforgeError
+
+VERSION = 1
+_MOST_DATA = 4 << 20
+
+
+def manifest(ops: Iterable[tuple[Contract, Sequence[Route]]]) -> dict[str, Any]:
+    return {"version": VERSION, "ops": [_op(contract, routes) for contract, routes in ops]}
+
+
+def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, Any]:
+    parameters = [
+        {"name": p.name, "role": p.role, "dtype": p.dtype, "tensor": p.is_tensor}
+        | ({} if p.default is None else {"default": p.default})
+        | ({"shape": [dim.text for dim in p.dims], "folded": p.folded} if p.is_tensor else {})
+        for p in contract.signature.parameters
+    ]
+    dims = [
+        {"name": b.name, "tensor": b.tensor.name, "axis": b.axis, "value": b.value.text}
+        for b in contract.bindings
+    ]
+    return {
+        **contract.data,
+        "parameters": parameters,
+        "dims": dims,
+        "infers": contract.infers_outputs,
+        "kernels": [_kernel(route) for route in routes],
+        "sources": {path: _lines(path) for path in contract.oracle if path.endswith(".py")},
+        "files": {path: _encoded(path) for path in contract.oracle if not path.endswith(".py")},
+    }
+
+
+def _kernel(route: Route) -> dict[str, Any]:
+    # Only what is the same on every machine of a kind, so that libraries stay reproducible.
+    verdict = route.checked or {"status": "unchecked"}
+    checked = {
+        key: verdict[key] for key in ("status", "device", "reason", "allowed") if verdict.get(key)
+    }
+    fields = {
+        key: value
+        for key, value in vars(route).items()
+        if key not in ("emulated", "matrix", "number")
+    }
+    return fields | {"checked": checked}
+
+
+def _encoded(path: str) -> list[str]:
+    if os.path.getsize(path) > _MOST_DATA:
+        raise KforgeError(
+            f"an oracle's data may have {_MOST_DATA >> 20} MB, as every library carries it",
+            where=path,
+            fix="compute it in the oracle, or make it an argument of the op",
+        )
+    return base64.encodebytes(Path(path).read_bytes()).decode().split()
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        with tokenize.open(path) as file:
+            return file.read().split("\n")
+    except (SyntaxError, UnicodeError) as error:
+        raise KforgeError(f"cannot read it: {error}", where=path, fix="save it as UTF-8") from None

@@ -1,0 +1,1 @@
+"""Runs CUDA on a CPU, and checks each access and barrier."""

@@ -1,0 +1,129 @@
+"""Graphs, each kept for as long as everything that its analysis read is unchanged."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import kforge
+from kforge.engine.analysis.graph import Graph, Request
+from kforge.engine.cache.digest import digest_of
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.loading.externals import Answers, Site
+from kforge.engine.state import store
+from kforge.engine.state.layout import STATE
+from kforge.engine.state.observer import Observed
+
+if TYPE_CHECKING:
+    from kforge.engine.analysis.isolation import Chore
+    from kforge.engine.loading.loader import Loader
+
+KEPT_GRAPHS = 8
+
+
+class Analysis(NamedTuple):
+    graph: Graph
+    serial: bytes  # differs between any two analyses
+    settled: bool  # nothing that it read has changed since
+
+
+def graph_for(
+    site: Site,
+    request: Request,
+    disk: DiskCache | None = None,
+    meanwhile: Callable[[Graph], bool] = lambda _: False,
+) -> Analysis:
+    """From kforge-out, else from the disk cache, else by analysis.
+
+    While analysis runs, `meanwhile` is a `Chore` on the graph as far as that is known.
+    """
+    subject = repr((request, site.workspace, site.home, sys.prefix, kforge.__file__))
+    path = f"{STATE}/graph-{digest_of(os.fsencode(subject))[:32]}"
+    if analysis := _reuse(site, path):
+        return analysis
+
+    from kforge.engine.analysis.engine import engine_files, predate_this_process
+    from kforge.engine.analysis.stored import StoredGraph, may_hold_secrets
+
+    engine = {file: site.observer.content(file) for file in engine_files()}
+    stored = disk and StoredGraph(disk, site, subject, engine)
+    serial = os.urandom(16)
+
+    def keep(packed: bytes, observed: Observed) -> None:
+        observed.contents.update(engine)
+        store.save(path, (tuple(observed), packed, serial))
+
+    if stored and (found := stored.load()):
+        graph, packed, observed = found
+        keep(packed, observed)
+        settled = True
+    else:
+        graph, read, observed, answers = _analyse(site, request, keep, meanwhile)
+        settled = site.observer.confirms(observed)
+        sound = settled and not graph.errors and predate_this_process(engine)
+        shareable = sound and not may_hold_secrets(request, graph, read)
+        if stored and shareable and (saved := store.load(path)):
+            stored.save(read, answers, saved[1])
+    _forget_old_graphs()
+    return Analysis(graph, serial, settled)
+
+
+def with_loader(site: Site, job: Callable[[Loader], Any], meanwhile: Chore | None = None) -> Any:
+    """Run a job that loads packages. Its result must be data that `marshal` can carry."""
+    from kforge.engine.analysis.isolation import start_isolated
+
+    def start(on_evaluate: Callable[[str], None]) -> Any:
+        from kforge.engine.loading.loader import Loader
+
+        kept.append(Loader(site, on_evaluate))  # freeing a large graph would only cost time
+        return job(kept[0])
+
+    kept: list[Loader] = []
+    return start_isolated(start, meanwhile)()
+
+
+def _reuse(site: Site, path: str) -> Analysis | None:
+    saved = store.load(path)
+    if not saved or not site.observer.confirms(Observed(*saved[0])):
+        return None
+    os.utime(path)
+    return Analysis(Graph.unpack(saved[1]), saved[2], True)
+
+
+def _analyse(
+    site: Site,
+    request: Request,
+    keep: Callable[[bytes, Observed], None],
+    meanwhile: Callable[[Graph], bool],
+) -> tuple[Graph, Observed, Observed, Answers]:
+    """The graph, what Starlark read, that with what repositories looked at, and their answers."""
+    from kforge.engine.analysis.backlog import open_backlog
+
+    def analyse(loader: Loader) -> tuple[Any, ...]:
+        from kforge.engine.analysis.goals import make_graph
+
+        whole = make_graph(loader, request, lambda piece: backlog.put(tuple(piece)))
+        read, observed = loader.reader.observed, Observed.nothing()
+        observed.include(read)
+        observed.include(loader.externals.observed)
+        if not whole.errors:
+            keep(whole.pack(), observed)
+        return tuple(read), tuple(observed), loader.externals.answers
+
+    def so_far() -> Graph:
+        while piece := backlog.take():
+            graph.extend(Graph(*piece))
+        return graph
+
+    graph = Graph.empty()
+    with open_backlog(f"{STATE}/backlog") as backlog:
+        read, observed, answers = with_loader(site, analyse, lambda: meanwhile(so_far()))
+        return so_far(), Observed(*read), Observed(*observed), answers
+
+
+def _forget_old_graphs() -> None:
+    paths = [f"{STATE}/{name}" for name in os.listdir(STATE) if name.startswith("graph-")]
+    for path in sorted(paths, key=os.path.getmtime)[:-KEPT_GRAPHS]:
+        os.unlink(path)

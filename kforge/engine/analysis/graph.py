@@ -1,0 +1,160 @@
+"""What analysis hands to execution. Everything here is data that `marshal` can store."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kforge.engine.loading.labels import MAIN, parse_label
+from kforge.engine.loading.sets import Members
+from kforge.engine.state.layout import BIN
+from kforge.errors import KforgeError
+
+ROOT = "%{root}"  # in an environment variable: the absolute folder in which the action runs
+MAIN_RUNFILES = "_main"
+RUNFILES = "%runfiles%/"  # in a goal's args and env: the folder of its main runfiles
+
+
+RUN_VALIDATIONS = "RUN_VALIDATIONS"  # among the variables: "0" or "1"
+
+
+class Request(NamedTuple):
+    """What a command asks for, and the one configuration that it asks in."""
+
+    patterns: tuple[str, ...]
+    folder: str = ""  # of the workspace, in which the patterns were typed
+    purpose: str = "build"  # or "test" or "run"
+    keep_going: bool = False
+    output_groups: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()  # ctx.var
+    flags: tuple[tuple[str, tuple[str, ...]], ...] = ()  # ctx.fragments.cpp
+    action_env: tuple[tuple[str, str], ...] = ()
+    test_env: tuple[tuple[str, str], ...] = ()
+    test_args: tuple[str, ...] = ()
+    test_tag_filters: tuple[str, ...] = ()
+    test_timeout: float | None = None
+    opened: tuple[str, ...] = ()  # the paths that the sandbox opens to every action
+
+
+class Recipe(NamedTuple):
+    """All of an action but its inputs."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    outputs: Sequence[str]  # sorted, with stdout, status and report among them
+    tags: Sequence[str] = ()
+    cwd: str = ""
+    stdout: str = ""
+    status: str = ""
+    report: str = ""
+    depfile: str = ""
+    test_log: str = ""  # set for a test only
+    timeout: float | None = None
+    memory: int = 100  # MB
+    executable: str = ""  # an output that is made executable, whatever the command did
+    opened: Sequence[str] = ()
+
+    def pack(self) -> bytes:
+        # Version 2 does not share equal objects, so equal recipes give equal bytes.
+        fields: tuple[Any, ...] = tuple(self)
+        return marshal.dumps(fields, 2)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Recipe:
+        return cls(*marshal.loads(packed))
+
+
+class Caption(NamedTuple):
+    """How an action is shown to people."""
+
+    label: str
+    where: str
+    message: str
+    source: str  # the file that it compiles, if it does
+
+    def error(self, what: str, fix: str = "") -> KforgeError:
+        return KforgeError(f"{self.label} {what}", where=self.where, fix=fix, label=self.label)
+
+
+class Goal(NamedTuple):
+    """A target that was asked for."""
+
+    label: str
+    files: Sequence[str]
+    needs: int  # the set of all that must be built for it
+    executable: str
+    runfiles: int
+    args: Sequence[str]
+    env: Mapping[str, str]
+    sections: Mapping[str, str]  # a key of the JSON result -> the file that holds its value
+    report: str  # if it is a test to run: the file with its report
+    status: str  # and if it runs an executable, the file with its exit status
+
+
+class Graph(NamedTuple):
+    """The actions that a request reaches, numbered so that each follows those that it needs.
+
+    Actions are stored by column, as a build that changes little looks at few of their fields.
+    """
+
+    sets: list[Members]
+    recipes: list[bytes]
+    inputs: list[int]
+    outputs: list[Sequence[str]]
+    runfiles: dict[int, Mapping[str, int]]  # action -> executable -> the set of its runfiles
+    captions: list[tuple[str, str, str, str]]
+    goals: list[tuple[Any, ...]]
+    externals: dict[str, tuple[Any, ...]]
+    roots: dict[str, str]  # the folders of the source repositories in use
+    warnings: list[str]
+    errors: list[tuple[str, str, str, str]]  # what, where, fix, label
+
+    @classmethod
+    def empty(cls) -> Graph:
+        return cls([], [], [], [], {}, [], [], {}, {}, [], [])
+
+    def pack(self) -> bytes:
+        columns: tuple[Any, ...] = tuple(self)
+        return marshal.dumps(columns)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Graph:
+        return cls(*marshal.loads(packed))
+
+    def piece(self, first_set: int, first_action: int) -> Graph:
+        """The sets and actions from these on, with the repositories that they need."""
+        actions = range(first_action, len(self.recipes))
+        return Graph.empty()._replace(
+            sets=self.sets[first_set:],
+            recipes=self.recipes[first_action:],
+            inputs=self.inputs[first_action:],
+            outputs=self.outputs[first_action:],
+            runfiles={n: self.runfiles[n] for n in actions if n in self.runfiles},
+            captions=self.captions[first_action:],
+            externals=self.externals,
+            roots=self.roots,
+        )
+
+    def extend(self, piece: Graph) -> None:
+        columns: Iterable[tuple[Any, Any]] = zip(self, piece, strict=True)
+        for column, more in columns:
+            (column.update if isinstance(column, dict) else column.extend)(more)
+
+    def recipe(self, action: int) -> Recipe:
+        return Recipe.unpack(self.recipes[action])
+
+    def caption(self, action: int) -> Caption:
+        return Caption(*self.captions[action])
+
+
+def log_of_test(label: str) -> str:
+    """The path of a test's log. Its other files lie beside that."""
+    return f"{BIN}/{parse_label(label, MAIN).path}.testlogs/test.log"
+
+
+def runfiles_path(executable: str, path: str) -> str:
+    """Where a file appears among an executable's runfiles."""
+    short = path.removeprefix("kforge-bin/")
+    inner = short[9:] if short.startswith("external/") else f"{MAIN_RUNFILES}/{short}"
+    return f"{executable}.runfiles/{inner}"

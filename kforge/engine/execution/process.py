@@ -1,0 +1,171 @@
+"""Runs commands to their end, as children of the warden, which leaves nothing of them behind."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import marshal
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import kforge
+from kforge.engine.execution.watch import Watch
+from kforge.errors import KforgeError
+
+MAX_LOG_BYTES = 1 << 20  # of a longer log, the start and the end are kept
+
+_LONGEST_POLL_SECONDS = 3600
+_START_WARDEN = (
+    "import sys; sys.path.append(sys.argv[1]);"
+    "from kforge.engine.execution.warden import main; main()"
+)
+_CRASHES = {signal.SIGSEGV, signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE}
+_CRASHES |= {signal.SIGTRAP}
+_FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXFSZ}
+_SHORTAGES = (
+    *("no space left on device", "disk quota exceeded", "cannot allocate memory", "out of memory"),
+    *("too many open files", "resource temporarily unavailable", "killed"),
+)
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str
+    stdout: str  # a file to send it to, or "" to keep it in the log
+    timeout: float | None
+    ruleset: int | None
+    watch: Watch | None
+
+
+class Exit(NamedTuple):
+    code: int  # negative for a signal
+    log: str
+    timed_out: bool = False
+
+    @property
+    def status(self) -> str:
+        if self.timed_out:
+            return "timeout"
+        return "ok" if self.code == 0 else "crashed" if self._signal in _CRASHES else "failed"
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether the command's inputs alone decided this end, as far as one can tell."""
+        if self.timed_out or self._signal in _FROM_OUTSIDE:
+            return False
+        return self.code == 0 or not any(words in self.log.lower() for words in _SHORTAGES)
+
+    @property
+    def _signal(self) -> int:
+        return -self.code if self.code < 0 else self.code - 128  # as a shell reports its child's
+
+    def describe(self, timeout: float | None) -> str:
+        if self.timed_out:
+            return f"timed out after {timeout:g} s"
+        if self.code < 0:
+            return f"died of signal {-self.code} ({signal.strsignal(-self.code)})"
+        return f"exited with status {self.code}"
+
+
+class Processes:
+    """The commands of one build. None outlives `close`, or this process."""
+
+    def __init__(self) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        root = os.path.dirname(os.path.dirname(kforge.__file__))
+        with theirs:
+            self._warden = subprocess.Popen(
+                [sys.executable, "-ISXutf8", "-c", _START_WARDEN, root, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # out of reach of a signal to kforge's whole group
+            )
+
+    def run(self, command: Command) -> Exit:
+        channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        read_end, write_end = os.pipe()
+        with channel, open(read_end, "rb", buffering=0):
+            with theirs, open(write_end, "wb", buffering=0):
+                self._ask(command, theirs.fileno(), write_end)
+            with _listener(channel, command.watch) as listener:
+                log, timed_out = _follow(channel.fileno(), read_end, listener, command)
+                channel.shutdown(socket.SHUT_WR)  # ends the command, if it still runs
+            reply = channel.recv(1 << 12)
+        if not reply:
+            raise _stopped()
+        if isinstance(outcome := marshal.loads(reply), int):
+            return Exit(outcome, log.decode(errors="replace"), timed_out)
+        number, reason = outcome
+        if number == errno.ENOENT and os.path.isfile(os.path.join(command.cwd, command.argv[0])):
+            reason = "its #! line names no program here, or ends in a carriage return"
+        return Exit(127, f"cannot run {command.argv[0]}: {reason}\n")
+
+    def close(self) -> None:
+        self._control.shutdown(socket.SHUT_RDWR)  # not closed: a thread may be about to use it
+        self._warden.wait()
+
+    def _ask(self, command: Command, channel: int, log: int) -> None:
+        """The request travels as a file, since a command line can outgrow a message."""
+        with open(os.memfd_create("command"), "r+b") as request:
+            argv, env = list(command.argv), dict(command.env)
+            marshal.dump((argv, env, command.cwd, command.stdout, bool(command.watch)), request)
+            request.seek(0)
+            ruleset = [] if command.ruleset is None else [command.ruleset]
+            try:
+                socket.send_fds(self._control, [b"."], [request.fileno(), channel, log, *ruleset])
+            except ConnectionError:
+                raise _stopped() from None
+
+
+def _stopped() -> KforgeError:
+    return KforgeError("the process that runs the build's commands was killed", fix="build again")
+
+
+@contextlib.contextmanager
+def _listener(channel: socket.socket, watch: Watch | None) -> Iterator[int | None]:
+    """For a watched command, the warden first sends where its calls are announced, if it can."""
+    listeners = socket.recv_fds(channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1] if watch else []
+    if watch:
+        watch.complete = bool(listeners)
+    try:
+        yield listeners[0] if listeners else None
+    finally:
+        for listener in listeners:
+            os.close(listener)
+
+
+def _follow(channel: int, pipe: int, listener: int | None, command: Command) -> tuple[bytes, bool]:
+    """Collect what a command prints until the warden reports its end, or its time is up."""
+    deadline = time.monotonic() + (command.timeout or float("inf"))
+    log = bytearray()
+    poller = select.poll()
+    for descriptor in (channel, pipe) if listener is None else (channel, pipe, listener):
+        poller.register(descriptor, select.POLLIN)
+    os.set_blocking(pipe, False)
+    while (left := deadline - time.monotonic()) > 0:
+        ready = dict(poller.poll(1000 * min(left, _LONGEST_POLL_SECONDS)))
+        if command.watch and listener is not None and listener in ready:
+            if not ready[listener] & select.POLLIN:
+                poller.unregister(listener)
+            else:
+                command.watch.answer(listener)
+            if len(ready) == 1:
+                continue
+        with contextlib.suppress(BlockingIOError):
+            if chunk := os.read(pipe, MAX_LOG_BYTES):
+                log += chunk
+            elif pipe in ready:
+                poller.unregister(pipe)
+        if len(log) > MAX_LOG_BYTES:
+            log[MAX_LOG_BYTES // 4 : -MAX_LOG_BYTES // 4] = b"\n[...]\n"
+        if channel in ready:
+            break
+    return bytes(log), left <= 0

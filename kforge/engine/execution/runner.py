@@ -1,0 +1,283 @@
+"""Runs one action, here or on a remote worker, and puts its outputs in kforge-bin."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shlex
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kforge.engine.analysis.graph import Caption, Recipe
+from kforge.engine.cache.digest import digest_of_file
+from kforge.engine.cache.protocol import ActionResult, Blob
+from kforge.engine.events import Events
+from kforge.engine.execution import builtin, process, sandbox, undeclared
+from kforge.engine.execution.depfile import take_depfile
+from kforge.engine.execution.files import Files
+from kforge.engine.execution.footprint import ChangedError, Footprint
+from kforge.engine.execution.keys import environment, is_sandboxed
+from kforge.engine.execution.landlock import Landlock
+from kforge.engine.execution.process import Exit
+from kforge.engine.execution.reads import CLUSTER
+from kforge.engine.execution.reports import read_report
+from kforge.engine.execution.resources import Resources
+from kforge.engine.execution.results import Results
+from kforge.engine.execution.settings import Settings
+from kforge.engine.execution.watch import Watch
+from kforge.engine.execution.workers import Workers
+from kforge.engine.repositories.protocol import Fetched
+from kforge.engine.state import tree
+from kforge.engine.state.layout import SCRATCH, SHARED_ROOT, STATE
+from kforge.engine.state.observer import file_content
+from kforge.errors import KforgeError
+
+_UNCACHED_REPORTS = ("failed", "skipped", "timeout")
+_LONGEST_COMMAND_SHOWN = 4000
+
+
+class Ran(NamedTuple):
+    result: ActionResult
+    keep: bool  # whether another build may reuse the result
+    remote: bool = False
+    shown: int = 0  # how much of the log the user has already seen
+    listed: Sequence[str] | None = None  # by its depfile, if it was not watched
+
+
+class _Job(NamedTuple):
+    action: int
+    recipe: Recipe
+    caption: Caption
+    inputs: list[str]
+    watched: bool  # whether to note all that its command looks at
+
+
+class Runner:
+    def __init__(self, files: Files, results: Results, settings: Settings, events: Events) -> None:
+        self._files, self._results, self._settings, self._events = files, results, settings, events
+        self._processes = process.Processes()
+        self._resources = Resources(settings.local_jobs, settings.memory)
+        self._workspace = os.getcwd()
+        self._sandboxes = sandbox.Sandboxes()
+        self._lock = threading.Lock()
+        self._workers = Workers(files, results, settings, events)
+        self._landlock = Landlock(
+            (*sandbox.around(sandbox.SYSTEM_READABLE, self._workspace), *settings.readable),
+            (*sandbox.around(sandbox.SYSTEM_WRITABLE, self._workspace), *settings.writable),
+        )
+        if not self._landlock.available and not os.path.exists(f"{STATE}/no-landlock"):
+            events.warn(
+                "this kernel has no Landlock, so an action that names a file by its absolute path "
+                "can read it without declaring it"
+            )
+            tree.make_folder(f"{STATE}/no-landlock")
+
+    def run(self, action: int, recipe: Recipe) -> Ran:
+        files = self._files
+        inputs = files.inputs(action)
+        self._results.bring(inputs)
+        names = {path: name for path in inputs if (name := files.opaque_name(path))}
+        unlisted = not recipe.depfile and any(map(files.is_installed, names))
+        watched = unlisted or "watched" in recipe.tags or bool(recipe.opened)
+        job = _Job(action, recipe, files.graph.caption(action), inputs, watched)
+        fetched = {path: files.externals.fetch(name) for path, name in names.items()}
+        trees = [path for each in fetched.values() for path in (each.path, *each.readable)]
+        portable = len(trees) == len(fetched) and all(map(os.path.isdir, trees))
+        ran = self._run_remotely(job, names) if portable else None
+        ran = ran or self._run_here(job, fetched, trees)
+        ran = self._checked(job, ran)
+        outside = ran.listed and Footprint(files, recipe, inputs, fetched).has_outside(ran.listed)
+        if outside and ran.keep:
+            return self._checked(job, self._run_here(job._replace(watched=True), fetched, trees))
+        return ran
+
+    def close(self) -> None:
+        self._processes.close()
+        self._workers.close()
+        self._sandboxes.close()
+
+    def _run_here(self, job: _Job, opaque: Mapping[str, Fetched], trees: list[str]) -> Ran:
+        recipe, files = job.recipe, self._files
+        with self._root(job) as (root, private):
+            if recipe.argv[0] == builtin.PROGRAM:
+                with self._turn(job):
+                    builtin.run_builtin(root, recipe.argv[1:])
+                return self._collect(job, root, Exit(0, ""))
+            ruleset = None
+            if is_sandboxed(recipe) and self._landlock.available:
+                plain = [files.locate(path) for path in job.inputs if path not in opaque]
+                ruleset = self._landlock.ruleset(plain, trees, root)
+            try:
+                stdout = recipe.stdout and f"{root}/{recipe.stdout}"
+                env, cwd = environment(recipe, root, private), f"{root}/{recipe.cwd}"
+                tree.make_folder(cwd)  # no input need lie in it
+                watch = Watch() if job.watched else None
+                command = process.Command(
+                    recipe.argv, env, cwd, stdout, recipe.timeout, ruleset, watch
+                )
+                with self._turn(job):
+                    end = self._processes.run(command)
+            finally:
+                if ruleset is not None:
+                    os.close(ruleset)
+            end = end._replace(log=end.log.replace(root + "/", ""))
+            home = root.removeprefix(f"{self._workspace}/") + "/" if root == private else ""
+            for path in filter(None, (*recipe.outputs, recipe.depfile)):
+                tree.cut_links(home + path)  # or collecting it would take a file from elsewhere
+            if end.code == 0:
+                self._workers.succeeded_here(job.action)
+            read = take_depfile(f"{root}/{recipe.depfile}") if recipe.depfile else []
+            unconfined = end.code == 0 and ruleset is None
+            if unconfined and (found := undeclared.among(read, set(job.inputs), [*opaque, *trees])):
+                raise self._undeclared(job, found, "")
+            ran = self._collect(job, root, end)
+            if watch is None:
+                return ran._replace(listed=read if recipe.depfile else None)
+            if not ran.keep:
+                return ran
+            if not watch.complete:
+                what = (
+                    f"kforge cannot see what {job.caption.label} reads here, so it runs every time"
+                )
+                self._events.warn(what)
+                return ran._replace(keep=False)
+            footprint = Footprint(files, recipe, job.inputs, opaque)
+            try:
+                reads = footprint.reads(watch, confined=ruleset is not None and not recipe.opened)
+            except ChangedError as error:
+                return self._spoiled(job, ran, str(error))
+            return ran._replace(result=ran.result._replace(reads=reads))
+
+    def _checked(self, job: _Job, ran: Ran) -> Ran:
+        for path in job.inputs:
+            if not self._files.unchanged(path, ran.listed):
+                return self._spoiled(job, ran, path)
+        return ran
+
+    def _spoiled(self, job: _Job, ran: Ran, path: str) -> Ran:
+        self._events.warn(f"{path} changed while {job.caption.label} was reading it")
+        return ran._replace(keep=False)
+
+    @contextlib.contextmanager
+    def _turn(self, job: _Job) -> Iterator[None]:
+        """Only the command itself holds a core, so the next is ready when this one ends."""
+        with (
+            self._resources.hold(job.recipe.memory, exclusive="exclusive" in job.recipe.tags),
+            self._events.running(job.caption.message, job.caption.label),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def _root(self, job: _Job) -> Iterator[tuple[str, str]]:
+        """The folder to run in, with the inputs and room for the outputs, and a private one."""
+        files, recipe = self._files, job.recipe
+        outputs = [*recipe.outputs, recipe.depfile] if recipe.depfile else recipe.outputs
+        if not is_sandboxed(recipe):
+            with self._lock:
+                files.link_shared_root()
+                for tool in files.graph.runfiles.get(job.action, {}).items():
+                    files.link_runfiles(*tool)
+            for path in outputs:
+                tree.make_room(path)
+            with self._sandboxes.open({}, ()) as private:
+                yield f"{self._workspace}/{SHARED_ROOT}", private
+            return
+        links = {**dict(zip(job.inputs, job.inputs, strict=True)), **files.runfiles(job.action)}
+        targets = {link: f"{self._workspace}/{files.locate(path)}" for link, path in links.items()}
+        with self._sandboxes.open(targets, outputs) as root:
+            yield root, root
+
+    def _collect(self, job: _Job, root: str, end: Exit) -> Ran:
+        recipe = job.recipe
+        if recipe.test_log and end.status != "ok" and (found := self._missed(job, end)):
+            note = f'note: the test reads "{found}", which no dependency declares\n'
+            end = end._replace(log=f"{end.log}{note}  fix: add it to data\n")
+        if recipe.status:
+            _write_status(recipe, root, end)
+        elif end.status != "ok":
+            raise self._failure(job, end)
+        for path in recipe.outputs:
+            if not os.path.isfile(f"{root}/{path}"):
+                what = f"did not write the file {path}"
+                raise self._error(job, what, end.log, "write every declared output")
+        keep = end.repeatable and "external" not in recipe.tags and _has_room()
+        if recipe.test_log and end.status != "ok":
+            keep = False
+        if (
+            recipe.report
+            and read_report(f"{root}/{recipe.report}").get("status") in _UNCACHED_REPORTS
+        ):
+            keep = False
+        blobs = {}
+        for path in recipe.outputs:
+            executable = sandbox.take_output(f"{root}/{path}", path, path == recipe.executable)
+            blobs[path] = blob = Blob(digest_of_file(path), executable)
+            self._files.observer.wrote(path, file_content(*blob))
+        return Ran(ActionResult(blobs, "" if recipe.status else end.log), keep)
+
+    def _run_remotely(self, job: _Job, opaque: Mapping[str, str]) -> Ran | None:
+        done = self._workers.run(job.action, job.recipe, opaque)
+        if done is None:
+            return None
+        if job.recipe.status or job.recipe.executable:
+            ran = self._collect(job, ".", Exit(0, done.result.log))
+        else:
+            ran = Ran(done.result, "external" not in job.recipe.tags, shown=done.shown)
+        reads = ((CLUSTER, self._files.surroundings.cluster),) if job.watched else ()
+        return ran._replace(result=ran.result._replace(reads=reads), remote=True)
+
+    def _missed(self, job: _Job, end: Exit) -> str | None:
+        """An undeclared file that a failed command complains about."""
+        known = {*job.inputs, *job.recipe.outputs}
+        return undeclared.in_log(self._files, end.log, known, job.recipe.cwd)
+
+    def _failure(self, job: _Job, end: Exit) -> KforgeError:
+        if found := self._missed(job, end):
+            return self._undeclared(job, found, end.log)
+        what = f"failed: {job.caption.message}: the command {end.describe(job.recipe.timeout)}"
+        return self._error(job, what, end.log)
+
+    def _undeclared(self, job: _Job, path: str, log: str) -> KforgeError:
+        what = f'reads "{path}", which no dependency declares'
+        fix = "add it to the target's sources, or depend on a target that has it"
+        error = undeclared.UndeclaredInputError(self._error(job, what, log).what)
+        error.where, error.label, error.fix, error.path = (
+            job.caption.where,
+            job.caption.label,
+            fix,
+            path,
+        )
+        return error
+
+    def _error(self, job: _Job, what: str, log: str, fix: str = "") -> KforgeError:
+        command = shlex.join(job.recipe.argv)
+        if len(command) > _LONGEST_COMMAND_SHOWN:
+            command = command[:_LONGEST_COMMAND_SHOWN] + " ... (all of it is in build.ninja)"
+        return job.caption.error(f"{what}\n  $ {command}\n{log}".rstrip(), fix)
+
+
+def _write_status(recipe: Recipe, root: str, end: Exit) -> None:
+    """Record how a command that may fail ended, and make up the outputs that it then lacks."""
+    log = end.log + (
+        f"the test {end.describe(recipe.timeout)}\n" if recipe.test_log and end.code else ""
+    )
+    status = {"status": end.status, "exit_code": end.code, "output": log}
+    made = {recipe.status: json.dumps(status) + "\n"}
+    if recipe.test_log:
+        made[recipe.test_log] = log
+        if not os.path.isfile(f"{root}/{recipe.report}"):
+            made[recipe.report] = "{}\n"
+    elif end.status != "ok":
+        made = dict.fromkeys(recipe.outputs, "") | made
+    for path, text in made.items():
+        tree.make_room(f"{root}/{path}")
+        with open(f"{root}/{path}", "wb") as file:
+            file.write(text.encode())
+
+
+def _has_room() -> bool:
+    """A command that ignores errors leaves short outputs on a full disk, and still succeeds."""
+    disk = os.statvfs(SCRATCH)
+    return disk.f_blocks == 0 or disk.f_bavail * disk.f_frsize > 1 << 16

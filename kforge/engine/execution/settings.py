@@ -1,0 +1,29 @@
+"""How to build. Nothing here changes what is built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kforge.engine.cache.protocol import BlobStore, RemoteCache, RemoteExecutor
+
+
+@dataclass(frozen=True)
+class Settings:
+    jobs: int  # actions at once, including those that only wait for a core or a server
+    local_jobs: int
+    memory: int  # MB
+    keep_going: bool = False
+    rerun_tests: bool = False
+    use_disk_cache: bool = True
+    upload: bool = True
+    download_all: bool = False
+    readable: Sequence[str] = ()  # more paths that the sandbox opens to every action
+    writable: Sequence[str] = ()
+    open_cache: Callable[[BlobStore], RemoteCache] | None = None
+    open_executor: Callable[[BlobStore], RemoteExecutor] | None = None
+
+    @property
+    def restoring_cores(self) -> int:
+        """A remote cache has to hear of each result, so with one a single process restores."""
+        return self.local_jobs if self.use_disk_cache and not self.open_cache else 1

@@ -1,0 +1,99 @@
+"""Hands actions to a remote executor.
+
+A command that fails there runs again here, where the message is one that the user can act on.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kforge.engine.analysis.graph import Recipe
+from kforge.engine.cache.protocol import ActionResult, Blob, RemoteCommand, RemoteExecutor
+from kforge.engine.events import Events
+from kforge.engine.execution import builtin
+from kforge.engine.execution.files import Files
+from kforge.engine.execution.keys import environment, relative_target
+from kforge.engine.execution.results import Results
+from kforge.engine.execution.settings import Settings
+from kforge.engine.state.observer import split_content
+
+_LOCAL_TAGS = frozenset({"local", "no-sandbox", "no-remote", "no-remote-exec", "exclusive"})
+_UNCACHED_TAGS = frozenset({"no-cache", "no-remote-cache", "external"})
+
+
+class Offloaded(NamedTuple):
+    result: ActionResult  # its outputs are in kforge-bin
+    shown: int  # how much of the log the user has already seen
+
+
+class Workers:
+    def __init__(self, files: Files, results: Results, settings: Settings, events: Events) -> None:
+        self._files, self._results, self._events = files, results, events
+        self._open_executor = settings.open_executor
+        self._executor: RemoteExecutor | None = None
+        self._lock = threading.Lock()
+        self._failures: dict[int, str] = {}  # what each action that failed there printed
+        self._blamed = False
+
+    def run(self, action: int, recipe: Recipe, opaque: Mapping[str, str]) -> Offloaded | None:
+        """None if the action has to run here. `opaque` names the repositories among its inputs."""
+        special = recipe.stdout or recipe.report or recipe.argv[0] == builtin.PROGRAM
+        if not self._open_executor or special or _LOCAL_TAGS.intersection(recipe.tags):
+            return None
+        with self._lock:
+            self._executor = self._executor or self._open_executor(self._results.disk)
+        caption = self._files.graph.caption(action)
+        shown = partial_line = ""
+
+        def show(text: str) -> None:
+            nonlocal shown, partial_line
+            lines, newline, partial_line = (partial_line + text).rpartition("\n")
+            if newline and not recipe.status:
+                self._events.info(f"{caption.label}: {lines}")
+                shown += lines + newline
+
+        with self._events.running(f"{caption.message} (remote)", caption.label):
+            outcome = self._executor.execute(self._command(action, recipe, opaque), show)
+        if outcome is None:
+            return None
+        result = outcome.result
+        if outcome.exit_code:
+            self._failures[action] = result.log
+            return None
+        if not all(self._results.place(*item) for item in result.outputs.items()):
+            return None
+        return Offloaded(result, len(shown) if result.log.startswith(shown) else 0)
+
+    def succeeded_here(self, action: int) -> None:
+        """Say once if workers fail where this machine does not, which would else only be slow."""
+        if action in self._failures and not self._blamed:
+            self._blamed = True
+            caption = self._files.graph.caption(action)
+            what = f"{caption.label}: {caption.message} works here, but failed on a worker"
+            self._events.warn(f"{what}\n{self._failures[action]}".rstrip())
+
+    def close(self) -> None:
+        if self._executor:
+            self._executor.close()
+
+    def _command(self, action: int, recipe: Recipe, opaque: Mapping[str, str]) -> RemoteCommand:
+        files = self._files
+        return RemoteCommand(
+            argv=recipe.argv,
+            env={name: text.removeprefix("./") for name, text in environment(recipe, ".").items()},
+            outputs=[path for path in recipe.outputs if path != recipe.status],
+            files={
+                path: (Blob(*split_content(files.contents[path])), files.locate(path))
+                for path in files.inputs(action)
+                if path not in opaque
+            },
+            symlinks={k: relative_target(k, v) for k, v in files.runfiles(action).items()},
+            trees={
+                path: (files.externals.identity(name), files.externals.fetch(name).path)
+                for path, name in opaque.items()
+            },
+            timeout=recipe.timeout,
+            cacheable=_UNCACHED_TAGS.isdisjoint(recipe.tags),
+        )

@@ -1,0 +1,1 @@
+"""External repositories: toolchains, models, archives, and facts about this machine."""

@@ -1,0 +1,102 @@
+"""`huggingface_model`: files of one commit of a model on the Hub, each pinned by SHA-256."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from kforge.engine.cache.digest import digest_of_file, hash_of
+from kforge.engine.repositories import store
+from kforge.engine.repositories.attributes import Attributes, error_in, offline_error
+from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+
+
+class HuggingFaceModel:
+    def __init__(self, declaration: Declaration) -> None:
+        attributes = Attributes(declaration, ["repo", "revision", "files"])
+        self._declaration = declaration
+        self._repo = attributes.string("repo")
+        self._revision = attributes.string("revision")
+        if not re.fullmatch("[0-9a-f]{40}", self._revision):
+            raise error_in(
+                declaration,
+                f'revision "{self._revision}" is not a commit, and a branch or tag can move',
+                "give the commit's 40 hexadecimal digits",
+            )
+        self._files = {
+            name: attributes.sha256(value, f'files["{name}"]')
+            for name, value in attributes.mapping("files").items()
+        }
+        if not self._files:
+            raise error_in(declaration, "files is empty", "map each file's name to its SHA-256")
+        for name in self._files:
+            if {"", ".", ".."} & set(name.split("/")):
+                raise error_in(declaration, f'"{name}" is not a path inside the model')
+
+    def identity(self, host: Host) -> str:
+        return store.fingerprint("huggingface", self._files)
+
+    def location(self, host: Host) -> str:
+        return store.place(host, "models", self._declaration.name, self.identity(host))
+
+    def fetch(self, host: Host) -> Fetched:
+        path = self.location(host)
+        return Fetched(store.ensure(host, path, lambda draft: self._fill(host, draft)))
+
+    def _fill(self, host: Host, draft: str) -> None:
+        if host.offline:
+            raise offline_error(self._declaration)
+        # Outside the draft, so that an interrupted download keeps its finished files.
+        staging = store.place(host, "downloads", self._declaration.name, self.identity(host))
+        for name, expected in self._files.items():
+            with host.download(f"@{self._declaration.name} {name}") as progress:
+                path = self._download(name, staging, progress)
+            if (actual := hash_of(digest_of_file(path))) != expected:
+                os.unlink(path)
+                raise error_in(
+                    self._declaration,
+                    f"{name} has SHA-256 {actual}, not {expected}",
+                    "if you trust the new file, put its hash in `files`",
+                )
+        for name in self._files:
+            os.renames(os.path.join(staging, name), os.path.join(draft, name))
+        shutil.rmtree(staging, ignore_errors=True)
+
+    def _download(self, name: str, folder: str, progress: Callable[[int, int], None]) -> str:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.utils import logging
+
+        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+        try:
+            return hf_hub_download(
+                self._repo,
+                name,
+                revision=self._revision,
+                local_dir=folder,
+                tqdm_class=_progress_bar(progress),
+            )
+        except Exception as error:  # The Hub's, the HTTP library's and Xet's share no base class.
+            reason = " ".join(re.sub(r"\?\S+|\(Request ID[^)]*\)", "", str(error)).split())
+            raise error_in(
+                self._declaration,
+                f"cannot download {name} of {self._repo}: {reason[:300]}",
+                "check the name, the revision and the network; a gated model needs HF_TOKEN",
+            ) from error
+
+
+def _progress_bar(progress: Callable[[int, int], None]) -> Any:
+    from tqdm import tqdm  # type: ignore[import-untyped]
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)
+            super().__init__(*arguments, **(options | {"disable": True}))
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            progress(int(self.n), int(self.total or 0))
+
+    return Bar

@@ -1,0 +1,1 @@
+"""Takes checked kernels to other programs: ONNX Runtime, Python and .NET."""

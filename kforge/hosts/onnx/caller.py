@@ -1,0 +1,121 @@
+"""An entry point that goes through ONNX Runtime, for the oracle check's harness to call."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto, helper
+
+from kforge.checking.cases import Layout
+from kforge.checking.device import WELL_ALIGNED, Buffer
+from kforge.checking.staging import Mistake
+from kforge.checking.subject import open_device
+from kforge.contract.dtypes import DTYPES
+from kforge.contract.route import Route
+from kforge.contract.signature import Parameter
+from kforge.hosts.onnx.host import Host, Refusal, Tensor
+from kforge.hosts.onnx.operators import Operator
+from kforge.hosts.onnx.values import attribute, element_type, stored_shape
+from kforge.runtime.abi import DRY_RUN, Context, DLTensor, Status
+
+_BY_DLPACK = {dtype.dlpack: dtype for dtype in DTYPES.values()}
+_IR_VERSION, _OPSET = 8, 17  # Every supported runtime reads these.
+
+
+class Caller:
+    """Stands for `kf_<op>_packed`. It takes the calls that the operator gives to `route`."""
+
+    def __init__(self, host: Host, library: ctypes.CDLL, operator: Operator, route: Route) -> None:
+        self._host, self._library, self._operator, self._route = host, library, operator, route
+        self._entry = library[f"kf_{operator.contract.name}_packed"]
+        self._device = open_device(route, library)
+        self._in_place = itertools.cycle((False, True))
+
+    def __call__(self, reference: Any, arguments: Sequence[int]) -> int:
+        context: Context = reference._obj
+        if context.flags & DRY_RUN:
+            return self._dry_run(context, arguments)
+        try:
+            self._run(context, arguments)
+        except Refusal as refusal:
+            raise Mistake(f"ONNX Runtime refused the call: {refusal}") from None
+        return Status.OK
+
+    def _dry_run(self, context: Context, arguments: Sequence[int]) -> int:
+        """Another kernel may have another tolerance, so its calls are left to its own turn."""
+        for route in self._operator.routes_on(self._route.device):
+            context.kernel = route.number
+            status: int = self._entry(ctypes.byref(context), arguments)
+            if route.number == self._route.number:
+                break
+            if status == Status.OK:
+                context.error = b"an earlier kernel takes its calls"
+                return Status.UNSUPPORTED
+        context.scratch_needed = 0
+        return status
+
+    def _run(self, context: Context, arguments: Sequence[int]) -> None:
+        operator = self._operator
+        addresses = dict(zip(operator.contract.signature.parameters, arguments, strict=True))
+        inputs = [_tensor(p, addresses[p]) for p in operator.inputs]
+        outputs = [_tensor(p, addresses[p]) for p in operator.outputs]
+        outputs = [replace(tensor, name=f"new {tensor.name}") for tensor in outputs]
+        if not next(self._in_place):
+            pairs = zip(operator.inputs, inputs, strict=True)
+            inputs = [self._move(tensor) if p.role == "inout" else tensor for p, tensor in pairs]
+
+        node = helper.make_node(
+            operator.name,
+            [tensor.name for tensor in inputs],
+            [tensor.name for tensor in outputs],
+            domain=operator.domain,
+        )
+        for p in operator.attributes:
+            dtype = DTYPES[p.dtype]
+            (value,) = np.frombuffer(ctypes.string_at(addresses[p], dtype.size), dtype.numpy)
+            if value != p.default:
+                node.attribute.append(attribute(p, value.item()))
+        model = _model(node, inputs, outputs)
+        cuda = self._route.device == "cuda"
+        with self._host.session(model, [self._library._name], cuda=cuda) as session:
+            self._host.run(session, inputs, outputs, context.stream or 0)
+        if not self._device.default_stream_is_busy():  # If it is, the harness must find it so.
+            self._device.release()
+
+    def _move(self, tensor: Tensor) -> Tensor:
+        """An inout's value in memory of its own, so that the operator has to copy it back."""
+        device, original = self._device, Buffer(tensor.address, 0, tensor.size, 0)
+        moved = device.allocate(tensor.size, WELL_ALIGNED, Layout.ALIGNED)
+        device.write(Buffer(moved.address, 0, tensor.size, 0), device.read(original).copy())
+        device.write(original, np.full(tensor.size, 0xFF, np.uint8))
+        device.synchronize()
+        return replace(tensor, address=moved.address)
+
+
+def _tensor(parameter: Parameter, address: int) -> Tensor:
+    if not parameter.is_tensor:
+        dtype = DTYPES[parameter.dtype]
+        return Tensor(parameter.name, element_type(dtype), (), address, dtype.size)
+    given = DLTensor.from_address(address)
+    dtype, shape = _BY_DLPACK[given.code, given.bits], given.shape[: given.ndim]
+    size = math.prod(shape) // dtype.block * dtype.size
+    return Tensor(parameter.name, element_type(dtype), stored_shape(dtype, shape), given.data, size)
+
+
+def _model(node: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> ModelProto:
+    """Every shape is declared, so the runtime refuses it if the operator infers another."""
+
+    def declare(tensors: Sequence[Tensor]) -> list[ValueInfoProto]:
+        return [helper.make_tensor_value_info(t.name, t.element_type, t.shape) for t in tensors]
+
+    return helper.make_model(
+        helper.make_graph([node], node.op_type, declare(inputs), declare(outputs)),
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid(node.domain, 1)],
+    )

@@ -1,0 +1,103 @@
+"""The action that checks a custom op library in ONNX Runtime, and writes its verdict."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from kforge.checking.cases import Theme
+from kforge.checking.device import Device
+from kforge.checking.oracle import Oracle
+from kforge.checking.subject import Subject, open_device
+from kforge.checking.suite import read_suite
+from kforge.checking.verdict import Verdict, judge_calls
+from kforge.errors import KforgeError
+from kforge.hosts.onnx.caller import Caller
+from kforge.hosts.onnx.host import Host, Refusal, find_runtime, runtime_version
+from kforge.hosts.onnx.operators import Operator, read_operators
+
+Job = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InRuntime(Subject):
+    operator: Operator
+    shim: str
+    runtime: str
+
+    def load(self) -> ctypes.CDLL:
+        library = super().load()
+        try:
+            host = Host(self.shim, self.runtime)
+        except Refusal as refusal:
+            raise OSError(f"ONNX Runtime: {refusal}") from None
+        caller = Caller(host, library, self.operator, self.route)
+        setattr(library, f"kf_{self.contract.name}_packed", caller)
+        return library
+
+    def open_device(self, library: ctypes.CDLL) -> Device:
+        return open_device(self.route, library)
+
+
+def _check(job: Job, operator: Operator, device: str) -> Verdict:
+    """A kernel that no call reaches on this machine is passed over, if another one is reached."""
+    oracle, shared = Oracle(operator.contract), read_suite(job["suites"][operator.name])
+    # Unusual values and sizes are the kernel's own check. This one is of the way to the kernel.
+    cases = [case for case, _ in shared if case.theme <= Theme.SCALAR]
+    verdicts = []
+    for route in operator.routes_on(device):
+        subject = InRuntime(
+            job["libraries"][device],
+            operator.contract,
+            oracle,
+            replace(route, emulated=device == "cuda" and job["emulated"]),
+            job["timeout"],
+            operator=operator,
+            shim=job["host"],
+            runtime=find_runtime(job["runtime"]),
+        )
+        suite = subject.suite(subject.select(cases), shared)
+        verdicts.append(judge_calls(subject, suite))
+    verdict = _combine([each for each in verdicts if each.status != "skipped"] or verdicts)
+    if verdict.reason:
+        reason = f"{operator.name} ({device}):\n{textwrap.indent(verdict.reason, '  ')}"
+        return replace(verdict, reason=reason)
+    return verdict
+
+
+def _combine(verdicts: Sequence[Verdict]) -> Verdict:
+    failed = [each for each in verdicts if each.status not in ("passed", "skipped")]
+    if worst := failed or [each for each in verdicts if each.status == "skipped"]:
+        return replace(worst[0], reason="\n".join(dict.fromkeys(each.reason for each in worst)))
+    return Verdict(
+        "passed",
+        next((each.device for each in verdicts if each.device != "cpu"), "cpu"),
+        cases=sum(each.cases for each in verdicts),
+        worst=max(each.worst or 0 for each in verdicts),
+    )
+
+
+def main(argv: Sequence[str]) -> int:
+    job = json.loads(argv[0])
+    try:
+        _, operators = read_operators(job["description"])
+        verdicts = [_check(job, each, device) for each in operators for device in each.devices]
+    except KforgeError as error:
+        print(error, file=sys.stderr)
+        return 1
+    report = _combine(verdicts).as_test() | {"onnxruntime": runtime_version(job["runtime"])}
+    Path(job["verdict"]).write_text(json.dumps(report, indent=1) + "\n")
+    return 0
+
+
+if __name__ == "__main__":
+    code = main(sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(code)

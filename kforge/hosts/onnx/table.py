@@ -1,0 +1,133 @@
+"""The action that writes a custom op library's table: table.py DESCRIPTION OUTPUT."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from kforge.contract.contract import EXTENT, Binding, blaming
+from kforge.contract.dtypes import DTYPES
+from kforge.contract.expression import Expression
+from kforge.contract.render import one_line, quoted, render_file
+from kforge.contract.signature import Parameter
+from kforge.errors import KforgeError
+from kforge.hosts.onnx.operators import Operator, read_operators
+
+_TEMPLATE = Path(__file__).with_name("operators.c.jinja")
+
+
+class Table:
+    """One operator, in the pieces that the template lays out."""
+
+    def __init__(self, operator: Operator) -> None:
+        self.name, self.entry = operator.name, operator.contract.name
+        self.signature = one_line(operator.contract.data["signature"])
+        self._operator, self._contract = operator, operator.contract
+        self._all = operator.contract.signature.parameters
+
+    def parameters(self) -> Iterator[str]:
+        """Initialisers of KfParameter."""
+        operator = self._operator
+        for p in self._all:
+            is_scalar = p.role == "input" and not p.is_tensor
+            alike = next((other for other in operator.inputs if other.dtype == p.dtype), None)
+            fields = {
+                "name": quoted(p.name),
+                "role": "KF_SCALAR_INPUT" if is_scalar else f"KF_{p.role.upper()}",
+                "input": _place(p, operator.inputs),
+                "output": _place(p, operator.outputs),
+                "rank": len(p.dims),
+                "typed_like": _place(alike, self._all) if p.dtype in self._contract.types else -1,
+                "folded": "true" * p.folded,
+                "quantised": "true" * operator.is_quantised(p),
+            }
+            if p.default is not None:
+                fields["has_default"] = "true"
+                is_real = DTYPES[p.dtype].kind == "float"
+                fields["fallback"] = _real(p.default) if is_real else _whole(int(p.default))
+            yield ", ".join(f".{key} = {value}" for key, value in fields.items() if value != "")
+
+    def sizes(self) -> Iterator[tuple[str, str]]:
+        """Each name that shapes use, and the KfSize that gives it."""
+        signature = self._contract.signature
+        for p in signature.scalars:
+            if p.name in signature.scalar_names("int"):
+                yield p.name, f"kfo_scalar(kf_shapes, {self._all.index(p)})"
+        for binding in self._contract.bindings:
+            size = self._bound(binding)
+            for p in self._operator.inputs:
+                for axis, dim in enumerate(p.dims):
+                    if dim.text == binding.name and (p, axis) != (binding.tensor, binding.axis):
+                        size = f"kfo_either({size}, {self._extent(p, axis)})"
+            yield binding.name, size
+
+    def results(self) -> Iterator[str]:
+        """The arguments of kfo_set_shape."""
+        for p in self._operator.outputs:
+            sizes = ", ".join(self._size(dim) for dim in p.dims) or "{0}"
+            like = _place(self._operator.folded_like(p), self._all)
+            yield f"{self._all.index(p)}, (KfSize[]){{{sizes}}}, {like}"
+
+    def registrations(self) -> Iterator[dict[str, Any]]:
+        """One for each provider and each combination of types that ONNX can tell apart."""
+        for device in self._operator.devices:
+            distinct = {}
+            for types in self._operator.types_on(device):
+                dtypes = [self._contract.dtype(p, types) for p in self._all]
+                distinct[tuple(dtype.numpy for dtype in dtypes)] = [d.code for d in dtypes]
+            for codes in distinct.values():
+                yield {"on_gpu": device == "cuda", "types": codes, "kernels": self._kernels(device)}
+
+    def _kernels(self, device: str) -> list[int]:
+        """0 leaves the choice to the entry point, if that would make the same one."""
+        numbers = [route.number for route in self._operator.routes_on(device)]
+        is_shared = any(route.device == device for route in self._operator.others)
+        return numbers if is_shared or numbers != sorted(numbers) else [0]
+
+    def _extent(self, tensor: Parameter, axis: int) -> str:
+        return f"kfo_extent(kf_shapes, {self._all.index(tensor)}, {axis})"
+
+    def _bound(self, binding: Binding) -> str:
+        return self._size(binding.value, self._extent(binding.tensor, binding.axis))
+
+    def _size(self, size: Expression, extent: str = "") -> str:
+        spelling = {name: extent if name == EXTENT else name for name in size.names}
+        if size.text in spelling:
+            return spelling[size.text]
+        known = " && ".join(f"{each}.known" for each in spelling.values()) or "true"
+        value = size.c({name: f"{each}.value" for name, each in spelling.items()}, (), size.names)
+        return f"kfo_computed({known}, {value})"
+
+
+def _place(parameter: Parameter | None, among: Sequence[Parameter]) -> int:
+    return among.index(parameter) if parameter in among else -1
+
+
+def _real(value: float) -> str:
+    return f"{{.real = {value!r}}}"
+
+
+def _whole(value: int) -> str:
+    return f"{{.whole = {'INT64_MIN' if value == -(2**63) else value}}}"
+
+
+def main(argv: Sequence[str]) -> int:
+    description, output = argv
+    try:
+        label, operators = read_operators(description)
+        with blaming(label):
+            for operator in operators:
+                operator.require_expressible()
+    except KforgeError as error:
+        print(error, file=sys.stderr)
+        return 1
+    tables = [Table(operator) for operator in operators]
+    text = render_file(_TEMPLATE, label=one_line(label), domain=operators[0].domain, tables=tables)
+    Path(output).write_text(text, encoding="utf-8")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,89 @@
+"""The types of a graph's values, between kforge's notation and ONNX's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import AttributeProto, TensorProto, TypeProto, helper, numpy_helper
+
+from kforge.contract.dtypes import DTYPES, DType
+from kforge.contract.signature import Parameter, Scalar
+from kforge.errors import KforgeError, did_you_mean
+
+Size = int | str | None  # a number, a name, or unknown
+
+ELEMENT_TYPES = {
+    "f64": TensorProto.DOUBLE,
+    "f32": TensorProto.FLOAT,
+    "f16": TensorProto.FLOAT16,
+    "bf16": TensorProto.BFLOAT16,
+    "i64": TensorProto.INT64,
+    "i32": TensorProto.INT32,
+    "i16": TensorProto.INT16,
+    "i8": TensorProto.INT8,
+    "u64": TensorProto.UINT64,
+    "u32": TensorProto.UINT32,
+    "u16": TensorProto.UINT16,
+    "u8": TensorProto.UINT8,
+    "bool": TensorProto.BOOL,
+}
+
+
+def element_type(dtype: DType) -> int:
+    return ELEMENT_TYPES["u8" if dtype.kind == "block" else dtype.name]
+
+
+def stored_shape(dtype: DType, shape: Sequence[int]) -> list[int]:
+    """A quantised tensor is bytes, with one more axis whose size tells its type."""
+    if dtype.kind != "block":
+        return list(shape)
+    return [*shape[:-1], shape[-1] // dtype.block, dtype.size]
+
+
+def parse_type(text: str) -> TypeProto:
+    """`f32[batch, 576]`. A `?` is a size without a name."""
+    parts = re.fullmatch(r" *(\w+) *(?:\[(.*)\])? *", text)
+    items = [item.strip() for item in (parts and parts[2] and parts[2].split(",")) or []]
+    if not parts or not all(re.fullmatch(r"[0-9]{1,18}|[A-Za-z_]\w*|\?", item) for item in items):
+        raise KforgeError(f'cannot read the type "{text}"', fix='write it like "f32[batch, 576]"')
+    if parts[1] not in ELEMENT_TYPES:
+        blocks = DTYPES.get(parts[1])
+        raise KforgeError(
+            f'ONNX has no type "{parts[1]}"',
+            fix=f"declare its bytes: u8[..., blocks, {blocks.size}]"
+            if blocks
+            else did_you_mean(parts[1], ELEMENT_TYPES) or f"use one of {' '.join(ELEMENT_TYPES)}",
+        )
+    shape = [int(item) if item.isdigit() else None if item == "?" else item for item in items]
+    return helper.make_tensor_type_proto(ELEMENT_TYPES[parts[1]], shape)
+
+
+def shape_of(value: TypeProto) -> list[Size] | None:
+    """None if even the rank is unknown."""
+    if not value.tensor_type.HasField("shape"):
+        return None
+    dims = value.tensor_type.shape.dim
+    return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in dims]
+
+
+def type_name(value: TypeProto) -> str:
+    code = value.tensor_type.elem_type
+    names = (name for name, each in ELEMENT_TYPES.items() if each == code)
+    return next(names, str(TensorProto.DataType.Name(code)).lower())
+
+
+def type_text(value: TypeProto) -> str:
+    shape = shape_of(value)
+    sizes = ["..."] if shape is None else ["?" if size is None else str(size) for size in shape]
+    return f"{type_name(value)}[{', '.join(sizes)}]"
+
+
+def attribute(parameter: Parameter, value: Scalar) -> AttributeProto:
+    """ONNX's floats have 32 bits, so an f64 goes as a tensor."""
+    if parameter.dtype == "f64":
+        return helper.make_attribute(parameter.name, numpy_helper.from_array(np.array(value, "f8")))
+    return helper.make_attribute(
+        parameter.name, (float if parameter.dtype == "f32" else int)(value)
+    )

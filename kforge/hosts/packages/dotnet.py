@@ -1,0 +1,102 @@
+"""What the templates of a C# project need: each op's P/Invoke declarations and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from xml.sax.saxutils import escape
+
+from kforge.contract.contract import Contract
+from kforge.contract.signature import Parameter
+from kforge.errors import KforgeError
+
+_TYPES = {
+    "f64": "double",
+    "f32": "float",
+    "f16": "Half",
+    "bf16": "BFloat16",
+    "i64": "long",
+    "i32": "int",
+    "i8": "sbyte",
+    "u8": "byte",
+    "bool": "bool",
+    "q8_0": "Q8Block",
+    "q4_0": "Q4Block",
+}
+_RUNTIMES = {"x86_64": "linux-x64", "aarch64": "linux-arm64"}
+
+# Those of C# that a signature may use: it already refuses the keywords of C, C++ and Python.
+_KEYWORDS = (
+    *("abstract", "base", "byte", "checked", "decimal", "delegate", "event", "fixed", "foreach"),
+    *("implicit", "interface", "internal", "lock", "null", "object", "out", "override", "params"),
+    *("readonly", "ref", "sbyte", "sealed", "stackalloc", "string", "uint", "ulong", "unchecked"),
+    *("unsafe", "ushort"),
+)
+
+
+def describe(job: Mapping[str, Any], contracts: Sequence[Contract]) -> dict[str, Any]:
+    methods = dict.fromkeys(["Kernels", "Manifest"], "the bindings' own name")
+    for contract in sorted(contracts, key=lambda contract: len(contract.name)):
+        method = _pascal_case(contract.name)
+        if method in methods or not method[:1].isalpha():
+            raise KforgeError(
+                f'{contract.label} would be "{method}" in .NET, which is '
+                + methods.get(method, "not a name"),
+                fix="rename the op",
+            )
+        methods |= dict.fromkeys([method, method + "Into"], f"also {contract.label}")
+    return {
+        "ops": [_op(contract) for contract in contracts],
+        "file": job["library"].rpartition("/")[2],
+        "runtime": _RUNTIMES.get(job["cpu"], "linux"),
+    }
+
+
+def _pascal_case(name: str) -> str:
+    return "".join(word[:1].upper() + word[1:] for word in name.split("_"))
+
+
+def _op(contract: Contract) -> dict[str, Any]:
+    signature = contract.signature
+    parameters = [_parameter(p) for p in signature.parameters]
+    outputs = [p for p in parameters if p["role"] == "output"]
+
+    # C# wants what is optional last.
+    arguments = [p for p in parameters if p["role"] in ("input", "inout")]
+    attributes = [p for p in parameters if p["role"] == "attribute"]
+    attributes.sort(key=lambda p: bool(p["default"]))
+    variables = [f"T{name}" for name in contract.types]
+    method, generic = _pascal_case(contract.name), f"<{', '.join(variables)}>" * bool(variables)
+    notes = [
+        f"T{n} is one of {', '.join(map(_TYPES.__getitem__, c))}."
+        for n, c in contract.types.items()
+    ]
+    notes += contract.demands
+    return {
+        "name": contract.name,
+        "allocating_method": method + generic,
+        "into_method": method + "Into" * bool(outputs) + generic,
+        "constraints": "".join(f" where {variable} : unmanaged" for variable in variables),
+        "signature": escape(" ".join(contract.data["signature"].split())),
+        "notes": [escape(note) for note in notes],
+        "parameters": parameters,
+        "into": arguments + outputs + attributes,
+        "allocating": arguments + attributes,
+        "outputs": outputs if contract.infers_outputs else [],
+    }
+
+
+def _parameter(p: Parameter) -> dict[str, Any]:
+    element = _TYPES.get(p.dtype, f"T{p.dtype}")
+    view = "ReadOnlyTensor" if p.role == "input" else "Tensor"
+    default = "" if p.default is None else f" = {str(p.default).lower()}" + "f" * (p.dtype == "f32")
+    name = "@" * (p.name in _KEYWORDS) + p.name
+    return {
+        "role": p.role,
+        "tensor": p.is_tensor,
+        "name": name,
+        "local": f"kf_{p.name}",
+        "element": element,
+        "default": default,
+        "declaration": f"{view}<{element}> {name}" if p.is_tensor else f"{element} {name}{default}",
+    }

@@ -1,0 +1,117 @@
+"""The action that packs a wheel, from a JSON job. The same files always give the same bytes."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import stat
+import sys
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+from packaging.version import InvalidVersion, Version
+
+from kforge.errors import KforgeError
+from kforge.hosts.packages.manylinux import require_platform
+
+Job = Mapping[str, Any]
+
+_CONTENT_TYPES = {".md": "text/markdown", ".rst": "text/x-rst", ".txt": "text/plain"}
+
+
+def main(argv: Sequence[str]) -> int:
+    job = json.loads(argv[0])
+    try:
+        require_platform(Path(job["library"]), job["platform"])
+        members = _members(job)
+    except KforgeError as error:
+        error.where = error.where or job["label"]
+        print(error, file=sys.stderr)
+        return 1
+    with zipfile.ZipFile(job["wheel"], "w") as wheel:
+        for name, content in members.items():
+            member = zipfile.ZipInfo(name)  # dated 1980
+            member.external_attr = (stat.S_IFREG | (0o755 if name.endswith(".so") else 0o644)) << 16
+            wheel.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return 0
+
+
+def _members(job: Job) -> dict[str, bytes]:
+    info = "-".join(Path(job["wheel"]).name.split("-")[:2]) + ".dist-info"
+    wheel = [
+        ("Wheel-Version", "1.0"),
+        ("Generator", "kforge"),
+        ("Root-Is-Purelib", "false"),
+        ("Tag", f"py3-none-{job['platform']}"),
+    ]
+    members = {name: Path(path).read_bytes() for name, path in sorted(job["files"].items())}
+    members |= {f"{info}/METADATA": _metadata(job), f"{info}/WHEEL": _headers(wheel)}
+    rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in members.items()]
+    return members | {f"{info}/RECORD": "".join([*rows, f"{info}/RECORD,,\n"]).encode()}
+
+
+def _metadata(job: Job) -> bytes:
+    _require_normal(job["version"])
+    readme = Path(job["readme"]) if job["readme"] else None
+    fields = [
+        ("Metadata-Version", "2.4"),
+        ("Name", job["distribution"]),
+        ("Version", job["version"]),
+        ("Summary", job["summary"]),
+        ("License-Expression", _license(job["license"])),
+        ("Requires-Python", ">=3.10"),
+        ("Requires-Dist", "numpy>=1.24"),
+        ("Provides-Extra", "bf16"),
+        ("Requires-Dist", 'ml_dtypes; extra == "bf16"'),
+        ("Description-Content-Type", _CONTENT_TYPES[readme.suffix] if readme else ""),
+    ]
+    return _headers(fields) + (b"\n" + _text(readme).encode() if readme else b"")
+
+
+def _require_normal(version: str) -> None:
+    """The file's name is chosen before this runs, so the version cannot be normalised here."""
+    try:
+        normal = str(Version(version))
+    except InvalidVersion:
+        normal = None
+    if version != normal:
+        raise KforgeError(
+            f'the version "{version}" is not in Python\'s normal form',
+            fix=f'write "{normal}"'
+            if normal
+            else 'write it like "1.2", "1.2rc1" or "1.2.dev3+cpu"',
+        )
+
+
+def _license(text: str) -> str:
+    try:
+        return canonicalize_license_expression(text) if text else ""
+    except InvalidLicenseExpression:
+        raise KforgeError(
+            f'the license "{text}" is no SPDX expression, so package indexes would refuse it',
+            fix='write it like "MIT", "Apache-2.0 OR MIT" or "LicenseRef-Proprietary"',
+        ) from None
+
+
+def _headers(fields: Sequence[tuple[str, str]]) -> bytes:
+    lines = [f"{name}: {' '.join(value.split())}\n" for name, value in fields if value.strip()]
+    return "".join(lines).encode()
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise KforgeError(f"{path} is not UTF-8", fix="save it as UTF-8") from None
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,94 @@
+"""What the templates of a Python package need: chiefly each op's type stub."""
+
+from __future__ import annotations
+
+import keyword
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DTYPES
+from kforge.contract.signature import Parameter
+from kforge.errors import KforgeError
+
+_SCALARS = {"float": "float", "int": "int", "bool": "bool"}
+_IMPORTED = {*sys.stdlib_module_names, "ml_dtypes", "numpy", "torch"}
+
+
+def describe(job: Mapping[str, Any], contracts: Sequence[Contract]) -> dict[str, Any]:
+    module = job["module"]
+    if not module.isidentifier() or keyword.iskeyword(module) or module in _IMPORTED:
+        raise KforgeError(
+            f'a Python package cannot be called "{module}"',
+            fix="choose an identifier that is no keyword and no module of Python, NumPy or PyTorch",
+        )
+    for contract in contracts:
+        if contract.name.startswith("_") or contract.name in ("CallError", "LoadError"):
+            raise KforgeError(
+                f'{contract.label} would be "{contract.name}" in Python, '
+                "which the package keeps for itself",
+                fix="rename the op, and start with a letter",
+            )
+    return {"ops": [_op(contract) for contract in contracts]}
+
+
+def _op(contract: Contract) -> dict[str, Any]:
+    signature = contract.signature
+    notes = [f"{name} is one of {', '.join(names)}." for name, names in contract.types.items()]
+    notes += contract.demands
+    return {
+        "name": contract.name,
+        "signature": " ".join(contract.data["signature"].split()),
+        "notes": [note.replace("\\", "\\\\").replace('"', "'") for note in notes],
+        "stubs": [
+            _stub(contract, own)
+            for own in ([True, False] if _has_tensor(signature.arguments) else [True])
+            if own or signature.outputs
+        ],
+    }
+
+
+def _has_tensor(parameters: Sequence[Parameter]) -> bool:
+    return any(p.is_tensor for p in parameters)
+
+
+def _stub(contract: Contract, for_numpy: bool) -> dict[str, Any]:
+    """The outputs are of the first tensor's kind: a typed array for NumPy, or else its own type."""
+    signature = contract.signature
+    first = next((p for p in signature.arguments if p.is_tensor and signature.outputs), None)
+
+    def declare(p: Parameter) -> str:
+        if p is first:
+            return f"{p.name}: {_array(contract, p) if for_numpy else '_Like'}"
+        if p.is_tensor:
+            return f"{p.name}: _Tensor"
+        default = "" if p.default is None else f" = {p.default!r}"
+        return f"{p.name}: _builtins.{_SCALARS[DTYPES[p.dtype].kind]}{default}"
+
+    results = [_array(contract, p) if for_numpy else "_Like" for p in signature.outputs]
+    options = {"stream": "stream: _builtins.int | None = None"}
+    if results:
+        tensors = _several(["_Tensor"] * len(results))
+        options["out"] = f"out: {tensors}" + " | None = None" * contract.infers_outputs
+    taken = [p.name for p in signature.arguments]
+    return {
+        "parameters": [
+            *(declare(p) for p in signature.arguments if p.role != "attribute"),
+            "*",
+            *(declare(p) for p in signature.arguments if p.role == "attribute"),
+            *(text for name, text in sorted(options.items()) if name not in taken),
+        ],
+        "result": _several(results) if results else "None",
+    }
+
+
+def _several(types: Sequence[str]) -> str:
+    return types[0] if len(types) == 1 else f"_builtins.tuple[{', '.join(types)}]"
+
+
+def _array(contract: Contract, tensor: Parameter) -> str:
+    dtype, *others = contract.choices(tensor)
+    if others or dtype.kind == "block" or dtype.name == "bf16":
+        return "_NDArray[_Any]"
+    return f"_NDArray[_np.{'bool_' if dtype.kind == 'bool' else dtype.numpy}]"

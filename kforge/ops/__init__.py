@@ -1,1 +1,0 @@
-"""Tools that rules run as actions: signatures, entry points and oracle checks."""
