@@ -1,9 +1,3 @@
 package(default_visibility = ["//visibility:public"])
 
-py_library(
-    name = "errors",
-    srcs = [
-        "__init__.py",
-        "errors.py",
-    ],
-)
+py_library(name = "errors", srcs = ["__init__.py", "errors.py"])

@@ -3,18 +3,10 @@ load(":kernels.bzl", "LLAMA_IMPORTS", "llama_kernels")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files([
-    "llama.py",
-    "llama.tl",
-    "qwen2.py",
-    "qwen2.tl",
-])
+exports_files(["llama.py", "llama.tl", "qwen2.py", "qwen2.tl"])
 
 # llama.tl and what it imports.
-filegroup(
-    name = "llama",
-    srcs = ["llama.tl"] + LLAMA_IMPORTS,
-)
+filegroup(name = "llama", srcs = ["llama.tl"] + LLAMA_IMPORTS)
 
 model(
     name = "llama2_cpu",
@@ -34,10 +26,7 @@ model(
     oracle = "llama.py",
 )
 
-cuda_spill_test(
-    name = "spill_test",
-    deps = llama_kernels("cuda") + ["//kernels/draw_token:cuda"],
-)
+cuda_spill_test(name = "spill_test", deps = llama_kernels("cuda") + ["//kernels/draw_token:cuda"])
 
 # With no kernels listed, every function is compiled from its body.
 model(
@@ -51,18 +40,12 @@ model(
 [
     model(
         name = "qwen2_" + backend,
-        srcs = [
-            "qwen2.tl",
-            ":llama",
-        ],
+        srcs = ["qwen2.tl", ":llama"],
         backend = backend,
         kernels = llama_kernels(backend),
         oracle = "qwen2.py",
     )
-    for backend in [
-        "cpu",
-        "cuda",
-    ]
+    for backend in ["cpu", "cuda"]
 ]
 
 [
@@ -73,8 +56,5 @@ model(
         # A wildcard build fetches no weights.
         tags = ["manual"],
     )
-    for format in [
-        "q8_0",
-        "q4_0",
-    ]
+    for format in ["q8_0", "q4_0"]
 ]

@@ -1,43 +1,15 @@
-load("//rules:defs.bzl", "kernel", "op")
+load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
+load("//rules:defs.bzl", "op")
 
 package(default_visibility = ["//visibility:public"])
 
 op(
     name = "argmax",
-    oracle = "argmax.py",
-    shapes = [{
-        "R": 2,
-        "C": 49152,
-    }],
     signature = "(x: f32[R, C]) -> (index: i32[R])",
+    oracle = "argmax.py",
+    shapes = [{"R": 2, "C": 49152}],
 )
 
-kernel(
-    name = "cpu",
-    srcs = ["argmax.cc"],
-    op = ":argmax",
-    deps = ["//kernels:simd"],
-)
-
-kernel(
-    name = "cuda",
-    srcs = ["argmax.cu"],
-    op = ":argmax",
-    deps = ["//kernels:gpu"],
-)
-
-kernel(
-    name = "tl_cpu",
-    srcs = ["argmax.tl"],
-    op = ":argmax",
-)
-
-kernel(
-    name = "tl_cuda",
-    srcs = ["argmax.tl"],
-    archs = ["sm_80"],
-    backend = "cuda",
-    op = ":argmax",
-)
-
-exports_files(["argmax.tl"])
+cpu_kernel("argmax")
+cuda_kernel("argmax")
+tl_kernels("argmax")

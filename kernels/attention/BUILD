@@ -1,125 +1,66 @@
+load("//kernels:defs.bzl", "tl_kernels")
 load("//rules:defs.bzl", "kernel", "op", "tuning_matrix")
 
 package(default_visibility = ["//visibility:public"])
 
 op(
     name = "attention",
-    oracle = "attention.py",
-    shapes = [
-        {
-            "T": 1,
-            "H": 9,
-            "Dh": 64,
-            "G": 3,
-            "S": 1024,
-            "position": 1000,
-        },
-        {
-            "T": 1,
-            "H": 4,
-            "Dh": 128,
-            "G": 1,
-            "S": 512,
-            "position": 300,
-        },
-        {
-            "T": 48,
-            "H": 9,
-            "Dh": 64,
-            "G": 3,
-            "S": 256,
-            "position": 128,
-        },
-    ],
     signature = """(q: f32[T, H, Dh], keys: f16[G, S, Dh], values: f16[G, S, Dh], position: i64)
                    -> (y: f32[T, H, Dh])""",
-    where = [
-        "H % G == 0",
-        "Dh <= 256",
-        "position >= 0",
-        "position + T <= S",
+    where = ["H % G == 0", "Dh <= 256", "position >= 0", "position + T <= S"],
+    oracle = "attention.py",
+    shapes = [
+        {"T": 1, "H": 9, "Dh": 64, "G": 3, "S": 1024, "position": 1000},
+        {"T": 1, "H": 4, "Dh": 128, "G": 1, "S": 512, "position": 300},
+        {"T": 48, "H": 9, "Dh": 64, "G": 3, "S": 256, "position": 128},
     ],
 )
 
 kernel(
     name = "cpu",
-    srcs = ["attention.cc"],
     op = ":attention",
-    params = {
-        "SPLIT": 128,
-        "KEYS": 48,
-        "TILE_ROWS": 4,
-        "TILE_VECTORS": 3,
-    },
-    scratch = {"partial": "f32[S / SPLIT + 2, H, Dh + 2]"},
+    srcs = ["attention.cc"],
     deps = ["//kernels:simd"],
+    params = {"SPLIT": 128, "KEYS": 48, "TILE_ROWS": 4, "TILE_VECTORS": 3},
+    scratch = {"partial": "f32[S / SPLIT + 2, H, Dh + 2]"},
 )
 
 kernel(
     name = "cuda",
-    srcs = ["attention.cu"],
     op = ":attention",
-    params = {
-        "WARPS": 4,
-        "KEYS": 4,
-        "SPLIT": 128,
-    },
-    scratch = {"partial": "f32[min(S / SPLIT + 1, 64), H, Dh + 2]"},
+    srcs = ["attention.cu"],
     deps = ["//kernels:gpu"],
+    params = {"WARPS": 4, "KEYS": 4, "SPLIT": 128},
+    scratch = {"partial": "f32[min(S / SPLIT + 1, 64), H, Dh + 2]"},
 )
 
 kernel(
     name = "cuda_one_stage",
-    srcs = ["attention.cu"],
-    call = "attend_in_parts(q, keys, values, position, y, nullptr, 1, T, H, Dh, G, S, stream)",
     op = ":attention",
-    params = {
-        "WARPS": 4,
-        "KEYS": 4,
-    },
+    srcs = ["attention.cu"],
     deps = ["//kernels:gpu"],
+    call = "attend_in_parts(q, keys, values, position, y, nullptr, 1, T, H, Dh, G, S, stream)",
+    params = {"WARPS": 4, "KEYS": 4},
 )
 
 kernel(
     name = "cuda_plain",
-    srcs = ["plain.cu"],
     op = ":attention",
-    scratch = {"scores": "f32[T, H, position + T]"},
+    srcs = ["plain.cu"],
     deps = ["//kernels:gpu"],
+    scratch = {"scores": "f32[T, H, position + T]"},
 )
 
 tuning_matrix(
     name = "fast",
-    cases = [
-        "T == 1",
-        "T > 1",
-    ],
-    cold = [
-        "keys",
-        "values",
-    ],
     kernels = [":cpu"],
     params = {
-        "SPLIT": [
-            64,
-            128,
-            256,
-        ],
-        "KEYS": [
-            48,
-            96,
-        ],
-        "TILE_ROWS": [
-            4,
-            6,
-            8,
-        ],
-        "TILE_VECTORS": [
-            2,
-            3,
-        ],
+        "SPLIT": [64, 128, 256],
+        "KEYS": [48, 96],
+        "TILE_ROWS": [4, 6, 8],
+        "TILE_VECTORS": [2, 3],
     },
-    pins = "fast.pins.json",
+    cases = ["T == 1", "T > 1"],
     where = [
         # Decode and prefill share no parameter, so each case varies only its own.
         "case == 'T == 1' or SPLIT == 128",
@@ -127,57 +68,20 @@ tuning_matrix(
         # Tiles that fill 16 registers, or 32.
         "TILE_ROWS * TILE_VECTORS in [12, 24]",
     ],
+    cold = ["keys", "values"],
+    pins = "fast.pins.json",
 )
 
 tuning_matrix(
     name = "fast_cuda",
-    cases = [
-        "T == 1",
-        "T > 1",
-    ],
-    cold = [
-        "keys",
-        "values",
-    ],
-    kernels = [
-        ":cuda",
-        ":cuda_one_stage",
-        ":cuda_plain",
-    ],
-    params = {
-        "WARPS": [
-            4,
-            8,
-        ],
-        "KEYS": [
-            2,
-            4,
-            8,
-        ],
-        "SPLIT": [
-            64,
-            128,
-            256,
-        ],
-    },
+    kernels = [":cuda", ":cuda_one_stage", ":cuda_plain"],
+    params = {"WARPS": [4, 8], "KEYS": [2, 4, 8], "SPLIT": [64, 128, 256]},
+    cases = ["T == 1", "T > 1"],
+    where = ["case == 'T == 1' or SPLIT == 128"],
+    cold = ["keys", "values"],
     pins = "fast_cuda.pins.json",
     # Until a GPU has pinned it, it only repeats :cuda.
     tags = ["manual"],
-    where = ["case == 'T == 1' or SPLIT == 128"],
 )
 
-kernel(
-    name = "tl_cpu",
-    srcs = ["attention.tl"],
-    op = ":attention",
-)
-
-kernel(
-    name = "tl_cuda",
-    srcs = ["attention.tl"],
-    archs = ["sm_80"],
-    backend = "cuda",
-    op = ":attention",
-)
-
-exports_files(["attention.tl"])
+tl_kernels("attention")

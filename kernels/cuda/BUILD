@@ -2,24 +2,12 @@ package(default_visibility = ["//visibility:public"])
 
 exports_files(["cublas.cu"])
 
-WEIGHTS = [
-    "f32",
-    "f16",
-    "bf16",
-    "q8_0",
-    "q4_0",
-]
+WEIGHTS = ["f32", "f16", "bf16", "q8_0", "q4_0"]
 
 cc_library(
     name = "headers",
-    hdrs = glob([
-        "*.cuh",
-        "*.h",
-    ]),
-    deps = [
-        "//kernels:gpu",
-        "//rules/kernel:headers",
-    ],
+    hdrs = glob(["*.cuh", "*.h"]),
+    deps = ["//kernels:gpu", "//rules/kernel:headers"],
 )
 
 # A kernel's sealed object takes only the one of these that it calls.
@@ -33,17 +21,11 @@ cc_library(
     for weight in WEIGHTS
 ]
 
-cc_library(
-    name = "linear",
-    deps = [":linear_" + weight for weight in WEIGHTS],
-)
+cc_library(name = "linear", deps = [":linear_" + weight for weight in WEIGHTS])
 
 cuda_library(
     name = "cublas",
     srcs = ["cublas.cu"],
     tags = ["manual"],
-    deps = [
-        ":headers",
-        "//toolchains/cuda:cublas",
-    ],
+    deps = [":headers", "//toolchains/cuda:cublas"],
 )

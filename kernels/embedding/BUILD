@@ -1,60 +1,16 @@
-load("//rules:defs.bzl", "kernel", "op")
+load("//kernels:defs.bzl", "WEIGHT_TYPES", "cpu_kernel", "tl_kernels", "typed_cuda_kernel")
+load("//rules:defs.bzl", "op")
 
 package(default_visibility = ["//visibility:public"])
 
 op(
     name = "embedding",
-    oracle = "embedding.py",
-    shapes = [{
-        "T": 32,
-        "V": 256,
-        "D": 576,
-    }],
     signature = "(ids: i32[T], table: W[V, D]) -> (x: f32[T, D])",
-    types = {"W": [
-        "f32",
-        "f16",
-        "bf16",
-        "q8_0",
-        "q4_0",
-    ]},
+    types = WEIGHT_TYPES,
+    oracle = "embedding.py",
+    shapes = [{"T": 32, "V": 256, "D": 576}],
 )
 
-kernel(
-    name = "cpu",
-    srcs = ["embedding.cc"],
-    op = ":embedding",
-    deps = ["//kernels:simd"],
-)
-
-cuda_library(
-    name = "device_code",
-    srcs = ["embedding.cu"],
-    deps = ["//kernels/cuda:headers"],
-)
-
-kernel(
-    name = "cuda",
-    srcs = ["cuda.cc"],
-    backend = "cuda",
-    op = ":embedding",
-    deps = [":device_code"],
-)
-
-kernel(
-    name = "tl_cpu",
-    srcs = ["embedding.tl"],
-    op = ":embedding",
-    types = {"W": ["bf16"]},  # The source takes any type, but each adds to the build.
-)
-
-kernel(
-    name = "tl_cuda",
-    srcs = ["embedding.tl"],
-    archs = ["sm_80"],
-    backend = "cuda",
-    op = ":embedding",
-    types = {"W": ["bf16"]},  # The source takes any type, but each adds to the build.
-)
-
-exports_files(["embedding.tl"])
+cpu_kernel("embedding")
+typed_cuda_kernel("embedding")
+tl_kernels("embedding", weights = ["bf16"])

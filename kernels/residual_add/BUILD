@@ -1,43 +1,15 @@
-load("//rules:defs.bzl", "kernel", "op")
+load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
+load("//rules:defs.bzl", "op")
 
 package(default_visibility = ["//visibility:public"])
 
 op(
     name = "residual_add",
-    oracle = "residual_add.py",
-    shapes = [{
-        "T": 32,
-        "D": 576,
-    }],
     signature = "(x: f32[...T, D], delta: f32[...T, D]) -> (y: f32[...T, D])",
+    oracle = "residual_add.py",
+    shapes = [{"T": 32, "D": 576}],
 )
 
-kernel(
-    name = "cpu",
-    srcs = ["residual_add.cc"],
-    op = ":residual_add",
-    deps = ["//kernels:simd"],
-)
-
-kernel(
-    name = "cuda",
-    srcs = ["residual_add.cu"],
-    op = ":residual_add",
-    deps = ["//kernels:gpu"],
-)
-
-kernel(
-    name = "tl_cpu",
-    srcs = ["residual_add.tl"],
-    op = ":residual_add",
-)
-
-kernel(
-    name = "tl_cuda",
-    srcs = ["residual_add.tl"],
-    archs = ["sm_80"],
-    backend = "cuda",
-    op = ":residual_add",
-)
-
-exports_files(["residual_add.tl"])
+cpu_kernel("residual_add")
+cuda_kernel("residual_add")
+tl_kernels("residual_add")

@@ -10,11 +10,7 @@ REFERENCES = [name + ".py" for name in """
 py_library(
     name = "references",
     srcs = REFERENCES,
-    deps = [
-        "//kforge/contract",
-        "//toolchains/python:ml_dtypes",
-        "//toolchains/python:numpy",
-    ],
+    deps = ["//kforge/contract", "//toolchains/python:ml_dtypes", "//toolchains/python:numpy"],
 )
 
 py_binary(

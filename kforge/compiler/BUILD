@@ -14,8 +14,5 @@ py_binary(
     ],
     isolated = True,
     main_module = "kforge.compiler.__main__",
-    deps = [
-        "//kforge/contract",
-        "//toolchains/python:lark",
-    ],
+    deps = ["//kforge/contract", "//toolchains/python:lark"],
 )

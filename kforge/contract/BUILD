@@ -25,19 +25,10 @@ py_library(
 
 py_binary(
     name = "generate",
-    srcs = [
-        "entry.py",
-        "generate.py",
-        "glue.py",
-        "manifest.py",
-        "require.py",
-    ],
+    srcs = ["entry.py", "generate.py", "glue.py", "manifest.py", "require.py"],
     isolated = True,
     main_module = "kforge.contract.generate",
-    deps = [
-        ":contract",
-        ":render",
-    ],
+    deps = [":contract", ":render"],
 )
 
 py_binary(

@@ -2,9 +2,7 @@ load("//rules/cuda:function_list.bzl", "function_list")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files([
-    "test_launcher.sh",
-])
+exports_files(["test_launcher.sh"])
 
 py_binary(
     name = "retargeter",
@@ -18,29 +16,18 @@ py_binary(
 cc_library(
     name = "runtime",
     srcs = ["runtime/runtime.cc"] + glob(["runtime/*.h"]),
-    copts = [
-        "-O2",
-        "-fvisibility=hidden",
-        "-fno-fast-math",
-    ],
+    copts = ["-O2", "-fvisibility=hidden", "-fno-fast-math"],
     textual_hdrs = glob(
         ["runtime/*.cc"],
         exclude = ["runtime/runtime.cc"],
     ),
-    deps = [
-        ":missing",
-        "//kforge/checking/instrument:trace",
-        "//toolchains/cuda:headers",
-    ],
+    deps = [":missing", "//kforge/checking/instrument:trace", "//toolchains/cuda:headers"],
     alwayslink = True,
 )
 
 cc_library(
     name = "missing",
-    srcs = [
-        "runtime/missing.c",
-        ":functions",
-    ],
+    srcs = ["runtime/missing.c", ":functions"],
     copts = ["-O0"],
     visibility = ["//visibility:private"],
 )

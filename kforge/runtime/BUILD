@@ -1,12 +1,6 @@
 package(default_visibility = ["//visibility:public"])
 
-py_library(
-    name = "abi",
-    srcs = [
-        "__init__.py",
-        "abi.py",
-    ],
-)
+py_library(name = "abi", srcs = ["__init__.py", "abi.py"])
 
 # Calls a built library with nothing but NumPy. Its imports are relative, so a wheel can carry it.
 py_library(
@@ -21,20 +15,13 @@ py_library(
         "streams.py",
         "tensors.py",
     ],
-    deps = [
-        ":abi",
-        "//toolchains/python:ml_dtypes",
-        "//toolchains/python:numpy",
-    ],
+    deps = [":abi", "//toolchains/python:ml_dtypes", "//toolchains/python:numpy"],
 )
 
 filegroup(
     name = "vendored",
     srcs = glob(
         ["*.py"],
-        exclude = [
-            "__init__.py",
-            "building.py",
-        ],
+        exclude = ["__init__.py", "building.py"],
     ),
 )

@@ -2,52 +2,22 @@
 
 package(default_visibility = ["//visibility:public"])
 
-py_library(
-    name = "workload",
-    srcs = [
-        "__init__.py",
-        "workload.py",
-    ],
-    deps = ["//kforge:errors"],
-)
+py_library(name = "workload", srcs = ["__init__.py", "workload.py"], deps = ["//kforge:errors"])
 
-py_library(
-    name = "race",
-    srcs = [
-        "race.py",
-        "stats.py",
-    ],
-)
+py_library(name = "race", srcs = ["race.py", "stats.py"])
 
 py_binary(
     name = "prepare",
-    srcs = [
-        "names.py",
-        "prepare.py",
-    ],
+    srcs = ["names.py", "prepare.py"],
     isolated = True,
     main_module = "kforge.tuning.prepare",
-    deps = [
-        ":workload",
-        "//kforge/checking:references",
-    ],
+    deps = [":workload", "//kforge/checking:references"],
 )
 
 py_library(
     name = "timing",
-    srcs = [
-        "call.py",
-        "device.py",
-        "host.py",
-        "measure.py",
-        "runner.py",
-        "witness.py",
-    ],
-    deps = [
-        ":race",
-        ":workload",
-        "//kforge/runtime:abi",
-    ],
+    srcs = ["call.py", "device.py", "host.py", "measure.py", "runner.py", "witness.py"],
+    deps = [":race", ":workload", "//kforge/runtime:abi"],
 )
 
 py_binary(
@@ -62,10 +32,7 @@ py_binary(
     srcs = ["gpu.py"],
     isolated = True,
     main_module = "kforge.tuning.measure",
-    deps = [
-        ":timing",
-        "//kforge/checking:harness",
-    ],
+    deps = [":timing", "//kforge/checking:harness"],
 )
 
 py_binary(
@@ -83,9 +50,5 @@ py_binary(
     ],
     isolated = True,
     main_module = "kforge.tuning.judge",
-    deps = [
-        ":race",
-        ":workload",
-        "//toolchains/python:pyelftools",
-    ],
+    deps = [":race", ":workload", "//toolchains/python:pyelftools"],
 )

@@ -1,13 +1,6 @@
 cc_library(
     name = "cli",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    srcs = glob(["*.cc", "*.h"]),
     visibility = ["//visibility:public"],
-    deps = [
-        "//models/runtime",
-        "//models/tokenizer",
-        "//toolchains/text:rapidjson",
-    ],
+    deps = ["//models/runtime", "//models/tokenizer", "//toolchains/text:rapidjson"],
 )

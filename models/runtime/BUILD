@@ -5,41 +5,23 @@ exports_files(["model.h"])
 # Errors, files and JSON.
 cc_library(
     name = "reading",
-    srcs = [
-        "error.cc",
-        "file.cc",
-        "json.cc",
-    ],
-    hdrs = [
-        "error.h",
-        "file.h",
-        "json.h",
-    ],
+    srcs = ["error.cc", "file.cc", "json.cc"],
+    hdrs = ["error.h", "file.h", "json.h"],
     deps = ["//toolchains/text:rapidjson"],
 )
 
 # All that a forward pass sees of the runtime.
 cc_library(
     name = "architecture",
-    hdrs = [
-        "architecture.h",
-        "tensor.h",
-    ],
+    hdrs = ["architecture.h", "tensor.h"],
     deps = ["//rules/kernel:headers"],
 )
 
 cc_library(
     name = "device",
     srcs = ["threads.cc"],
-    hdrs = [
-        "device.h",
-        "model.h",
-        "threads.h",
-    ],
-    deps = [
-        ":architecture",
-        ":reading",
-    ],
+    hdrs = ["device.h", "model.h", "threads.h"],
+    deps = [":architecture", ":reading"],
 )
 
 cc_library(
@@ -47,30 +29,17 @@ cc_library(
     srcs = ["blocks.cc"],
     hdrs = ["blocks.h"],
     # Fused multiply-adds would make the bytes depend on the CPU.
-    copts = [
-        "-O3",
-        "-fno-fast-math",
-        "-ffp-contract=off",
-    ],
+    copts = ["-O3", "-fno-fast-math", "-ffp-contract=off"],
     deps = [":architecture"],
 )
 
 # Checkpoints, and the types that their weights become.
 cc_library(
     name = "weights",
-    srcs = [
-        "checkpoint.cc",
-        "conversion.cc",
-    ],
-    hdrs = [
-        "checkpoint.h",
-        "conversion.h",
-    ],
+    srcs = ["checkpoint.cc", "conversion.cc"],
+    hdrs = ["checkpoint.h", "conversion.h"],
     linkopts = ["-pthread"],
-    deps = [
-        ":blocks",
-        ":device",
-    ],
+    deps = [":blocks", ":device"],
 )
 
 cc_library(
@@ -83,11 +52,7 @@ cc_library(
 
 cuda_library(
     name = "cuda",
-    srcs = [
-        "cuda_graph.cc",
-        "cuda_graph.h",
-        "device_cuda.cu",
-    ],
+    srcs = ["cuda_graph.cc", "cuda_graph.h", "device_cuda.cu"],
     deps = [":device"],
 )
 
@@ -105,10 +70,6 @@ cc_library(
         "settings.cc",
         "settings.h",
     ],
-    deps = [
-        ":device",
-        ":weights",
-        "//models/tokenizer",
-    ],
+    deps = [":device", ":weights", "//models/tokenizer"],
     alwayslink = True,
 )

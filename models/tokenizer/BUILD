@@ -3,9 +3,5 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//models:__subpackages__"],
-    deps = [
-        "//models/runtime:reading",
-        "//toolchains/text:pcre2",
-        "//toolchains/text:utf8proc",
-    ],
+    deps = ["//models/runtime:reading", "//toolchains/text:pcre2", "//toolchains/text:utf8proc"],
 )

@@ -2,7 +2,4 @@ load(":bench.bzl", "bench")
 
 package(default_visibility = ["//visibility:public"])
 
-bench(
-    name = "bench",
-    src = "stopwatch.c",
-)
+bench(name = "bench", src = "stopwatch.c")

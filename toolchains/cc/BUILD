@@ -5,10 +5,7 @@ package(default_visibility = ["//visibility:public"])
 
 exports_files(["embed.c"])
 
-config_setting(
-    name = "system",
-    values = {"toolchain": "system"},
-)
+config_setting(name = "system", values = {"toolchain": "system"})
 
 cc_toolchain(
     name = "cc",
@@ -21,10 +18,7 @@ cc_toolchain(
 
 alias(
     name = "openmp",
-    actual = select({
-        ":system": ":system_openmp",
-        "//conditions:default": ":omp",
-    }),
+    actual = select({":system": ":system_openmp", "//conditions:default": ":omp"}),
 )
 
 # LLVM's runtime also implements the calls that gcc emits, so one serves both compilers.
@@ -36,7 +30,4 @@ prebuilt_library(
     sonames = ["libomp.so", "libomp.so.5", "libiomp5.so"],
 )
 
-cc_library(
-    name = "system_openmp",
-    linkopts = ["-fopenmp"],
-)
+cc_library(name = "system_openmp", linkopts = ["-fopenmp"])

@@ -2,10 +2,7 @@ load("//rules/cuda:toolchain.bzl", "cuda_toolchain", "toolkit_library")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files([
-    "gpu_test.sh",
-    "spill_test.sh",
-])
+exports_files(["gpu_test.sh", "spill_test.sh"])
 
 cuda_toolchain(
     name = "cuda",
@@ -19,19 +16,13 @@ toolkit_library(name = "headers")
 
 toolkit_library(
     name = "runtime",
-    linkopts = [
-        "-lcudart_static",
-        "-Wl,--exclude-libs,libcudart_static.a",
-    ],
+    linkopts = ["-lcudart_static", "-Wl,--exclude-libs,libcudart_static.a"],
 )
 
 toolkit_library(
     name = "cublas",
     folder = "lib/stubs",
-    linkopts = [
-        "-lcublas",
-        "-lcublasLt",
-    ],
+    linkopts = ["-lcublas", "-lcublasLt"],
     runtime = ["@cublas"],
     deps = [":runtime"],
 )

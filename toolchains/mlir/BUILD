@@ -11,33 +11,15 @@ mlir_toolchain(
     system = "@system_mlir",
 )
 
-mlir_pipeline(
-    name = "cpu",
-    stages = CPU_STAGES,
-)
+mlir_pipeline(name = "cpu", stages = CPU_STAGES)
 
-mlir_pipeline(
-    name = "cuda",
-    stages = CUDA_STAGES,
-)
+mlir_pipeline(name = "cuda", stages = CUDA_STAGES)
 
-mlir_pipeline(
-    name = "rocm",
-    stages = ROCM_STAGES,
-)
+mlir_pipeline(name = "rocm", stages = ROCM_STAGES)
 
 # The tensor language is emitted as loops over buffers, so it needs only the last stage.
-mlir_pipeline(
-    name = "tl_cpu",
-    stages = {"llvm": CPU_STAGES["llvm"]},
-)
+mlir_pipeline(name = "tl_cpu", stages = {"llvm": CPU_STAGES["llvm"]})
 
-mlir_pipeline(
-    name = "tl_cuda",
-    stages = {"nvvm": CUDA_STAGES["nvvm"]},
-)
+mlir_pipeline(name = "tl_cuda", stages = {"nvvm": CUDA_STAGES["nvvm"]})
 
-mlir_pipeline(
-    name = "tl_rocm",
-    stages = {"rocdl": ROCM_STAGES["rocdl"]},
-)
+mlir_pipeline(name = "tl_rocm", stages = {"rocdl": ROCM_STAGES["rocdl"]})

@@ -2,11 +2,7 @@ load("//rules/python:python.bzl", "py_installed_library")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files([
-    "boot.py",
-    "launcher.sh",
-    "precompile.py",
-])
+exports_files(["boot.py", "launcher.sh", "precompile.py"])
 
 # Each is a python_distribution in WORKSPACE.default.
 [
@@ -30,7 +26,4 @@ exports_files([
     ]
 ]
 
-py_installed_library(
-    name = "site_packages",
-    distribution = "@host_site_packages",
-)
+py_installed_library(name = "site_packages", distribution = "@host_site_packages")

@@ -12,10 +12,7 @@ cc_library(
 # Stands in for the sanitizers' and OpenMP's runtimes. See probe.h.
 cc_library(
     name = "runtime",
-    srcs = [
-        "probe.h",
-        "runtime.c",
-    ],
+    srcs = ["probe.h", "runtime.c"],
     copts = ["-O2"],
     linkopts = ["-Wl,--wrap=" + name for name in """
         aligned_alloc calloc free malloc posix_memalign realloc
@@ -25,10 +22,7 @@ cc_library(
     """.split()],
     textual_hdrs = glob(
         ["*.c"],
-        exclude = [
-            "runtime.c",
-            "trace.c",
-        ],
+        exclude = ["runtime.c", "trace.c"],
     ),
     deps = [":trace"],
     alwayslink = True,

@@ -2,34 +2,17 @@ package(default_visibility = ["//visibility:public"])
 
 py_binary(
     name = "bind",
-    srcs = [
-        "__init__.py",
-        "bind.py",
-        "dotnet.py",
-        "python.py",
-    ],
+    srcs = ["__init__.py", "bind.py", "dotnet.py", "python.py"],
     data = glob(["templates/*"]),
     isolated = True,
     main_module = "kforge.hosts.packages.bind",
-    deps = [
-        "//kforge/contract",
-        "//kforge/contract:render",
-        "//kforge/hosts",
-    ],
+    deps = ["//kforge/contract", "//kforge/contract:render", "//kforge/hosts"],
 )
 
 py_binary(
     name = "pack",
-    srcs = [
-        "__init__.py",
-        "manylinux.py",
-        "pack.py",
-    ],
+    srcs = ["__init__.py", "manylinux.py", "pack.py"],
     isolated = True,
     main_module = "kforge.hosts.packages.pack",
-    deps = [
-        "//kforge/hosts",
-        "//toolchains/python:packaging",
-        "//toolchains/python:pyelftools",
-    ],
+    deps = ["//kforge/hosts", "//toolchains/python:packaging", "//toolchains/python:pyelftools"],
 )

@@ -1,8 +1,5 @@
 py_library(
     name = "runfiles",
-    srcs = [
-        "__init__.py",
-        "runfiles.py",
-    ],
+    srcs = ["__init__.py", "runfiles.py"],
     visibility = ["//visibility:public"],
 )

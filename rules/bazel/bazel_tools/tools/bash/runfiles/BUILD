@@ -1,5 +1,1 @@
-sh_library(
-    name = "runfiles",
-    srcs = ["runfiles.bash"],
-    visibility = ["//visibility:public"],
-)
+sh_library(name = "runfiles", srcs = ["runfiles.bash"], visibility = ["//visibility:public"])
