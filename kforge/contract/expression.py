@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from kforge.contract.dtypes import DTYPES
@@ -36,6 +36,9 @@ _ARITHMETIC: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Div: ("/", _divide),
     ast.FloorDiv: ("/", _divide),
     ast.Mod: ("%", lambda left, right: left % right if right else left),
+    ast.Pow: ("", operator.pow),
+    ast.LShift: ("", operator.lshift),
+    ast.RShift: ("", operator.rshift),
 }
 _COMPARISONS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Eq: ("==", operator.eq),
@@ -55,13 +58,17 @@ class Expression:
     tree: ast.expr = field(compare=False, repr=False)
 
     @staticmethod
-    def parse(text: str) -> Expression:
+    def parse(text: str, for_c: bool = True) -> Expression:
+        """One that never becomes C may be long, and may also use any text, `**`, `<<` and `>>`."""
         text = " ".join(text.split())
-        if len(text) > MAX_LENGTH:
+        if for_c and len(text) > MAX_LENGTH:
             raise KforgeError(f"an expression is longer than {MAX_LENGTH} characters")
         try:
-            return Expression(text, _simplify(ast.parse(text, mode="eval").body))
-        except (SyntaxError, ValueError):
+            tree = _simplify(ast.parse(text, mode="eval").body)
+            if for_c and any(map(_lacks_c, ast.walk(tree))):
+                raise ValueError(text)
+            return Expression(text, tree)
+        except (SyntaxError, ValueError, RecursionError):
             raise KforgeError(f'cannot read the expression "{text}"', fix=_SYNTAX) from None
 
     @staticmethod
@@ -140,12 +147,18 @@ def _aligned(call: Any) -> tuple[str, Expression]:
     return call.args[0].id, Expression.of(call.args[1])
 
 
+def _lacks_c(node: ast.AST) -> bool:
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str) and node.value not in DTYPES
+    return isinstance(node, ast.BinOp) and not _ARITHMETIC[type(node.op)][0]
+
+
 def _simplify(node: ast.expr) -> ast.expr:
     """Reduce Python's syntax to the few forms below, or raise ValueError."""
     match node:
-        case ast.Name(id=name) | ast.Constant(value=str() as name) if name in DTYPES:
+        case ast.Name(id=name) if name in DTYPES:
             return ast.Constant(name)
-        case ast.Name():
+        case ast.Name() | ast.Constant(value=str()):
             return node
         case ast.Constant(value=int() | float() as n) if math.isfinite(n) and abs(n) < 2**63:
             return node
@@ -162,14 +175,14 @@ def _simplify(node: ast.expr) -> ast.expr:
         case ast.Compare(
             ops=[ast.In() | ast.NotIn() as op],
             comparators=[ast.Tuple(elts=items) | ast.List(elts=items)],
-        ) if items:
+        ):
             tests = [_simplify(ast.Compare(node.left, [ast.Eq()], [item])) for item in items]
-            either = ast.BoolOp(ast.Or(), tests)
+            either = ast.BoolOp(ast.Or(), tests) if tests else ast.Constant(False)
             return either if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), either)
         case ast.Compare(ops=[op], comparators=[right]) if type(op) in _COMPARISONS:
             return ast.Compare(_simplify(node.left), [op], [_simplify(right)])
-        case ast.Call(func=ast.Name(id="min" | "max"), args=[first, second], keywords=[]):
-            return ast.Call(node.func, [_simplify(first), _simplify(second)], [])
+        case ast.Call(func=ast.Name(id="min" | "max"), args=[_, *_], keywords=[]):
+            return reduce(lambda a, b: ast.Call(node.func, [a, b], []), map(_simplify, node.args))
         case ast.Call(func=ast.Name(id="aligned"), args=[ast.Name() as tensor, size], keywords=[]):
             return ast.Call(node.func, [tensor, _simplify(size)], [])
     raise ValueError(node)
