@@ -9,8 +9,9 @@ Only the sign of a margin matters. So "for every step" is a `min`, and "if" is a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ONE, ZERO
@@ -36,7 +37,6 @@ from kforge.compiler.ir import (
     Var,
     While,
 )
-from kforge.compiler.source import Span
 
 _FALSE, _TRUE = Const(0, "bool"), Const(1, "bool")
 
@@ -121,7 +121,7 @@ def place(block: Block, facts: Facts, names: Names) -> Block:
                 has_stayed |= isinstance(stmt, Require)
                 changed |= walk.changed((stmt,))
                 rest.append(stmt)
-    return (*_strongest(opening), *rest)
+    return (*_strongest(opening), *_without_endless_loops(rest, names))
 
 
 def _can_pass(check: Require, changed: set[Buffer | Var], past_a_check: bool) -> bool:
@@ -165,7 +165,7 @@ def _with_checks_outside(stmt: Stmt, facts: Facts, names: Names) -> Block:
                 sides.append(side)
             return (*outside, replace(stmt, then=sides[0], otherwise=sides[1]))
         case While(_, body):
-            return _ending_on_failure(replace(stmt, body=place(body, facts, names)), names)
+            return (replace(stmt, body=place(body, facts, names)),)
     return (stmt,)
 
 
@@ -179,23 +179,31 @@ def _leaving(body: Block, changed: set[Buffer | Var]) -> tuple[list[Require], Bl
     return leaving, (*staying, *body[len(leaving) + len(staying) :])
 
 
-def _ending_on_failure(loop: While, names: Names) -> Block:
-    """A failure skips the rest of its block, which may be what would have ended the loop."""
-    if not _has_checks(loop):
-        return (loop,)
-    sound = Var(names.fresh("sound"), "bool", mutable=True)
+def _without_endless_loops(block: Sequence[Stmt], names: Names) -> Iterator[Stmt]:
+    """A failure skips the rest of its own block, which may be what would have ended a `while`."""
+    is_while = [any(isinstance(x, While) for x in walk.statements((stmt,))) for stmt in block]
+    last = max((at for at, found in enumerate(is_while) if found), default=-1)
+    for at, stmt in enumerate(block):
+        matters = isinstance(stmt, While) or (at < last and not isinstance(stmt, Require))
+        if not (matters and _has_checks(stmt)):
+            yield stmt
+            continue
+        sound = Var(names.fresh("sound"), "bool", mutable=True)
+        if isinstance(stmt, While):
+            stmt = replace(stmt, condition=Select(sound, stmt.condition, _FALSE))
+        yield Assign(sound, _TRUE, stmt.span)
+        yield walk.map_blocks(stmt, partial(_noting, sound))
+        yield Require(is_true(sound), "", stmt.span)  # The failure has its problem already.
 
-    def noting(block: Block) -> Block:
-        result: list[Stmt] = []
-        for stmt in block:
-            if isinstance(stmt, Require):
-                holds = Select(sound, Op("ge", (stmt.margin, ZERO), "bool"), _FALSE)
-                result.append(Assign(sound, holds, stmt.span, declares=False))
-            result.append(walk.map_blocks(stmt, noting))
-        return tuple(result)
 
-    condition = Select(sound, loop.condition, _FALSE)
-    return Assign(sound, _TRUE, loop.span), While(condition, noting(loop.body), loop.span)
+def _noting(sound: Var, block: Block) -> Block:
+    result: list[Stmt] = []
+    for stmt in block:
+        if isinstance(stmt, Require):
+            holds = Select(sound, Op("ge", (stmt.margin, ZERO), "bool"), _FALSE)
+            result.append(Assign(sound, holds, stmt.span, declares=False))
+        result.append(walk.map_blocks(stmt, partial(_noting, sound)))
+    return tuple(result)
 
 
 def _has_checks(stmt: Stmt) -> bool:
@@ -241,14 +249,12 @@ class Failures:
         return walk.map_blocks(stmt, lambda inner: self.lower(inner, in_nest))
 
     def _fail(self, check: Require) -> Block:
-        problem = _located(check.span, check.problem)
+        if not check.problem:
+            return ()
+        problem = f"{check.span.path}:{check.span.line}: {check.problem}"
         if problem not in self.problems:
             self.problems.append(problem)
         number = Const(self.problems.index(problem) + 1)
         if isinstance(self.cell, Var):
             return (Assign(self.cell, number, check.span, declares=False),)
         return (Store(self.cell.buffer, (), number, check.span),)
-
-
-def _located(span: Span, problem: str) -> str:
-    return f"{span.path}:{span.line}: {problem}"

@@ -46,6 +46,15 @@ def positive(x):
 def means(x):
     return x.mean(), x.mean(axis=0), x.T.mean(axis=0)[:1], x[:, 0] @ x[:, 1] / len(x)
 
+def running(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    return total / len(x), np.cumsum(x)[-1] / len(x)
+
+def largest(x, k):
+    return x[:k].max()
+
 def gather_inputs(rng, V, T, **others):
     return {"ids": rng.integers(-V, V, T)}
 """
@@ -82,6 +91,22 @@ fn hops(x: Tensor<f32, [N]>, ids: Tensor<i32, [N]>) -> Tensor<f32, [N]> {
   return y
 }
 
+fn climb(x: Tensor<f32, [N]>, ids: Tensor<i32, [N]>) -> Tensor<f32, [N]> {
+  var y: Tensor<f32, [N]>
+  for i in 0..N {
+    var at = i
+    var step = 0
+    if x[i] >= 0 {
+      at = ids[at]
+      step = 1 + 0 * ids[at]
+    }
+    var t = 0
+    while t < 4 { t += step }
+    y[i] = t
+  }
+  return y
+}
+
 fn at(x: Tensor<f32, [N]>, k: i64) -> f32 { return x[k] }
 
 fn means(x: Tensor<f32, [R, C]>) -> (f32, Tensor<f32, [C]>, Tensor<f32, [1]>, f32) {
@@ -96,6 +121,9 @@ SIGNATURES = {
     "window": "(x: f32[N], ids: i32[T]) -> (y: f32[T])",
     "scatter": "(x: f32[N], ids: i32[N]) -> (y: f32[N])",
     "hops": "(x: f32[N], ids: i32[N]) -> (y: f32[N])",
+    "climb": "(x: f32[N], ids: i32[N]) -> (y: f32[N])",
+    "running": "(x: f32[N]) -> (by_loop: f32, by_scan: f32)",
+    "largest": "(x: f32[N], k: i64) -> (y: f32)",
     "at": "(x: f32[N], k: i64) -> (y: f32)",
     "positive": "(x: f32[N]) -> (y: f32[N])",
     "means": "(x: f32[R, C]) -> (whole: f32, columns: f32[C], row: f32[1], product: f32)",
@@ -120,9 +148,10 @@ def kernels(tmp_path_factory):
     return Workspace(tmp_path_factory.mktemp("checks")).write(files)
 
 
-def load(kernels, route):
+def load(kernels, route, wanted):
     """Each op by name, taking and giving NumPy arrays."""
-    names = [name for name in SIGNATURES if name != "positive" or "tl" not in route]
+    source = TL if "tl" in route else PYTHON
+    names = [name for name in SIGNATURES if f" {name}(" in source and name in wanted.split()]
     kernels.run("build", "--config=emulate", *(f"//:{name}_{route}" for name in names))
     paths = {name: kernels.path / f"kforge-bin/lib{name}_{route}.so" for name in names}
     functions = {name: getattr(kforge.load(path), name) for name, path in paths.items()}
@@ -160,7 +189,7 @@ def failure(function, *arguments):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_subscript_out_of_range_fails_the_call_and_the_next_call_works(kernels, route):
-    f, is_tl = load(kernels, route), "tl" in route
+    f, is_tl = load(kernels, route, "gather window scatter hops climb at largest"), "tl" in route
     table, x = np.arange(6, dtype="f4").reshape(3, 2), np.arange(8, dtype="f4")
     place = "k.tl:2: a subscript is outside `t`" if is_tl else "k.py:4: a subscript is outside"
     for bad in (3, -4, 2**31 - 1, -(2**31)):
@@ -169,7 +198,11 @@ def test_a_subscript_out_of_range_fails_the_call_and_the_next_call_works(kernels
     if is_tl:
         failure(f["gather"], table, ids(-1))
         assert "a slice is outside `x`" in failure(f["window"], x[:4], ids(0))
+        failure(f["climb"], x[:2], ids(1, 2))
+        assert f["climb"](x[:2], ids(1, 0)).tolist() == [4, 4]
     else:
+        assert "the max of no elements" in failure(f["largest"], x, 0)
+        assert f["largest"](x, 3) == 2
         assert f["gather"](table, ids(-1, -3)).tolist() == [[4, 5], [0, 1]]
 
     # Element 3 of the slice is inside the tensor.
@@ -189,7 +222,7 @@ def test_a_subscript_out_of_range_fails_the_call_and_the_next_call_works(kernels
 
 @pytest.mark.parametrize("route", ["mlir", "c", "fortran", "cuda"])
 def test_a_false_assert_fails_the_call(kernels, route):
-    positive = load(kernels, route)["positive"]
+    positive = load(kernels, route, "positive")["positive"]
     text = failure(positive, np.array([4, 0, 9], "f4"))
     assert """k.py:30: x must be "positive", it's a 100% rule (assert (x > 0).all()""" in text
     assert positive(np.array([4, 9], "f4")).tolist() == [2, 3]
@@ -197,11 +230,17 @@ def test_a_false_assert_fails_the_call(kernels, route):
 
 @pytest.mark.parametrize("route", ON_CPU)
 def test_long_sums_stay_accurate(kernels, route):
-    means = load(kernels, route)["means"]
+    means = load(kernels, route, "means")["means"]
     for shape in [(2**23, 2), (2, 2**24), (2**20, 16)]:
         whole, columns, row, product = means(np.full(shape, 0.1, "f4"))
         found = [whole, columns[0], columns[-1], row[0], product * 10]
         assert np.allclose(found, 0.1, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("route", ["mlir", "c", "fortran"])
+def test_a_running_total_stays_accurate(kernels, route):
+    running = load(kernels, route, "running")["running"]
+    assert np.allclose(running(np.full(2**25, 0.1, "f4")), 0.1, rtol=1e-6, atol=0)
 
 
 def test_kernels_with_checks_pass_their_own_check(kernels):

@@ -17,6 +17,7 @@ from kforge.compiler.python.builder import Builder
 from kforge.compiler.python.calls import Reader
 from kforge.compiler.python.modules import Module
 from kforge.compiler.python.objects import Function, describe
+from kforge.compiler.schedule import sums
 from kforge.compiler.values import Tensor
 from kforge.errors import KforgeError, did_you_mean
 
@@ -39,6 +40,7 @@ class Program:
             expr = walk.map_operands(expr, in_order)
             return replace(expr, ordered=True) if isinstance(expr, ir.Reduce) else expr
 
+        body = sums.with_wide_totals(body)
         if ordered:
             body = walk.map_expressions(body, in_order)
         if self.sizes.has_work:

@@ -8,8 +8,8 @@ from functools import partial, reduce
 from string import ascii_letters
 from typing import Literal
 
-from kforge.compiler.algebra import ONE, ZERO
-from kforge.compiler.ir import Expr, Loop, Reduce, Var
+from kforge.compiler.algebra import ONE, ZERO, sub
+from kforge.compiler.ir import Const, Expr, Loop, Op, Reduce, Var
 from kforge.compiler.python import arithmetic, layout
 from kforge.compiler.python.builder import Builder, Shape, aligned, unwrapped
 from kforge.compiler.python.objects import describe
@@ -43,6 +43,9 @@ def reduction(
     shape = [ONE if n in reduced else source.shape[n] for n in kept]
     sizes = [source.shape[n] for n in reduced]
     is_bool = op != "add" and source.element.type == "bool"
+    for size in sizes if op != "add" and not is_bool else ():
+        if not _is_product(size):  # The entry point refuses a dimension of 0.
+            out.require(sub(size, ONE), f"the {op} of no elements has no value")
     narrow = "" if op == "add" and dtype is None else out.dtype(source)
 
     def finish(total: Expr) -> Expr:
@@ -51,6 +54,12 @@ def reduction(
         return out.cast(total, narrow) if narrow else total
 
     return _combined(out, op, shape, sizes, term, finish)
+
+
+def _is_product(size: Expr) -> bool:
+    if isinstance(size, Op) and size.name == "mul":
+        return all(map(_is_product, size.args))
+    return isinstance(size, Var | Const) and size != ZERO
 
 
 def _combined(

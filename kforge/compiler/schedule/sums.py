@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.ir import Block, Cast, Const, Expr, Loop, Names, Reduce, Var
+from kforge.compiler.ir import Assign, Block, Cast, Const, Expr, Loop, Names, Op, Reduce, Stmt, Var
 from kforge.compiler.schedule import tiling
 
 # The terms of one part. It is whole vectors and whole quantised blocks.
@@ -37,3 +37,38 @@ def split(reduction: Reduce, names: Names) -> tuple[Loop, Reduce]:
     stop = algebra.add(start, algebra.minimum(size, algebra.sub(loop.stop, start)))
     parts = Loop(number, algebra.ZERO, algebra.ceil_div(algebra.extent(loop), size))
     return parts, replace(reduction, loop=Loop(loop.index, start, stop))
+
+
+def with_wide_totals(block: Block) -> Block:
+    """Keeps in f64 each scalar that a loop only adds to."""
+    updates = [x for x in walk.statements(block) if isinstance(x, Assign) and not x.declares]
+    others = {x.var for x in updates if x.var.type != "f32" or not _adds_to(x.var, x.value)}
+    wide = {x.var: replace(x.var, type="f64") for x in updates if x.var not in others}
+    narrowed: dict[Var, Expr] = {var: Cast(total, "f32") for var, total in wide.items()}
+
+    def in_f64(value: Expr) -> Expr:
+        match value:
+            case Cast(Var(type="f64") as total):
+                return total
+            case Op("add" | "sub" as name, (left, right)):
+                return Op(name, (in_f64(left), Cast(right, "f64")), "f64")
+            case Op("select", (test, then, otherwise)):
+                return Op("select", (test, in_f64(then), in_f64(otherwise)), "f64")
+        return Cast(value, "f64")
+
+    def widen(stmt: Stmt) -> Stmt:
+        stmt = walk.map_own_expressions(stmt, lambda expr: walk.substitute(expr, narrowed))
+        if isinstance(stmt, Assign) and stmt.var in wide:
+            return replace(stmt, var=wide[stmt.var], value=in_f64(stmt.value))
+        return stmt
+
+    return walk.map_statements(block, widen)
+
+
+def _adds_to(var: Var, value: Expr) -> bool:
+    match value:
+        case Op("add" | "sub", (left, _)):
+            return left is var or _adds_to(var, left)
+        case Op("select", (_, then, otherwise)):
+            return _adds_to(var, then) or _adds_to(var, otherwise)
+    return False
