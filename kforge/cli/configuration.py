@@ -6,15 +6,12 @@ import argparse
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from kforge.engine.analysis.graph import RUN_VALIDATIONS, Request
 from kforge.engine.execution.resources import memory_budget, usable_cpus
 from kforge.engine.execution.settings import Settings
+from kforge.engine.loading.externals import Site
 from kforge.engine.state.observer import Observer
-
-if TYPE_CHECKING:
-    from kforge.cli.session import Session
 
 _PREPARED_JOBS = 2  # actions whose sandboxes are made while every core is busy
 _WAITING_JOBS = 32  # more edges than cores, as with a server most of them only wait
@@ -58,8 +55,7 @@ def _environment(words: Iterable[str], observer: Observer) -> tuple[tuple[str, s
     return tuple(sorted((name, value) for name, value in values.items() if value is not None))
 
 
-def settings(session: Session) -> Settings:
-    options = session.options
+def settings(options: argparse.Namespace, site: Site) -> Settings:
     jobs = options.jobs or usable_cpus()
     local = Settings(
         jobs=options.jobs or jobs + _PREPARED_JOBS,
@@ -67,7 +63,7 @@ def settings(session: Session) -> Settings:
         memory=options.local_ram_resources or memory_budget(),
         keep_going=options.keep_going,
         rerun_tests=not options.cache_test_results,
-        use_disk_cache=bool(session.disk_cache_folder),
+        use_disk_cache=options.disk_cache != "",
         readable=options.sandbox_readable_path,
         writable=options.sandbox_writable_path,
     )
@@ -89,13 +85,13 @@ def settings(session: Session) -> Settings:
         instance_name=options.remote_instance_name,
         timeout=options.remote_timeout,
         exec_properties=options.remote_default_exec_properties,
-        workspace=session.workspace or ".",
-        home=session.home,
+        workspace=site.workspace,
+        home=site.home,
     )
     if options.offline and flags.cache_endpoint.scheme != "file":
         return local
     # One server in both roles is worth one warning.
-    warn = session.console.warn if flags.cache else remote.only_first(session.console.warn)
+    warn = site.events.warn if flags.cache else remote.only_first(site.events.warn)
     shared = replace(
         local,
         jobs=jobs + _WAITING_JOBS,

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import gc
-import importlib
 import json
 import os
 import signal
 import sys
-from types import ModuleType
 
 import kforge
-from kforge.cli.commands import COMMANDS
-from kforge.cli.flags import Parser, add_common_flags
+from kforge.cli.commands import COMMANDS, parser_for
 from kforge.cli.rcfile import RcFiles
 from kforge.cli.session import Session
 from kforge.engine.state.layout import find_workspace
@@ -66,14 +63,6 @@ def dispatch(session: Session) -> int:
         print(json.dumps({**session.result, "ok": code == 0}, indent=1))
     session.hand_over()
     return code
-
-
-def parser_for(command: str) -> tuple[ModuleType, Parser]:
-    module = importlib.import_module(f"kforge.cli.commands.{command}")
-    parser = Parser(f"kforge {command}", COMMANDS[command], module.EXAMPLES)
-    module.add_flags(parser)
-    add_common_flags(parser)
-    return module, parser
 
 
 def _run(session: Session) -> int:

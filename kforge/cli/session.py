@@ -142,7 +142,7 @@ class Session:
 
     def build(self, request: Request) -> Outcome:
         """Build, show any failure, and add the result to what --json prints."""
-        settings, disk = configuration.settings(self), self._disk
+        settings, disk = configuration.settings(self.options, self.site), self._disk
         head_start = HeadStart(self.site, self.ledger, disk, settings)
         files, analysis = self._analyse(request, head_start.advance)
         build = Build(files, self.ledger, disk, settings, self.console, head_start.restored)

@@ -6,6 +6,11 @@
 - optionally `NEEDS_WORKSPACE = False`.
 """
 
+import importlib
+from types import ModuleType
+
+from kforge.cli.flags import Parser, add_common_flags
+
 COMMANDS = {
     "build": "build targets; outputs appear under kforge-bin/",
     "test": "build and run tests",
@@ -21,3 +26,11 @@ COMMANDS = {
     "compile_commands": "write compile_commands.json for clangd",
     "completion": "print a completion script for your shell",
 }
+
+
+def parser_for(command: str) -> tuple[ModuleType, Parser]:
+    module = importlib.import_module(f"kforge.cli.commands.{command}")
+    parser = Parser(f"kforge {command}", COMMANDS[command], module.EXAMPLES)
+    module.add_flags(parser)
+    add_common_flags(parser)
+    return module, parser

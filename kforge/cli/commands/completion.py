@@ -4,8 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from kforge.cli.commands import COMMANDS
-from kforge.cli.dispatch import parser_for
+from kforge.cli.commands import COMMANDS, parser_for
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
 from kforge.engine.state.layout import BIN, OUT
