@@ -1,6 +1,7 @@
 """model: a forward pass, its kernels and the native runtime, as an executable and a library."""
 
 load("//rules:checkpoint.bzl", "checkpoint_folder")
+load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:checks.bzl", "checks_of", "require_checks")
 load("//rules/cc:link.bzl", "default_flavour")
@@ -51,7 +52,7 @@ def _from_tensor_language(ctx, folder):
     if not sources:
         return None
     ops = [op for op, _ in _kernels(ctx)]
-    return compile_model(ctx, folder + "/tl", sources, ops, ctx.attr.backend, headers_of(ctx), ctx.attr.params)
+    return compile_model(ctx, folder + "/tl", sources, ops, BACKENDS[ctx.attr.backend], headers_of(ctx), ctx.attr.params)
 
 def _forward_objects(ctx, folder, kernels_header, generated):
     """Compiles `srcs`, which find the kernels' entry points in "model_kernels.h"."""
@@ -167,8 +168,7 @@ It builds only if no kernel fails its check. `NAME_test` compares its logits wit
 def _test_device(ctx, model):
     if model.backend == "cpu":
         return "cpu"
-    devices = cuda.usable_gpus(ctx) if default_flavour(ctx) == "gpu" else []
-    return devices[0]["name"] if devices else "emulated"
+    return cuda.device(ctx).name
 
 def _model_test_impl(ctx):
     model = ctx.attr.model[ModelInfo]

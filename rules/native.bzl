@@ -1,9 +1,10 @@
 """The rules that BUILD files have without a `load`, and .bzl files as `native.*`."""
 
-load("//rules/cc:binary.bzl", _cc_binary = "cc_binary", _cc_test = "cc_test")
+load("//rules/cc:binary.bzl", _cc_binary = "cc_binary")
 load("//rules/cc:cc.bzl", _CcInfo = "CcInfo")
 load("//rules/cc:library.bzl", _cc_import = "cc_import", _cc_library = "cc_library")
 load("//rules/cuda:library.bzl", _cuda_library = "cuda_library")
+load("//rules/cuda:test.bzl", _cc_test = "cc_test")
 load("//rules/general:filegroup.bzl", _filegroup = "filegroup")
 load("//rules/general:genrule.bzl", _genrule = "genrule")
 load(

@@ -6,6 +6,7 @@ py_library(
     name = "contract",
     srcs = [
         "__init__.py",
+        "backends.py",
         "contract.py",
         "domain.py",
         "dtypes.py",

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from kforge.contract.backends import Backend
 from kforge.contract.contract import EXTENT, Binding, Contract
 from kforge.contract.dtypes import DTYPES
 from kforge.contract.expression import Expression
 from kforge.contract.render import one_line, quoted, render
 from kforge.contract.route import Route
 from kforge.contract.signature import Parameter
-
-_DEVICES = {"cpu": "kDLCPU", "cuda": "kDLCUDA"}
 
 
 def entry_source(label: str, entries: Sequence[Entry], manifest: Mapping[str, Any]) -> str:
@@ -37,6 +36,7 @@ class Entry:
 
     contract: Contract
     kernels: Sequence[Route]
+    backends: Sequence[Backend]
 
     # ---- The prototype
 
@@ -156,7 +156,7 @@ class Entry:
 
     @property
     def has_device(self) -> str:
-        return " || ".join(f"kf_device == {_DEVICES[device]}" for device in self._devices)
+        return " || ".join(map(self._is_on, self._devices))
 
     @property
     def declined(self) -> str:
@@ -173,6 +173,9 @@ class Entry:
         named = [Expression.parse(name) for name in self.dims]
         extents = [dim for p in self.contract.signature.tensors for dim in p.dims if dim.names]
         return list(dict.fromkeys(named + extents))
+
+    def _is_on(self, device: str) -> str:
+        return f"kf_device == {next(b.device_type for b in self.backends if b.device == device)}"
 
     def _c(self, expression: Expression, spelling: Mapping[str, str] | None = None) -> str:
         signature = self.contract.signature
@@ -249,7 +252,7 @@ class Entry:
         tests = []
         for symbol in route.symbols:
             types = [f"{name} == {DTYPES[dtype].code}" for name, dtype in symbol["types"].items()]
-            test = " && ".join([f"kf_device == {_DEVICES[route.device]}", *types, *when])
+            test = " && ".join([self._is_on(route.device), *types, *when])
             tests.append((test, symbol["symbol"]))
         params = [f"{name}={value}" for name, value in route.params.items()]
         comment = one_line(" ".join([route.kernel, *params]))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from kforge.contract.backends import Backend
 from kforge.contract.contract import Contract, blaming
 from kforge.contract.entry import Entry, entry_header, entry_source
 from kforge.contract.glue import Recipe, glue
@@ -36,9 +37,10 @@ def main(argv: Sequence[str]) -> int:
 def _kernel(job: Job) -> dict[str, str]:
     """The glue, and an unchecked entry point. Every variant of the kernel is checked through it."""
     contract = Contract.read(job["contract"])
-    prelude, caller = glue(contract, Recipe(label=job["label"], **job["recipe"]))
+    backend = Backend(**job["recipe"].pop("backend"))
+    prelude, caller = glue(contract, Recipe(job["label"], backend, **job["recipe"]))
     routes = [Route.from_json(job["route"])]
-    entries = [Entry(contract, routes)]
+    entries = [Entry(contract, routes, [backend])]
     return {
         "prelude": prelude,
         "glue": caller,
@@ -57,7 +59,8 @@ def _library(job: Job) -> dict[str, str]:
         )
         ops = [(contract, [next(cleared) for _ in routes]) for contract, routes in ops]
     described = manifest(ops)
-    entries = [Entry(contract, routes) for contract, routes in ops]
+    backends = [Backend(**facts) for facts in job["backends"]]
+    entries = [Entry(contract, routes, backends) for contract, routes in ops]
     record = [
         {"op": op["name"], "kernel": kernel["kernel"], **kernel["checked"]}
         for op in described["ops"]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kforge.contract.backends import Backend
 from kforge.contract.contract import Contract
 from kforge.contract.dtypes import DTYPES
 from kforge.contract.expression import Expression
@@ -19,7 +20,7 @@ class Recipe:
     """What a `kernel` says, as far as generated code depends on it."""
 
     label: str
-    backend: str
+    backend: Backend
     call: str
     where: Sequence[str]
     scratch: Sequence[tuple[str, str]]
@@ -47,8 +48,8 @@ def glue(contract: Contract, recipe: Recipe) -> tuple[str, str]:
     ]
     scratch = [_parameter(p, f"(kf_scratch + kf_offsets[{i}])") for i, p in enumerate(buffers)]
     dims = [_value(name, "int64_t", f"kf_call->dims[{i}]") for i, name in enumerate(signature.dims)]
-    cuda = recipe.backend == "cuda"
-    stream = [_value("stream", "cudaStream_t", "kf_stream_of(kf_call)")] if cuda else []
+    backend = recipe.backend
+    stream = [_value("stream", backend.stream, "kf_stream_of(kf_call)")] if backend.stream else []
     everything = arguments + scratch + dims + stream
 
     def to_c(expression: Expression) -> str:
@@ -68,7 +69,7 @@ def glue(contract: Contract, recipe: Recipe) -> tuple[str, str]:
     prelude = render(
         "prelude.h",
         **common,
-        cuda=cuda,
+        backend=backend,
         needs_kernel_h=not all(dtype.is_builtin for dtype in fixed),
         types={name: [DTYPES[t] for t in choices] for name, choices in contract.types.items()},
         prototype=[name.declared for name in everything],

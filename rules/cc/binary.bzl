@@ -1,6 +1,5 @@
-"""cc_binary and cc_test."""
+"""cc_binary."""
 
-load("//rules/cuda:test.bzl", "CUDA_TEST_ATTRS", "cuda_test_result")
 load("//rules/general:runfiles.bzl", "collect_runfiles")
 load(":cc.bzl", "CC_ATTRS", "cc")
 load(":checks.bzl", "CHECKED_ATTRS", "checks_of", "require_checks")
@@ -15,7 +14,7 @@ load(
     "shared_libraries",
 )
 
-def _program(ctx, checked = False):
+def compile_program(ctx, checked = False):
     """Compiles the sources. `link(name, flavour, shared)` then gives a File and its runfiles."""
     target = read_target(ctx, is_library = False)
     objects = compile_sources(ctx, target, target.sources, target.copts) + target.objects
@@ -34,7 +33,7 @@ def _cc_binary_impl(ctx):
     name = ctx.label.name
     if ctx.attr.linkshared and not (name.endswith(".so") or ".so." in name):
         name = library_name(ctx, "so")
-    output, runfiles = _program(ctx, checked = True).link(name, shared = ctx.attr.linkshared)
+    output, runfiles = compile_program(ctx, checked = True).link(name, shared = ctx.attr.linkshared)
     return [DefaultInfo(files = depset([output]), executable = output, runfiles = runfiles)]
 
 cc_binary = rule(
@@ -45,20 +44,4 @@ cc_binary = rule(
         "stamp": attr.int(doc = "Accepted for Bazel's sake: outputs are never stamped."),
     },
     executable = True,
-)
-
-def _cc_test_impl(ctx):
-    program = _program(ctx)
-    if any([part.flavour for part in program.info.links.to_list()]):
-        return cuda_test_result(ctx, program.link)
-    output, runfiles = program.link(ctx.label.name)
-    return [DefaultInfo(files = depset([output]), executable = output, runfiles = runfiles)]
-
-cc_test = rule(
-    implementation = _cc_test_impl,
-    doc = """A program that passes by exiting with 0.
-
-If it depends on CUDA it runs on this machine's GPU, or emulated when there is none.""",
-    attrs = CC_ATTRS | COMMON_ATTRS | CUDA_TEST_ATTRS,
-    test = True,
 )

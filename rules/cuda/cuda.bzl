@@ -2,6 +2,8 @@
 
 load("//rules/cc:cc.bzl", "CC_ATTRS", "CcInfo", "cc")
 load("//rules/cc:compile.bzl", "FP_FLAGS", "as_argument", "choose", "depfile_flags")
+load("//rules/cc:device.bzl", "device")
+load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/general:shell.bzl", "join")
 load(":toolchain.bzl", "CudaToolchainInfo")
@@ -52,18 +54,38 @@ def _runtime(ctx):
     """The CcInfo of the toolkit's headers and its static runtime."""
     return ctx.attr._cuda_runtime[CcInfo]
 
-def _host_gpu(ctx):
-    """This machine's `driver`, its `devices` (`name`, `arch`), and the `env` that finds them."""
-    return json.decode(ctx.read(_toolkit(ctx).gpu))
+def is_arch(name):
+    return name.startswith("sm_") and name.removeprefix("sm_").rstrip("af").isdigit()
 
-def _usable_gpus(ctx, archs = DEFAULT_ARCHS):
-    """This machine's `devices`, unless the first is older than all `archs`, or its driver too old."""
-    gpu = _host_gpu(ctx)
-    if not gpu["devices"]:
-        return []
-    oldest = int(_arch_numbers(archs)[0].rstrip("af"))
-    has_driver = int(gpu["driver"].partition(".")[0]) >= _LEAST_DRIVER or not toolchain_of(ctx).locked
-    return gpu["devices"] if has_driver and int(gpu["devices"][0]["arch"].removeprefix("sm_")) >= oldest else []
+def arch_number(arch):
+    """90 for "sm_90a"."""
+    if not is_arch(arch):
+        fail('archs: %r is no GPU architecture\n  fix: write it like "sm_90"' % arch)
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+def oldest_first(archs):
+    return sorted({arch: None for arch in archs}, key = lambda arch: (arch_number(arch), arch))
+
+def _device(ctx, archs = None, link = None):
+    """Where CUDA runs on this machine: on its first GPU if that can run any of `archs`, or else emulated.
+
+    `link` is the CcInfo of what will run, whose libraries, such as cuBLAS, must be found.
+    """
+    probe = _toolkit(ctx).gpu
+    found = json.decode(ctx.read(probe)) if default_flavour(ctx) == "gpu" else {"devices": []}
+    if not found["devices"]:
+        return device("emulated", emulated = True)
+    gpu = found["devices"][0]
+    has_driver = int(found["driver"].partition(".")[0]) >= _LEAST_DRIVER or not toolchain_of(ctx).locked
+    if not has_driver or arch_number(gpu["arch"]) < min([arch_number(arch) for arch in archs or DEFAULT_ARCHS]):
+        return device("emulated", emulated = True)
+    repositories = [repository for part in cc.linkables(ctx, link, "gpu") for repository in part.runtime] if link else []
+    env = found.get("env", {})
+    folders = [file.path + "/lib" for file in repositories] + [env.get("LD_LIBRARY_PATH", "")]
+    env = env | ({"LD_LIBRARY_PATH": ":".join([folder for folder in folders if folder])} if repositories else {})
+
+    # The driver writes to /proc.
+    return device(gpu["name"], [gpu["arch"]], probe = probe, inputs = repositories, env = env, tags = ["no-sandbox"])
 
 def _clang(ctx):
     """clang, ready to read CUDA, as struct(path, argv, inputs, env)."""
@@ -84,14 +106,6 @@ def _clang(ctx):
         inputs = clang.inputs + [toolkit.repository] + toolkit.clang_headers,
         env = clang.env,
     )
-
-def _arch_numbers(archs):
-    """["80", "90a"] for ["sm_90a", "sm_80"]."""
-    for arch in archs:
-        if not (arch.startswith("sm_") and arch[len("sm_"):].rstrip("af").isdigit()):
-            fail('archs: %r is no GPU architecture\n  fix: write it like "sm_90"' % arch)
-    numbers = {arch[len("sm_"):]: None for arch in archs}
-    return sorted(numbers, key = lambda number: (int(number.rstrip("af")), number))
 
 def _nvcc_spelling(flag):
     """nvcc splits values at commas, and lacks some of gcc's options."""
@@ -190,7 +204,7 @@ def _compile(
         src = src,
         output = ctx.actions.declare_file(name),
         depfile = ctx.actions.declare_file(name + ".d"),
-        archs = _arch_numbers(archs or DEFAULT_ARCHS),
+        archs = [arch.removeprefix("sm_") for arch in oldest_first(archs or DEFAULT_ARCHS)],
         flags = roots + (info.flags.to_list() if info else []) + flags,
         fp = fp,
     )
@@ -218,9 +232,8 @@ def _compile(
 cuda = struct(
     clang = _clang,
     compile = _compile,
-    host_gpu = _host_gpu,
+    device = _device,
     libdevice = _libdevice,
     runtime = _runtime,
     tool = _tool,
-    usable_gpus = _usable_gpus,
 )

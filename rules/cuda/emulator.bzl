@@ -9,7 +9,7 @@ load("//rules/cc:probe.bzl", "TRACE_FLAGS")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/general:runfiles.bzl", "runfiles_path")
 load("//rules/general:shell.bzl", "quote")
-load(":cuda.bzl", "CUDA_ATTRS", "cuda")
+load(":cuda.bzl", "CUDA_ATTRS", "arch_number", "cuda")
 
 def _own_file(name):
     return attr.label(default = Label("//kforge/emulator:" + name), allow_single_file = True)
@@ -90,7 +90,7 @@ def _retargeted(job, device):
     inlined = _step(job, ".device.ll", "CudaInline", cc.tool(ctx, "opt"), arguments, [device])
 
     program = struct(path = ctx.executable._emulator_retarget, argv = [""], inputs = [], env = {})
-    arguments = [inlined.path, job.arch[len("sm_"):].rstrip("af"), _HOST_FEATURES[ctx.var["TARGET_CPU"]]]
+    arguments = [inlined.path, str(arch_number(job.arch)), _HOST_FEATURES[ctx.var["TARGET_CPU"]]]
     arguments += [ctx.var["COMPILATION_MODE"]] + [file.path for file in cuda.clang(ctx).inputs]
     text = _step(job, ".host.ll", "CudaRetarget", program, arguments, [inlined])
     return _step(job, ".host.bc", "CudaAssemble", cc.tool(ctx, "llvm-as"), [text.path], [text])
@@ -121,8 +121,6 @@ def emulated_object(
     Returns:
       struct(object, statuses).
     """
-    if not (arch.startswith("sm_") and arch[len("sm_"):].rstrip("af").isdigit()):
-        fail('archs: %r is no GPU architecture\n  fix: write it like "sm_90"' % arch)
     job = struct(
         ctx = ctx,
         name = name,

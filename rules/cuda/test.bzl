@@ -1,17 +1,11 @@
-"""Runs a cc_test that depends on CUDA: on the GPU if there is one, else emulated."""
+"""cc_test. One that depends on CUDA runs on the GPU if there is one, and else emulated."""
 
+load("//rules/cc:binary.bzl", "compile_program")
 load("//rules/cc:link.bzl", "default_flavour")
+load("//rules/cc:sources.bzl", "COMMON_ATTRS")
 load("//rules/general:shell.bzl", "quote")
-load(":cuda.bzl", "CUDA_ATTRS", "cuda")
+load(":cuda.bzl", "cuda")
 load(":emulator.bzl", "EMULATOR_ATTRS", "emulated_test")
-
-CUDA_TEST_ATTRS = CUDA_ATTRS | EMULATOR_ATTRS | {
-    "_gpu_launcher": attr.label(
-        default = "//toolchains/cuda:gpu_test.sh",
-        allow_single_file = True,
-    ),
-    "_gpu": attr.label(default = "@host_gpu", allow_single_file = True),
-}
 
 def _on_gpu(ctx, link, gpu):
     binary, runfiles = link(ctx.label.name + ".gpu", "gpu")
@@ -19,27 +13,23 @@ def _on_gpu(ctx, link, gpu):
     ctx.actions.expand_template(
         template = ctx.file._gpu_launcher,
         output = launcher,
-        substitutions = {"@REPORT@": quote(json.encode({"device": gpu["devices"][0]["name"]}))},
+        substitutions = {"@REPORT@": quote(json.encode({"device": gpu.name}))},
         is_executable = True,
     )
 
     # With the probe among its files, a pass on one GPU or driver does not serve another.
-    runfiles = runfiles.merge(ctx.runfiles(files = [ctx.file._gpu]))
+    runfiles = runfiles.merge(ctx.runfiles(files = gpu.inputs))
     return [
         DefaultInfo(files = depset([launcher, binary]), executable = launcher, runfiles = runfiles),
-        RunEnvironmentInfo(environment = gpu["env"]),
+        RunEnvironmentInfo(environment = gpu.env),
     ]
 
-def cuda_test_result(ctx, link):
-    """The test's providers. `link(name, flavour)` gives an executable and its runfiles."""
-    emulate = default_flavour(ctx) == "emulated"
-    if not emulate and cuda.usable_gpus(ctx):
-        return _on_gpu(ctx, link, cuda.host_gpu(ctx))
+def _emulated(ctx, link):
     binary, runfiles = link(ctx.label.name + ".emulated", "emulated")
     test = emulated_test(ctx, executable = binary)
 
     # Passing emulated says little about code that does not even build for a GPU.
-    must_build = [] if emulate else [link(ctx.label.name + ".gpu", "gpu")[0]]
+    must_build = [] if default_flavour(ctx) == "emulated" else [link(ctx.label.name + ".gpu", "gpu")[0]]
     return [
         DefaultInfo(
             files = depset([test.executable]),
@@ -48,3 +38,22 @@ def cuda_test_result(ctx, link):
         ),
         OutputGroupInfo(_validation = depset(must_build)),
     ]
+
+def _cc_test_impl(ctx):
+    program = compile_program(ctx)
+    if any([part.flavour for part in program.info.links.to_list()]):
+        device = cuda.device(ctx)
+        return _emulated(ctx, program.link) if device.emulated else _on_gpu(ctx, program.link, device)
+    output, runfiles = program.link(ctx.label.name)
+    return [DefaultInfo(files = depset([output]), executable = output, runfiles = runfiles)]
+
+cc_test = rule(
+    implementation = _cc_test_impl,
+    doc = """A program that passes by exiting with 0.
+
+If it depends on CUDA it runs on this machine's GPU, or emulated when there is none.""",
+    attrs = COMMON_ATTRS | EMULATOR_ATTRS | {
+        "_gpu_launcher": attr.label(default = "//toolchains/cuda:gpu_test.sh", allow_single_file = True),
+    },
+    test = True,
+)

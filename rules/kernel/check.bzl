@@ -1,21 +1,12 @@
 """Declares the action that checks one variant. kforge/checking/check.py is the other side."""
 
+load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/cuda:cuda.bzl", "cuda")
 load(":op.bzl", "NUMPY_ENV", "memory_of")
 
-CHECK_ATTRS = {
-    "_check": attr.label(default = "//kforge/checking:check", executable = True),
-    "_gpu_probe": attr.label(default = "@host_gpu", allow_single_file = True),
-}
-
-def device_env(ctx, link):
-    """What finds the GPU that the probe describes, and libraries such as cuBLAS."""
-    repositories = [repository for part in cc.linkables(ctx, link, "gpu") for repository in part.runtime]
-    env = cuda.host_gpu(ctx).get("env", {})
-    folders = [file.path + "/lib" for file in repositories] + [env.get("LD_LIBRARY_PATH", "")]
-    return repositories, env | {"LD_LIBRARY_PATH": ":".join([folder for folder in folders if folder])}
+CHECK_ATTRS = {"_check": attr.label(default = "//kforge/checking:check", executable = True)}
 
 def _paths(files):
     return [file.path for file in files]
@@ -28,8 +19,8 @@ def _not_the_authors(ctx):
 
 def check(ctx, recipe, folder, builds, may_fail, timeout):
     """Returns the verdict's File. `builds` is as `build_variant` makes it."""
-    op, native, probe = recipe.op, builds.native, builds.probe
-    on_cpu = recipe.backend == "cpu"
+    op, device, native, probe = recipe.op, builds.device, builds.native, builds.probe
+    on_cpu = BACKENDS[recipe.backend].on_host
     own, sealed = (builds.shipped.compiled, builds.shipped.sealed) if on_cpu else ([], [])
     objdump = cc.tool(ctx, "objdump")
     verdict = ctx.actions.declare_file(folder + "/verdict.json")
@@ -52,26 +43,20 @@ def check(ctx, recipe, folder, builds, may_fail, timeout):
     }
     inputs = [each.library for each in [native, probe] + builds.emulated.values() if each]
     inputs += builds.statuses + (probe.statuses if probe else []) + own + sealed + (objdump.inputs if on_cpu else [])
-    inputs += [builds.routes, op.contract, op.suite, toolchain_of(ctx).cpu] + op.oracle
-    env, requirements = NUMPY_ENV, {"no-remote-exec": ""}
+    inputs += [builds.routes, op.contract, op.suite, toolchain_of(ctx).cpu] + op.oracle + device.inputs
 
     # Shared libraries among the deps are found through the library's own relative search path.
     inputs += [file for part in builds.link.links.to_list() for file in part.files if file.extension != "a"]
-    if native and not on_cpu:
-        repositories, gpu_env = device_env(ctx, builds.link)
-        inputs += repositories + [ctx.file._gpu_probe]
-        env = env | gpu_env
-        requirements["no-sandbox"] = ""  # The driver writes to /proc.
     ctx.actions.run(
         executable = ctx.executable._check,
         arguments = [json.encode(job)],
         inputs = inputs,
         outputs = [],
         report = verdict,
-        env = env,
+        env = NUMPY_ENV | device.env,
         mnemonic = "Check",
-        progress_message = "Checking %s (%s)" % (str(recipe.label), "cpu" if on_cpu else "gpu" if native else "emulated"),
-        execution_requirements = requirements,
+        progress_message = "Checking %s (%s)" % (str(recipe.label), recipe.backend if on_cpu else device.flavour),
+        execution_requirements = {tag: "" for tag in ["no-remote-exec"] + device.tags},
         memory = memory_of(op.shapes),
     )
     return verdict

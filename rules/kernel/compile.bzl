@@ -1,17 +1,12 @@
 """From a kernel's sources to one sealed object, for one type combination and flavour."""
 
+load("//rules/backends:table.bzl", "CALLABLE")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:link.bzl", "is_shared_library")
-load("//rules/cc:probe.bzl", "PROBE_FLAGS", "TRACE_FLAGS")
-load("//rules/cuda:cuda.bzl", "cuda")
-load("//rules/cuda:emulator.bzl", "emulated_object")
-load("//rules/cuda:library.bzl", "emulator_linkables", "language_flags")
 load(":languages.bzl", "LANGUAGES")
 
 # The languages whose first source the glue includes.
 INCLUDABLE = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "cu": "cuda"}
-
-OPENMP = cc.linkable(flags = ["-fopenmp"])
 
 def _macro_value(value):
     return str(int(value)) if type(value) == "bool" else str(value)
@@ -19,46 +14,7 @@ def _macro_value(value):
 def _preprocessor_flags(unit):
     flags = ["-D%s=%s" % (name, _macro_value(value)) for name, value in unit.params.items()]
     flags += ["-D%s_IS_%s=1" % (variable, dtype.upper()) for variable, dtype in unit.types.items()]
-    return flags + (["-DKF_CUDA"] if unit.backend == "cuda" else []) + ["-include", unit.prelude.path]
-
-def _compile_device(ctx, unit, name, src, flags, inputs, shown):
-    flags = _preprocessor_flags(unit) + flags
-    inputs = [unit.prelude] + inputs
-    if not unit.emulated:
-        return cuda.compile(
-            ctx,
-            "%s/%s.o" % (unit.folder, name),
-            src,
-            unit.info,
-            compiler = unit.compiler,
-            archs = unit.archs,
-            flags = flags + unit.copts,
-            inputs = inputs,
-            fp = unit.fp,
-            status = unit.status(name),
-            source = shown,
-        )
-    roots = ["-iquote.", "-iquote" + ctx.bin_dir.path]
-    emulated = emulated_object(
-        ctx,
-        name = "%s/%s" % (unit.folder, name),
-        src = src,
-        inputs = depset(inputs, transitive = [unit.info.headers]),
-        flags = roots + unit.info.flags.to_list() + flags + language_flags(unit.copts),
-        arch = unit.archs[0],
-        may_fail = unit.may_fail,
-        source = shown,
-    )
-    unit.statuses.extend(emulated.statuses)
-    return emulated.object
-
-def _host_copts(unit, src, language):
-    """The user's flags, less those meant for another language than this file's."""
-    if unit.backend != "cpu":
-        return [flag for flag in language_flags(unit.copts) if language == "c++" or not flag.startswith("-std")]
-    if src == unit.glue and not any([source.extension in INCLUDABLE for source in unit.srcs]):
-        return [flag for flag in unit.copts if flag.startswith("-m")]
-    return [flag for flag in unit.copts if not flag.startswith("-std=") or ("++" in flag) == (language == "c++")]
+    return flags + ["-include", unit.prelude.path]
 
 def compile_source(ctx, unit, name, src, flags = [], inputs = [], outputs = [], included = None):
     """Compiles C, C++, CUDA, Fortran or LLVM IR with the unit's settings, and returns the object.
@@ -67,34 +23,14 @@ def compile_source(ctx, unit, name, src, flags = [], inputs = [], outputs = [], 
     """
     language = INCLUDABLE.get((included or src).extension)
     inputs = inputs + ([included] if included else [])
-    if language == "cuda":
-        return _compile_device(ctx, unit, name, src, flags, inputs, included)
-    on_cpu = unit.backend == "cpu"
-    own = ["-O3"] if on_cpu and ctx.var["COMPILATION_MODE"] == "opt" else []
     if language:
         # The prelude comes first, so a source's own _GNU_SOURCE would be too late. GCC's unique
         # symbols could not be made private.
-        own += ["-D_GNU_SOURCE="] if language == "c" else []
+        own = ["-D_GNU_SOURCE="] if language == "c" else []
         own += ["-fno-gnu-unique"] if unit.compiler == "gcc" else []
-        own += _preprocessor_flags(unit)
-    traced = PROBE_FLAGS if unit.probed else TRACE_FLAGS if unit.emulated and language else []
-    return cc.compile(
-        ctx,
-        "%s/%s.o" % (unit.folder, name),
-        src,
-        unit.info,
-        compiler = "clang" if traced else unit.compiler if on_cpu else None,
-        flags = own + flags + _host_copts(unit, src, language) + traced,
-        inputs = inputs + ([unit.prelude] if language else []),
-        outputs = outputs,
-        language = language,
-        fp = unit.fp,
-        vectorize = unit.vectorize,
-        isa = (unit.target or "native") if on_cpu else None,
-        openmp = on_cpu,
-        status = unit.status(name),
-        source = included,
-    )
+        flags, inputs = own + _preprocessor_flags(unit) + flags, inputs + [unit.prelude]
+    source = struct(name = name, file = src, language = language, flags = flags, inputs = inputs, outputs = outputs, included = included)
+    return unit.backend.compile(ctx, unit, source)
 
 def compile_unit(ctx, unit):
     """Returns a struct of the `objects`, the `ir` Files and the further `links` of all sources."""
@@ -124,14 +60,14 @@ def _is_static(file):
     return file.extension == "a" or not is_shared_library(file)
 
 def _own_linkables(ctx, info, flavour):
-    """Those of the kernel's deps. The emulator is not among them: all kernels share one."""
-    emulator = {file.path: None for part in emulator_linkables(ctx) for file in part.files}
+    """Those of the kernel's deps. A backend's own, such as the emulator, are not among them: all kernels share one."""
+    shared = {file.path: None for backend in CALLABLE.values() for part in backend.links(ctx) for file in part.files}
     parts = cc.linkables(ctx, info, flavour)
-    return [part for part in parts if not any([file.path in emulator for file in part.files])]
+    return [part for part in parts if not any([file.path in shared for file in part.files])]
 
-def _branch(part, arch):
-    """A library's files as they compile for the newest of its architectures that is no newer."""
-    older = [(len(name), name, files) for name, files in part.branches if (len(name), name) <= (len(arch), arch)]
+def _branch(part, archs):
+    """A library's files as they compile for the newest of its architectures that is no newer than the first of `archs`."""
+    older = [(len(name), name, files) for name, files in part.branches if (len(name), name) <= (len(archs[0]), archs[0])]
     return max(older, key = lambda branch: branch[:2])[2] if older else part.files
 
 def _dropping_dead_code(ctx, unit, files):
@@ -154,7 +90,7 @@ def seal(ctx, unit, objects, symbol):
     """One object, static libraries included, in which only `symbol` is global."""
     flags, libraries = [], []
     for part in _own_linkables(ctx, unit.info, "emulated" if unit.emulated else "gpu"):
-        static = [file for file in _branch(part, unit.archs[0]) if _is_static(file)]
+        static = [file for file in _branch(part, unit.archs) if _is_static(file)]
         libraries += static
         archives = [file.path for file in static if part.alwayslink and file.extension == "a"]
         flags += ["--whole-archive"] + archives + ["--no-whole-archive"] if archives else []
@@ -162,10 +98,12 @@ def seal(ctx, unit, objects, symbol):
     if unit.emulated or unit.probed:
         scripts.append(_dropping_dead_code(ctx, unit, objects + libraries))
         flags.append("@" + scripts[0].path)
-    if unit.backend == "cpu":
-        scripts.append(ctx.file._guard_script)
-        flags += ["-T", ctx.file._guard_script.path]
-        objects = objects + [ctx.file._guard]
+    for file in unit.backend.sealed_with(ctx):
+        if file.extension == "ld":
+            scripts.append(file)
+            flags += ["-T", file.path]
+        else:
+            objects = objects + [file]
     whole = cc.partial_link(ctx, unit.folder + "/whole.o", objects + libraries, flags, unit.status("whole"), scripts)
 
     # LLVM's objcopy chooses by the old name, GNU's by the new.
@@ -193,7 +131,7 @@ def unsealed_links(ctx, info, backend):
         for part in _own_linkables(ctx, info, flavour)
         if part.flavour or flavour == "gpu"
     ]
-    return links + (emulator_linkables(ctx) if backend == "cuda" else [OPENMP])
+    return links + backend.links(ctx)
 
 def headers_of(ctx):
     """The CcInfo of <kforge/...>."""

@@ -1,12 +1,11 @@
 """kernel: one implementation of an op."""
 
+load("//rules/backends:table.bzl", "BACKENDS", "backend_of", "default_backend")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:compile.bzl", "FP_FLAGS")
-load("//rules/cuda:branches.bzl", "tells_archs_apart")
-load("//rules/cuda:cuda.bzl", "DEFAULT_ARCHS", "cuda")
 load("//rules/general:shell.bzl", "split")
-load("//rules/rocm:kernel.bzl", "rocm_kernel", "rocm_test")
 load(":compile.bzl", "INCLUDABLE", "headers_of")
+load(":compile_only.bzl", "compile_only_kernel")
 load(":languages.bzl", "LANGUAGES", "LANGUAGE_OPTIONS")
 load(":library.bzl", "behind_entry", "check_of", "kernel_test", "linked_outputs")
 load(":op.bzl", "chosen_types", "read_domain", "read_params", "read_tolerance")
@@ -15,7 +14,6 @@ load(":python.bzl", "check_options", "nests_reports")
 load(":variant.bzl", "KERNEL_ATTRS", "build_variant", "generate_glue")
 
 _HEADERS = ["h", "hh", "hpp", "hxx", "cuh", "inc", "inl"]
-_COMPILERS = {"cpu": ["clang", "gcc"], "cuda": ["nvcc", "clang"]}
 
 def _sources(ctx):
     sources = [file for file in ctx.files.srcs if file.extension not in _HEADERS]
@@ -30,13 +28,14 @@ def _sources(ctx):
     return sources
 
 def _backend(ctx, sources):
-    has_cuda = any([file.extension == "cu" for file in sources])
-    backend = ctx.attr.backend or ("cuda" if has_cuda else "cpu")
-    if has_cuda and backend != "cuda":
-        fail("a .cu source cannot have the backend %r\n  fix: remove backend" % backend)
-    if ctx.attr.compiler and ctx.attr.compiler not in _COMPILERS[backend]:
-        fail("compiler: %s cannot compile for %s\n  fix: use %s" % (ctx.attr.compiler, backend, " or ".join(_COMPILERS[backend])))
-    if ctx.attr.archs and backend == "cpu":
+    backend = BACKENDS[ctx.attr.backend] if ctx.attr.backend else default_backend(sources)
+    for file in sources:
+        if file.extension not in backend.languages:
+            fail("a .%s source cannot have the backend %r\n  fix: remove backend, or give it %s" % (file.extension, backend.name, backend.takes))
+    if ctx.attr.compiler and ctx.attr.compiler not in backend.compilers:
+        fix = "use " + " or ".join(list(backend.compilers)) if backend.compilers else "remove it"
+        fail("compiler: %s cannot compile for %s\n  fix: %s" % (ctx.attr.compiler, backend.name, fix))
+    if ctx.attr.archs and not backend.archs:
         fail("archs is for GPUs\n  fix: remove it; a kernel_library's targets choose CPUs")
     return backend
 
@@ -44,23 +43,23 @@ def _info(ctx, backend):
     deps = [dep[CcInfo] for dep in ctx.attr.deps] + [headers_of(ctx)]
     root = ctx.label.workspace_root
     return cc.info(
-        deps + ([cuda.runtime(ctx)] if backend == "cuda" else []),
+        deps + backend.headers(ctx),
         headers = [file for file in ctx.files.srcs if file.extension in _HEADERS],
         defines = ctx.attr.defines,
         flags = ["-iquote" + root, "-iquote%s/%s" % (ctx.bin_dir.path, root)] if root else [],
         links = [cc.linkable(flags = ctx.attr.linkopts)] if ctx.attr.linkopts else [],
     )
 
-def _recipe(ctx):
+def _recipe_fields(ctx):
     op = ctx.attr.op[OpInfo]
     sources = _sources(ctx)
     backend = _backend(ctx, sources)
     check_options(ctx, sources, backend)
     info = _info(ctx, backend)
-    fields = dict(
+    return dict(
         label = ctx.label,
         op = op,
-        backend = backend,
+        backend = backend.name,
         srcs = sources,
         info = info,
         copts = [word for option in ctx.attr.copts for word in split(option)],
@@ -70,28 +69,31 @@ def _recipe(ctx):
         scratch = ctx.attr.scratch,
         types = chosen_types(ctx, op),
         compiler = ctx.attr.compiler,
-        compilers = _COMPILERS[backend],
+        compilers = list(backend.compilers),
         fp = ctx.attr.fp,
         vectorize = ctx.attr.vectorize,
-        archs = ctx.attr.archs or DEFAULT_ARCHS,
+        archs = ctx.attr.archs or backend.archs,
         tolerance = read_tolerance(ctx.attr.tolerance),
         precision = ctx.attr.precision,
         domain = read_domain(ctx.attr.domain),
-        tells_archs_apart = backend == "cuda" and tells_archs_apart(ctx, ctx.files.srcs, info),
+        tells_archs_apart = backend.tells_archs_apart(ctx, ctx.files.srcs, info),
         check_timeout = ctx.attr.check_timeout,
         options = struct(**{name: getattr(ctx.attr, name) for name in LANGUAGE_OPTIONS}),
     )
-    generated = generate_glue(ctx, struct(**fields), "_" + ctx.label.name, ctx.label.name + ".h")
-    return RecipeInfo(generated = generated, **fields)
 
 def _kernel_impl(ctx):
     if ctx.attr.check_timeout < 1:
         fail("check_timeout must be at least 1 second")
-    recipe = _recipe(ctx)
+    fields = _recipe_fields(ctx)
+    backend = BACKENDS[fields["backend"]]
+    if backend.code_object:
+        return compile_only_kernel(ctx, backend, fields)
+    generated = generate_glue(ctx, struct(**fields), "_" + ctx.label.name, ctx.label.name + ".h")
+    recipe = RecipeInfo(generated = generated, **fields)
     variant = build_variant(ctx, recipe, "_" + ctx.label.name)
 
     def parts_for(their_ctx, folder, target):
-        if target and target.startswith("sm_") != (recipe.backend == "cuda"):
+        if target and backend_of(target).name != backend.name:
             return []
         return [build_variant(their_ctx, recipe, folder, target = target) if target else variant]
 
@@ -115,8 +117,8 @@ kernel_rule = rule(
         ),
         "deps": attr.label_list(providers = [CcInfo], doc = "Libraries. Static ones are sealed in."),
         "backend": attr.string(
-            values = ["", "cpu", "cuda"],
-            doc = "Or the compile-only [`rocm`](rocm.md). By default `cuda` if there is a `.cu`.",
+            values = [""] + list(BACKENDS),
+            doc = "By default `cpu`, or `cuda` if there is a `.cu`. [`rocm`](rocm.md) is compile-only.",
         ),
         "archs": attr.string_list(
             doc = "GPU architectures; by default `sm_80`, `sm_89` and `sm_90`. The newest also gets PTX.",
@@ -127,7 +129,7 @@ kernel_rule = rule(
         "defines": attr.string_list(doc = "Macros."),
         "params": attr.value(default = {}, doc = "Defaults of tunable names, which are macros."),
         "compiler": attr.string(
-            values = ["", "clang", "gcc", "nvcc"],
+            values = [""] + sorted({name: None for backend in BACKENDS.values() for name in backend.compilers}),
             doc = "`clang`, the default, or `gcc`; for CUDA, `nvcc`, the default, or `clang`.",
         ),
         "fp": attr.string(
@@ -151,12 +153,11 @@ kernel_rule = rule(
         "domain": attr.value(default = {}, doc = "The values that its tensors may hold, beyond the op's `domain`."),
         "check_timeout": attr.int(default = 10, doc = "Seconds that one small case of the check may take."),
     },
-    provides = [KernelInfo, RecipeInfo, CcInfo],
+    provides = [KernelInfo],
 )
 
 def kernel(name, **attributes):
     """Declares the kernel NAME and its test NAME_test. `kernel_rule` lists the attributes."""
-    build, test = (rocm_kernel, rocm_test) if attributes.get("backend") == "rocm" else (kernel_rule, kernel_test)
-    build(name = name, **attributes)
+    kernel_rule(name = name, **attributes)
     shared = {key: attributes[key] for key in ("tags", "visibility") if key in attributes}
-    test(name = name + "_test", kernel = ":" + name, **shared)
+    kernel_test(name = name + "_test", kernel = ":" + name, **shared)

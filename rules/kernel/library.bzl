@@ -1,6 +1,7 @@
 """Puts entry points in front of sealed variants. Add KERNEL_ATTRS to the rule that does so."""
 
-load("//rules/cc:cc.bzl", "CcInfo", "cc")
+load("//rules/backends:table.bzl", "BACKENDS", "CALLABLE")
+load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:checks.bzl", "require_checks", "runs_checks", "waivers")
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:sources.bzl", "library_name")
@@ -51,10 +52,12 @@ def behind_entry(ctx, entry, header, parts, record = None, checked = False, chec
     `checks` are those that it leaves to whatever ships it.
     """
     flavours = {flavour: [entry] + _objects(parts, flavour) for flavour in ("gpu", "emulated")}
+    backends = [BACKENDS[name] for name in {part.backend: None for part in parts}]
     return struct(
         objects = flavours[default_flavour(ctx)],
         flavours = flavours,
-        has_cuda = any([part.backend == "cuda" for part in parts]),
+        backends = backends,
+        emulates = any(["emulated" in backend.flavours for backend in backends]),
         link = cc.info([part.link for part in parts]),
         header = header,
         record = record,
@@ -75,11 +78,15 @@ def link_kernels(ctx, name, kernels, checked = True, ships = True):
 
     Returns:
       A struct: `objects`, all that make up the library; `flavours`, the same for `gpu` and for
-      `emulated` links; `link`, the CcInfo of what else they need; `header`; `record`, the JSON File
-      that says where each kernel was checked; and `validation`, for the output group.
+      `emulated` links; `emulates`, whether those differ; the parts' `backends`; `link`, the CcInfo of
+      what else they need; `header`; `record`, the JSON File that says where each kernel was checked;
+      and `validation`, for the output group.
     """
     ops = _by_op(kernels)
     parts = [part for _, op_parts in ops for part in op_parts]
+    for part in parts:
+        if part.backend not in CALLABLE:
+            fail("the %s backend is compile-only, so its kernels have no entry point\n  fix: leave them out" % part.backend)
     folder = "_" + name
     outputs = {
         "entry": ctx.actions.declare_file(folder + "/entry.c"),
@@ -91,6 +98,7 @@ def link_kernels(ctx, name, kernels, checked = True, ships = True):
     job = {
         "label": str(ctx.label),
         "abi": ctx.file._abi.path,
+        "backends": [backend.facts for backend in CALLABLE.values()],
         "checked": checked,
         "waivers": waivers(ctx) if ships else None,
         "ops": [{"contract": op.contract.path, "parts": [_describe(part, checked) for part in its]} for op, its in ops],
@@ -102,17 +110,17 @@ def link_kernels(ctx, name, kernels, checked = True, ships = True):
     return behind_entry(ctx, entry, outputs["header"], parts, outputs["record"], checked, checks)
 
 def flavour_of(ctx, linked):
-    return default_flavour(ctx) if linked.has_cuda else "gpu"
+    return default_flavour(ctx) if linked.emulates else "gpu"
 
 def cc_info_of(ctx, linked, archive):
     """What `cc_*` rules need to use `archive`, which holds the objects of `linked`."""
-    has_cuda, flavour = linked.has_cuda, flavour_of(ctx, linked)
-    links = [cc.linkable([archive], flavour = flavour if has_cuda else "", checks = linked.checks)]
-    if has_cuda:
+    emulates, flavour = linked.emulates, flavour_of(ctx, linked)
+    links = [cc.linkable([archive], flavour = flavour if emulates else "", checks = linked.checks)]
+    if emulates:
         other = "emulated" if flavour == "gpu" else "gpu"
         path = "_%s/%s.a" % (ctx.label.name, other)
         links.append(cc.linkable([cc.archive(ctx, path, linked.flavours[other])], flavour = other))
-    deps = [linked.link] + ([ctx.attr._cuda_runtime[CcInfo]] if has_cuda else [])
+    deps = [linked.link] + [info for backend in linked.backends for info in backend.headers(ctx)]
     return cc.info(deps, [linked.header], flags = ["-iquote" + linked.header.dirname], links = links)
 
 def linked_outputs(ctx, linked, output_groups = {}):
@@ -131,7 +139,8 @@ def library_outputs(ctx, kernels, checked = True, output_groups = {}):
 
 def _kernel_test_impl(ctx):
     (part,) = ctx.attr.kernel[KernelInfo].parts
-    return [DefaultInfo(), VerdictInfo(report = part.verdict)]
+    must_build = [] if part.backend in CALLABLE else part.objects
+    return [DefaultInfo(), VerdictInfo(report = part.verdict), OutputGroupInfo(_validation = depset(must_build))]
 
 kernel_test = rule(
     implementation = _kernel_test_impl,

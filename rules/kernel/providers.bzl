@@ -20,7 +20,7 @@ RecipeInfo = provider(
     fields = {
         "label": "Of the kernel.",
         "op": "Its OpInfo.",
-        "backend": "`cpu` or `cuda`.",
+        "backend": "The name of its backend, in //rules/backends:table.bzl.",
         "srcs": "The source Files, without headers.",
         "info": "The CcInfo that they compile against and link with.",
         "copts": "Flags, one word each.",
@@ -33,7 +33,7 @@ RecipeInfo = provider(
         "compilers": "Those that can compile it, the default first.",
         "fp": "The floating-point level.",
         "vectorize": "The vectoriser's setting.",
-        "archs": "GPU architectures.",
+        "archs": "GPU architectures; none for a CPU.",
         "tolerance": "Replaces the derived bound, unless None.",
         "precision": "The type that operands of products may be rounded to, or empty.",
         "domain": "The values that its tensors may hold, beyond the op's.",
@@ -48,18 +48,20 @@ KernelInfo = provider(
     doc = """Stands for an implementation of an op: a kernel or a tuning matrix.
 
 A part is a struct with these fields, such as `build_variant` returns:
-  backend: `cpu` or `cuda`.
+  backend: the backend's name.
   objects: sealed object Files.
   flavours: optional; `gpu` and `emulated` to the objects of each, in place of `objects`.
   routes: a JSON File, for kforge.contract.route, that says which object takes which calls.
   target: optional; the CPU or GPU that it was built for, for the manifest.
   matrix: optional; the label of the tuning matrix that chose it.
   verdict: the JSON File of its check.
-  link: a CcInfo of what else the objects need.""",
+  link: a CcInfo of what else the objects need.
+
+A compile-only backend's part has just `backend`, its code `objects` and a skipped `verdict`.""",
     fields = {
         "label": "Of the target.",
         "op": "Its OpInfo.",
-        "backend": "`cpu` or `cuda`.",
+        "backend": "The name of its backend, in //rules/backends:table.bzl.",
         "parts": "For this machine, in the order that an entry point tries them.",
         "parts_for": "A function (ctx, folder, target) to the parts for another CPU or GPU; none if it is for the other device.",
     },

@@ -1,5 +1,6 @@
 """Python as a language of the `kernel` rule: NumPy that is read, never run."""
 
+load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "cc")
 load("//rules/mlir:language.bzl", "compile_through_mlir")
 load("//rules/mlir:mlir.bzl", "mlir")
@@ -31,8 +32,8 @@ def check_options(ctx, srcs, backend):
     via, fusion = ctx.attr.via, ctx.attr.fusion
     if not is_python(srcs) and (via or fusion != None):
         fail("%s is for a .py source\n  fix: remove it" % ("via" if via else "fusion"))
-    if via in ("c", "fortran") and backend != "cpu":
-        fail('via = "%s" is for the CPU\n  fix: use via = "mlir" for %s' % (via, backend))
+    if via in ("c", "fortran") and not backend.on_host:
+        fail('via = "%s" is for the CPU\n  fix: use via = "mlir" for %s' % (via, backend.name))
 
 def settings_of(options):
     """A kernel's `via` and `fusion`, with their defaults."""
@@ -59,8 +60,8 @@ def nests_reports(ctx, recipe, folder):
     """For the output group `nests`: the JSON File of `kforge explain --nests`, if there is one."""
     if not is_python(recipe.srcs):
         return []
-    fields = {name: getattr(recipe, name) for name in ("label", "srcs", "op", "where", "backend", "params", "fp")}
-    unit = struct(types = recipe.types[0], **(fields | settings_of(recipe.options)))
+    fields = {name: getattr(recipe, name) for name in ("label", "srcs", "op", "where", "params", "fp")}
+    unit = struct(backend = BACKENDS[recipe.backend], types = recipe.types[0], **(fields | settings_of(recipe.options)))
     report = ctx.actions.declare_file(folder + "/nests.json")
     translate(mlir.job(ctx, folder + "/", str(recipe.label)), unit, "nests", {"report": report})
     return [report]

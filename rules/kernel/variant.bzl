@@ -1,10 +1,10 @@
 """Builds, seals and checks one variant of a kernel. Add KERNEL_ATTRS to the rule that does so."""
 
+load("//rules/backends:backend.bzl", "shipped_flavour")
+load("//rules/backends:table.bzl", "BACKENDS", "BACKEND_ATTRS")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:checks.bzl", "CHECKED_ATTRS")
-load("//rules/cc:link.bzl", "OPENMP_FLAGS", "default_flavour")
-load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
-load("//rules/cuda:emulator.bzl", "EMULATOR_ATTRS")
+load("//rules/cc:link.bzl", "OPENMP_FLAGS")
 load(":check.bzl", "CHECK_ATTRS", "check")
 load(":compile.bzl", "archs_of_deps", "compile_source", "compile_unit", "seal", "unsealed_links")
 load(":guard.bzl", "compile_for_any_cpu")
@@ -14,13 +14,11 @@ load(":python.bzl", "settings_of")
 def _file(label):
     return attr.label(default = label, allow_single_file = True)
 
-KERNEL_ATTRS = CUDA_ATTRS | EMULATOR_ATTRS | LANGUAGE_ATTRS | CHECK_ATTRS | CHECKED_ATTRS | {
+KERNEL_ATTRS = BACKEND_ATTRS | LANGUAGE_ATTRS | CHECK_ATTRS | CHECKED_ATTRS | {
     "_abi": _file("//rules/kernel:include/kforge/abi.h"),
     "_emulated_exports": _file("//rules/kernel:emulated.map"),
     "_exports": _file("//rules/kernel:exports.map"),
     "_generate": attr.label(default = "//kforge/contract:generate", executable = True),
-    "_guard": _file("//rules/kernel:guard"),
-    "_guard_script": _file("//rules/kernel:guard.ld"),
     "_kernel_headers": attr.label(default = "//rules/kernel:headers"),
     "_probe": attr.label(default = "//kforge/checking/instrument:runtime"),
     "_probe_exports": _file("//rules/kernel:probe.map"),
@@ -56,7 +54,7 @@ def link_library(ctx, name, objects, info, flavour, flags = [], status = None, e
 def _route(recipe, symbols, params):
     return {
         "kernel": str(recipe.label),
-        "device": recipe.backend,
+        "device": BACKENDS[recipe.backend].facts["device"],
         "symbols": [{"types": types, "symbol": symbol} for types, symbol in zip(recipe.types, symbols)],
         "where": recipe.where,
         "params": params,
@@ -89,7 +87,7 @@ def generate_glue(ctx, recipe, folder, header = None):
         "abi": ctx.file._abi.path,
         "contract": recipe.op.contract.path,
         "recipe": {
-            "backend": recipe.backend,
+            "backend": BACKENDS[recipe.backend].facts,
             "call": recipe.call,
             "where": recipe.where,
             "scratch": recipe.scratch.items(),
@@ -114,7 +112,7 @@ def _unit(ctx, recipe, settings, folder, types, flavour, statuses):
     # `settings` has params, compiler, fp, vectorize, via, fusion, target, archs, copts, srcs,
     # may_fail and shared.
     fields = settings | {
-        "backend": recipe.backend,
+        "backend": BACKENDS[recipe.backend],
         "call": recipe.call,
         "emulated": flavour == "emulated",
         "folder": folder,
@@ -170,7 +168,7 @@ def _probe(ctx, recipe, settings, folder, symbols):
     built = _build_flavour(ctx, recipe, settings | {"compiler": "clang", "may_fail": True}, folder, symbols, "probe")
     links = [
         cc.linkable(part.files, [flag for flag in part.flags if flag not in OPENMP_FLAGS], part.inputs, runtime = part.runtime)
-        for part in built.links + unsealed_links(ctx, recipe.info, "cpu")
+        for part in built.links + unsealed_links(ctx, recipe.info, BACKENDS[recipe.backend])
         if part.flavour != "emulated"
     ]
     link = cc.info([ctx.attr._probe[CcInfo]], links = links + [cc.linkable(flags = ["-g"])])
@@ -212,34 +210,32 @@ def build_variant(
       A part (see KernelInfo) that also has `compiled`, the objects before sealing; `library`, the
       shared library that is checked; `emulated`, whether that is emulated; `statuses`; and `ir`.
     """
-    on_gpu = recipe.backend == "cuda"
+    backend = BACKENDS[recipe.backend]
+    emulates = "emulated" in backend.flavours
     settings = {
         "params": recipe.params | params,
         "compiler": compiler or recipe.compiler or None,
         "fp": fp or recipe.fp,
         "vectorize": vectorize or recipe.vectorize,
         "target": target,
-        "archs": [target] if on_gpu and target else recipe.archs,
+        "archs": [target] if target and backend.archs else recipe.archs,
         "copts": recipe.copts + copts,
         "srcs": srcs or recipe.srcs,
         "may_fail": may_fail,
         "shared": {},  # for a language's work that serves several units
     } | settings_of(recipe.options) | translation
     symbols = _symbols(ctx, recipe, folder)
-    flavours = {
-        flavour: _build_flavour(ctx, recipe, settings, folder, symbols, flavour)
-        for flavour in (["gpu", "emulated"] if on_gpu else ["cpu"])
-    }
-    shipped = flavours[default_flavour(ctx) if on_gpu else "cpu"]
-    link = cc.info(links = shipped.links + unsealed_links(ctx, recipe.info, recipe.backend))
+    flavours = {flavour: _build_flavour(ctx, recipe, settings, folder, symbols, flavour) for flavour in backend.flavours}
+    shipped = flavours[shipped_flavour(ctx, backend)]
+    link = cc.info(links = shipped.links + unsealed_links(ctx, recipe.info, backend))
 
     def link_for_check(path, built, flavour):
         return _link_for_check(ctx, recipe, path, symbols, built, link, flavour, may_fail)
 
-    runs_here = not on_gpu or (default_flavour(ctx) == "gpu" and cuda.usable_gpus(ctx, settings["archs"]))
-    native = link_for_check(folder + "/libcheck.so", shipped, "gpu") if runs_here else None
+    device = backend.device(ctx, settings["archs"], link)
+    native = None if device.emulated else link_for_check(folder + "/libcheck.so", shipped, "gpu")
     emulated = {}
-    for arch in _emulated_archs(ctx, recipe, settings["archs"]) if on_gpu else []:
+    for arch in _emulated_archs(ctx, recipe, settings["archs"]) if emulates else []:
         place = "%s/%s" % (folder, arch) if emulated or native else folder
         built = _build_flavour(ctx, recipe, settings | {"archs": [arch]}, place, symbols, "emulated") if emulated else flavours["emulated"]
         emulated[arch] = link_for_check(place + "/libcheck.so", built, "emulated")
@@ -248,18 +244,19 @@ def build_variant(
     ctx.actions.write(routes, json.encode({"version": 1, "routes": [_route(recipe, symbols, settings["params"])]}))
     statuses = shipped.statuses + [file for each in ([native] if native else []) + emulated.values() for file in each.statuses]
     builds = struct(
+        device = device,
         routes = routes,
         link = link,
         shipped = shipped,
         native = native,
         emulated = emulated,
-        probe = None if on_gpu else _probe(ctx, recipe, settings, folder, symbols),
+        probe = _probe(ctx, recipe, settings, folder, symbols) if backend.on_host else None,
         statuses = list({file: None for file in statuses}),
     )
     return struct(
         backend = recipe.backend,
         objects = shipped.sealed,
-        flavours = {name: built.sealed for name, built in flavours.items()} if on_gpu else {},
+        flavours = {name: built.sealed for name, built in flavours.items()} if emulates else {},
         routes = routes,
         verdict = check(ctx, recipe, folder, builds, may_fail, timeout or recipe.check_timeout),
         link = link,

@@ -1,8 +1,7 @@
 """`.tl`, `.mlir` and `.py` as languages of the `kernel` rule."""
 
 load("//rules/cc:cc.bzl", "cc")
-load(":backends.bzl", "cpu_wrapper", "emulated_wrapper", "gpu_wrapper", "to_llvm")
-load(":mlir.bzl", "mlir")
+load(":mlir.bzl", "mlir", "schedule_of")
 load(":python.bzl", "translate")
 load(":toolchain.bzl", "MlirPipelineInfo")
 
@@ -11,30 +10,33 @@ MLIR_OPTIONS = {
     "schedule": attr.label(allow_single_file = [".mlir"], doc = "A transform module, applied first."),
 }
 
-def lower_kernel(job, src, unit):
+def _own_sources(unit):
+    """The first holds the kernel. Later `.tl` or `.py` files are there to be imported."""
+    own = [file for file in unit.srcs if file.extension in ("tl", "mlir", "py")]
+    if any([file.extension == "mlir" or file.extension != own[0].extension for file in own[1:]]):
+        fail("srcs may hold one .mlir file, or any number of .tl files, or of .py files")
+    return own
+
+def lower_kernel(job, unit):
     """From the source to LLVM IR: the steps that all of a kernel's flavours and architectures share."""
+    sources, backend = _own_sources(unit), unit.backend
+    src, default = sources[0], "tl_" + backend.pipelines
     if src.extension == "tl":
-        sources = [file for file in unit.srcs if file.extension == "tl"]
-        compiled = mlir.from_tl(job, sources, unit.op, unit.backend, unit.types, unit.params, unit.fp)
-        module, wrapper, default = compiled.mlir, compiled.wrapper, "tl_" + unit.backend
+        compiled = mlir.from_tl(job, sources, unit.op, schedule_of(backend), unit.types, unit.params, unit.fp)
+        module, wrapper = compiled.mlir, compiled.wrapper
     elif src.extension == "py":
-        outputs = {"mlir": mlir.file(job, "scheduled.mlir"), "wrapper": mlir.file(job, "wrapper.c")}
-        translate(job, unit, "python", outputs)
-        module, wrapper, default = outputs["mlir"], outputs["wrapper"], "tl_" + unit.backend
+        module, wrapper = mlir.file(job, "scheduled.mlir"), mlir.file(job, "wrapper.c")
+        translate(job, unit, "python", {"mlir": module, "wrapper": wrapper})
     else:
-        module, default = src, unit.backend
-        wrapper = mlir.wrap(job, src, unit.op, unit.backend, unit.types)
+        module, default = src, backend.pipelines
+        wrapper = mlir.wrap(job, src, unit.op, schedule_of(backend), unit.types)
     chosen, schedule = unit.options.pipeline, unit.options.schedule
     pipeline = chosen[MlirPipelineInfo] if chosen else mlir.default_pipeline(job.ctx, default)
     schedule = schedule[DefaultInfo].files.to_list()[0] if schedule else None
-    return to_llvm(job, mlir.lower(job, module, pipeline, schedule), wrapper, unit.backend)
+    return mlir.to_llvm(job, mlir.lower(job, module, pipeline, schedule), wrapper, backend)
 
 def compile_through_mlir(ctx, src, unit):
-    """The first source holds the kernel. Later `.tl` or `.py` files are there to be imported."""
-    own = [file for file in unit.srcs if file.extension in ("tl", "mlir", "py")]
-    if src.path != own[0].path:
-        if src.extension == "mlir" or src.extension != own[0].extension:
-            fail("srcs may hold one .mlir file, or any number of .tl files, or of .py files")
+    if src.path != _own_sources(unit)[0].path:
         return struct(files = [], ir = [], links = [])
     if unit.scratch:
         fail("scratch is for C, C++ and CUDA\n  fix: remove it, and declare temporaries in " + src.basename)
@@ -46,20 +48,13 @@ def compile_through_mlir(ctx, src, unit):
         unit.statuses.extend(statuses)
     else:
         before = len(unit.statuses)
-        code = lower_kernel(job, src, unit)
+        code = lower_kernel(job, unit)
         unit.shared[key] = (code, unit.statuses[before:])
 
     host = unit.compile("host", code.host)
     if src.extension == "mlir":
         rename = ["--redefine-sym", "%s=kf_mlir_%s" % (unit.op.name, unit.op.name)]
         host = cc.objcopy(ctx, unit.folder + "/renamed.o", host, rename, status = unit.status("renamed"))
-    if unit.backend == "cpu":
-        wrapper = cpu_wrapper(job, code)
-    elif unit.emulated:
-        emulated = emulated_wrapper(job, code, unit.archs[0], unit.may_fail)
-        unit.statuses.extend(emulated.statuses)
-        wrapper = emulated.object
-    else:
-        wrapper = gpu_wrapper(job, code, unit.archs, unit.fp)
+    wrapper = unit.backend.wrap(job, code, unit)
     ir = [file for file in job.ir if file.extension != "cubin"]
     return struct(files = [host, wrapper], ir = ir, links = [cc.linkable(flags = ["-lm"])])

@@ -3,16 +3,18 @@
 Each takes a `job` from `mlir.job`, which says where its files go and collects the readable ones.
 """
 
+load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:compile.bzl", "as_argument")
 load(":toolchain.bzl", "MlirPipelineInfo", "MlirToolchainInfo")
 
 MLIR_ATTRS = {
     "_mlir_toolchain": attr.label(default = "//toolchains/mlir"),
     "_tensor_compiler": attr.label(default = "//kforge/compiler", executable = True, cfg = "exec"),
-} | {
-    "_pipeline_" + name: attr.label(default = "//toolchains/mlir:" + name)
-    for name in ["cpu", "cuda", "tl_cpu", "tl_cuda"]
 }
+
+def pipeline_attrs(name):
+    """A backend's default pipelines: //toolchains/mlir:NAME for `.mlir`, and :tl_NAME for what kforge emits."""
+    return {"_pipeline_" + each: attr.label(default = "//toolchains/mlir:" + each) for each in [name, "tl_" + name]}
 
 def _never_fails(_name):
     return None
@@ -128,14 +130,42 @@ def _split(job, module, wrapper):
     _compiler(job, "split", {"module": module.path, "wrapper": wrapper.path}, [module, wrapper], outputs)
     return struct(**outputs)
 
+def _to_llvm(job, module, wrapper, backend):
+    """Returns struct(host, device, wrapper): LLVM IR for each side, and the C that joins them."""
+    if backend.on_host:
+        return struct(host = _translate(job, module, "host"), device = None, wrapper = wrapper)
+    halves = _split(job, module, wrapper)
+    return struct(
+        host = _translate(job, halves.host, "host"),
+        device = _translate(job, halves.device, "device"),
+        wrapper = halves.launchers,
+    )
+
+def _host_header(job, name):
+    """The `flags` and `inputs` that put a header of //toolchains/mlir/host before a wrapper."""
+    headers = job.toolchain.host_headers
+    return struct(flags = ["-include", headers[name].path], inputs = [headers[name], headers["call.h"]])
+
+def _compile_wrapper(job, code, header, flags, inputs):
+    header = _host_header(job, header)
+    name, status = job.prefix + "wrapper.o", job.status("wrapper.o")
+    return cc.compile(job.ctx, name, code.wrapper, flags = header.flags + flags, inputs = header.inputs + inputs, status = status)
+
+def schedule_of(backend):
+    """What the tensor compiler arranges loops for."""
+    return "cpu" if backend.on_host else "gpu"
+
 mlir = struct(
+    compile_wrapper = _compile_wrapper,
     compiler = _compiler,
     default_pipeline = _default_pipeline,
     file = _file,
     from_tl = _from_tl,
+    host_header = _host_header,
     job = _job,
     lower = _lower,
     split = _split,
+    to_llvm = _to_llvm,
     tool = _tool,
     translate = _translate,
     wrap = _wrap,

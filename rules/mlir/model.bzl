@@ -1,9 +1,7 @@
 """A model's forward pass, from `.tl`."""
 
 load("//rules/cc:cc.bzl", "cc")
-load("//rules/cuda:cuda.bzl", "DEFAULT_ARCHS")
-load(":backends.bzl", "cpu_wrapper", "emulated_wrapper", "gpu_wrapper", "to_llvm")
-load(":mlir.bzl", "mlir", "numbers")
+load(":mlir.bzl", "mlir", "numbers", "schedule_of")
 
 def compile_model(ctx, folder, srcs, ops, backend, abi, params):
     """Args:
@@ -11,7 +9,7 @@ def compile_model(ctx, folder, srcs, ops, backend, abi, params):
       folder: for its files, inside the package.
       srcs: the model's .tl File, then those that it imports.
       ops: the OpInfos of the kernels that replace functions of the same name.
-      backend: "cpu" or "cuda".
+      backend: its BackendInfo.
       abi: the CcInfo of <kforge/abi.h>.
       params: constants that the sources can name.
 
@@ -27,23 +25,20 @@ def compile_model(ctx, folder, srcs, ops, backend, abi, params):
         "sources": [file.path for file in srcs],
         "tables": job.toolchain.tables.path,
         "contracts": [file.path for file in contracts],
-        "backend": backend,
+        "backend": schedule_of(backend),
         "params": numbers(params),
     }
     mlir.compiler(job, "model", request, srcs + contracts + [job.toolchain.tables], outputs)
-    module = mlir.lower(job, outputs["mlir"], mlir.default_pipeline(ctx, "tl_" + backend))
-    code = to_llvm(job, module, outputs["wrapper"], backend)
+    module = mlir.lower(job, outputs["mlir"], mlir.default_pipeline(ctx, "tl_" + backend.pipelines))
+    code = mlir.to_llvm(job, module, outputs["wrapper"], backend)
 
     entry = job.toolchain.host_headers["entry.h"]
     flags, inputs = abi.flags.to_list() + ["-include", entry.path], abi.headers.to_list() + [entry]
-    if backend == "cpu":
-        wrappers = {"gpu": cpu_wrapper(job, code, flags, inputs)}
-    else:
-        wrappers = {
-            "gpu": gpu_wrapper(job, code, DEFAULT_ARCHS, "contract", flags, inputs),
-            "emulated": emulated_wrapper(job, code, DEFAULT_ARCHS[0], False, flags, inputs).object,
-        }
-    isa = "native" if backend == "cpu" else None
+    wrappers = {}
+    for flavour in ["gpu", "emulated"] if "emulated" in backend.flavours else ["gpu"]:
+        unit = struct(emulated = flavour == "emulated", archs = backend.archs, fp = "contract", may_fail = False, statuses = [])
+        wrappers[flavour] = backend.wrap(job, code, unit, flags, inputs)
+    isa = "native" if backend.on_host else None
     host = cc.compile(ctx, folder + "/host.o", code.host, flags = ["-O3"], fp = "contract", isa = isa)
     ir = [file for file in job.ir if file.extension != "cubin"]
     objects = {flavour: [host, wrapper] for flavour, wrapper in wrappers.items()}

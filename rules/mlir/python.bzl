@@ -1,6 +1,6 @@
 """The request that has the tensor compiler read a NumPy kernel."""
 
-load(":mlir.bzl", "mlir")
+load(":mlir.bzl", "mlir", "schedule_of")
 
 def translate(job, unit, command, outputs):
     """Runs `command` on the unit's `.py` sources. `outputs` maps the request's names to Files."""
@@ -10,7 +10,7 @@ def translate(job, unit, command, outputs):
         "label": str(unit.label),
         "contract": unit.op.contract.path,
         "where": unit.where,
-        "backend": unit.backend,
+        "backend": schedule_of(unit.backend),
         "types": unit.types,
         "params": unit.params,
         "fp": unit.fp,

@@ -1,11 +1,9 @@
 """onnx_custom_op: checked kernels as a library that ONNX Runtime loads."""
 
+load("//rules/backends:table.bzl", "BACKEND_ATTRS", "CALLABLE")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
-load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:sources.bzl", "library_name")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
-load("//rules/cuda:cuda.bzl", "CUDA_ATTRS", "cuda")
-load("//rules/kernel:check.bzl", "device_env")
 load("//rules/kernel:library.bzl", "flavour_of", "link_kernels")
 load("//rules/kernel:op.bzl", "is_identifier")
 load("//rules/kernel:providers.bzl", "KernelInfo")
@@ -22,6 +20,7 @@ CustomOpsInfo = provider(
         "library": "The shared library that ships.",
         "libraries": "`gpu`, and `emulated` if it has CUDA kernels, to that flavour's library.",
         "link": "The CcInfo of what they link.",
+        "backends": "The BackendInfos of its kernels.",
     },
 )
 
@@ -91,11 +90,11 @@ def _onnx_custom_op_impl(ctx):
     description, described = _describe(ctx, folder, named, parts_of)
     table = _table(ctx, folder, description, described)
 
-    deps = [ctx.attr._runtime] + ([ctx.attr._cuda] if linked.has_cuda else [])
+    deps = [ctx.attr._runtime] + [getattr(ctx.attr, "_provider_" + backend.name) for backend in linked.backends if not backend.on_host]
     info = cc.info([dep[CcInfo] for dep in deps] + [linked.link])
     shipped = flavour_of(ctx, linked)
     libraries = {}
-    for flavour in ["gpu", "emulated"] if linked.has_cuda else ["gpu"]:
+    for flavour in ["gpu", "emulated"] if linked.emulates else ["gpu"]:
         libraries[flavour] = link_library(
             ctx,
             library_name(ctx, "so") if flavour == shipped else "%s/%s.so" % (folder, flavour),
@@ -115,6 +114,7 @@ def _onnx_custom_op_impl(ctx):
             library = library,
             libraries = libraries,
             link = info,
+            backends = linked.backends,
         ),
     ]
 
@@ -131,7 +131,7 @@ It builds only if no kernel fails its check. `NAME_test` runs each op in ONNX Ru
             providers = [KernelInfo],
             doc = "Each ONNX name to a kernel or tuning matrix, or to a list of those for one op, CPU and CUDA alike.",
         ),
-        "_cuda": attr.label(default = "//rules/onnx:cuda"),
+        "_provider_cuda": attr.label(default = "//rules/onnx:cuda"),
         "_emulated_ort_exports": attr.label(default = "//rules/onnx:emulated.map", allow_single_file = True),
         "_generate_table": attr.label(default = "//kforge/hosts/onnx:table", executable = True),
         "_ort_exports": attr.label(default = "//rules/onnx:exports.map", allow_single_file = True),
@@ -142,27 +142,29 @@ It builds only if no kernel fails its check. `NAME_test` runs each op in ONNX Ru
 
 def _onnx_custom_op_test_impl(ctx):
     info = ctx.attr.library[CustomOpsInfo]
-    on_gpu = "emulated" in info.libraries and default_flavour(ctx) == "gpu" and cuda.usable_gpus(ctx)
-    libraries = {"cpu": info.library, "cuda": info.library if on_gpu else info.libraries.get("emulated", info.library)}
+
+    # A matrix for a GPU may hold CPU kernels too.
+    backends = [backend for backend in CALLABLE.values() if backend.on_host] + info.backends
+    devices = {backend.facts["device"]: backend.device(ctx, backend.archs, info.link) for backend in backends}
+    libraries = {name: info.libraries["emulated"] if device.emulated else info.library for name, device in devices.items()}
     verdict = ctx.actions.declare_file(ctx.label.name + ".verdict.json")
     job = {
         "description": info.description.path,
         "suites": {name: op.suite.path for name, op in info.ops.items()},
-        "libraries": {device: library.path for device, library in libraries.items()},
-        "emulated": not on_gpu,
+        "libraries": {name: library.path for name, library in libraries.items()},
+        "emulated": any([device.emulated for device in devices.values()]),
         "timeout": ctx.attr.check_timeout,
         "verdict": verdict.path,
     }
     inputs = info.described + libraries.values() + shared_libraries(info.link) + [toolchain_of(ctx).cpu]
     inputs += [file for op in info.ops.values() for file in [op.suite] + op.oracle]
-    repositories, env = device_env(ctx, info.link) if on_gpu else ([], {})
     run_in_runtime(
         ctx,
         ctx.file.runtime,
         job,
-        inputs + repositories + ([ctx.file._gpu] if on_gpu else []),
-        env,
-        {"no-sandbox": ""} if on_gpu else {},  # The driver writes to /proc.
+        inputs + [file for device in devices.values() for file in device.inputs],
+        {name: value for device in devices.values() for name, value in device.env.items()},
+        {tag: "" for device in devices.values() for tag in device.tags},
         executable = ctx.executable._check,
         outputs = [],
         report = verdict,
@@ -176,7 +178,7 @@ onnx_custom_op_test = rule(
     doc = """Runs the everyday cases of each op's check through ONNX Runtime.
 
 `onnx_custom_op` declares one. Declare more to test other runtimes.""",
-    attrs = CUDA_ATTRS | HOST_ATTRS | {
+    attrs = BACKEND_ATTRS | HOST_ATTRS | {
         "library": attr.label(mandatory = True, providers = [CustomOpsInfo], doc = "An `onnx_custom_op`."),
         "runtime": attr.label(
             default = "@onnxruntime",
@@ -185,7 +187,6 @@ onnx_custom_op_test = rule(
         ),
         "check_timeout": attr.int(default = 60, doc = "Seconds that one small case may take."),
         "_check": attr.label(default = "//kforge/hosts/onnx:check", executable = True),
-        "_gpu": attr.label(default = "@host_gpu", allow_single_file = True),
     },
     test = True,
 )

@@ -1,5 +1,6 @@
 """onnx_model: a graph of standard and custom nodes, as a checked .onnx file."""
 
+load("//rules/backends:table.bzl", "CALLABLE")
 load(":custom_op.bzl", "CustomOpsInfo")
 load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime", "shared_libraries")
 
@@ -93,7 +94,7 @@ It builds only if the types and shapes of all its nodes agree, and ONNX Runtime 
         "custom_ops": attr.label_list(providers = [CustomOpsInfo], doc = "The `onnx_custom_op`s that nodes use."),
         "opset": attr.int(default = 19, doc = "The version of the standard operators. 19 is ONNX Runtime 1.16's newest."),
         "backend": attr.string(
-            values = ["", "cpu", "cuda"],
+            values = [""] + list(CALLABLE),
             doc = "The provider that it is for. By default `cpu`, unless a node has only CUDA kernels.",
         ),
         "runtime": attr.label(default = "@onnxruntime", allow_single_file = True, doc = "Loads a model for the CPU, to check it."),

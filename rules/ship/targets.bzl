@@ -1,7 +1,7 @@
 """Builds kernels for the machines that a library ships to. Add SHIP_ATTRS to the rule."""
 
+load("//rules/backends:table.bzl", "CALLABLE", "backend_of")
 load("//rules/kernel:variant.bzl", "KERNEL_ATTRS")
-load("//rules/tuning:lane.bzl", "backend_of")
 
 SHIP_ATTRS = KERNEL_ATTRS | {
     "targets": attr.string_list(
@@ -11,34 +11,17 @@ machine's CPU and each GPU kernel's `archs`.""",
     ),
 }
 
-# The most capable first. <kforge/cpu.h> can tell whether a machine runs each of these; later cores
-# have instructions that it does not know.
-_X86_TARGETS = """
-    graniterapids emeraldrapids sapphirerapids znver5 znver4 tigerlake rocketlake icelake-server
-    icelake-client cooperlake cascadelake cannonlake skylake-avx512 x86-64-v4
-    arrowlake sierraforest meteorlake raptorlake alderlake znver3 znver2 znver1 skylake broadwell
-    haswell x86-64-v3
-    ivybridge sandybridge westmere nehalem x86-64-v2
-    core2 x86-64
-""".split()
-
-def _gpu_number(target):
-    return target.removeprefix("sm_").rstrip("af")
-
 def _best_first(ctx):
-    """`cpu` and `cuda` to their targets."""
-    targets = {"cpu": [], "cuda": []}
-    on_x86 = ctx.var["TARGET_CPU"] == "x86_64"
-    for target in {target: None for target in ctx.attr.targets}:
-        backend = backend_of(target)
-        if not (_gpu_number(target).isdigit() if backend == "cuda" else target in _X86_TARGETS or not on_x86):
-            fail('targets: %r is no known CPU or GPU\n  fix: write a GPU like "sm_90", or use one of: %s' %
-                 (target, " ".join(_X86_TARGETS)))
-        targets[backend].append(target)
-    return {
-        "cpu": sorted(targets["cpu"], key = _X86_TARGETS.index) if on_x86 else targets["cpu"],
-        "cuda": sorted(targets["cuda"], key = lambda target: (int(_gpu_number(target)), target), reverse = True),
-    }
+    """The rule's `targets`, one backend's after another's."""
+    asked = list({target: None for target in ctx.attr.targets})
+    targets = []
+    for name, backend in CALLABLE.items():
+        targets += backend.best_first(ctx, [target for target in asked if backend_of(target).name == name])
+    for target in asked:
+        if target not in targets:
+            hints = [backend.hint for backend in reversed(CALLABLE.values())]
+            fail("targets: %r is no known CPU or GPU\n  fix: %s" % (target, ", or ".join(hints)))
+    return targets
 
 def parts_for_targets(ctx, folder, kernels):
     """Declares a build of each kernel for each of the rule's `targets` that suits its device.
@@ -59,11 +42,12 @@ def parts_for_targets(ctx, folder, kernels):
     for number, kernel in enumerate(kernels):
         parts = [
             struct(**({name: getattr(part, name) for name in dir(part)} | {"target": target}))
-            for target in targets["cpu"] + targets["cuda"]
+            for target in targets
             for part in kernel.parts_for(ctx, "%s/%d_%s/%s" % (folder, number, kernel.op.name, target), target)
         ]
         if not parts:
-            device, example = ("GPU", "sm_90") if kernel.backend == "cuda" else ("CPU", "x86-64-v3")
-            fail('targets names no %s, so %s would be left out\n  fix: add one, such as "%s"' % (device, str(kernel.label), example))
+            backend = CALLABLE[kernel.backend]
+            kind = "CPU" if backend.on_host else "GPU"
+            fail('targets names no %s, so %s would be left out\n  fix: add one, such as "%s"' % (kind, str(kernel.label), backend.example))
         built.append((kernel.op, parts))
     return built

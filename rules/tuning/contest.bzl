@@ -5,8 +5,8 @@ Measuring is a chain, and each link is cached by itself:
     compile and check each variant -> admit -> screen each -> shortlist -> final -> pick
 """
 
+load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "cc")
-load("//rules/kernel:check.bzl", "device_env")
 load("//rules/kernel:op.bzl", "NUMPY_ENV")
 load(":axes.bzl", "EVERY_CALL", "SYSTEM_COMPILER", "id_of", "points_of")
 load(":bench.bzl", "BenchInfo", "measure_bandwidth", "run_timing", "timing_device")
@@ -75,8 +75,9 @@ def make_workloads(ctx, matrix):
 def _device(ctx, lane, entries):
     if lane.backend == "cpu":
         return ctx.attr._bench[BenchInfo].cpu
-    repositories, env = device_env(ctx, cc.info([entry.variant.link for entry in entries]))
-    return timing_device(ctx.attr._measure_gpu, ctx.file._gpu_probe, repositories, env, ["no-sandbox"])
+    archs = [arch for recipe in lane.recipes.values() for arch in recipe.archs]
+    device = BACKENDS[lane.backend].device(ctx, archs, cc.info([entry.variant.link for entry in entries]))
+    return timing_device(ctx.attr._measure_gpu, device.probe, device.inputs, device.env, device.tags)
 
 def _loaded(entry):
     """What a process needs to load the variant."""

@@ -1,9 +1,7 @@
 """A lane: the kernels of one backend, built for one target. Each has its own winners."""
 
-load("//rules/cc:cc.bzl", "cc")
+load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:checks.bzl", "runs_checks")
-load("//rules/cc:link.bzl", "default_flavour")
-load("//rules/cuda:cuda.bzl", "cuda")
 load("//rules/kernel:op.bzl", "type_combinations")
 load("//rules/kernel:variant.bzl", "build_variant")
 load(":axes.bzl", "default_point", "id_of", "params_of", "translation_of")
@@ -11,17 +9,11 @@ load(":pins.bzl", "FALLBACK", "pinned_point")
 
 VERSION = 1
 
-def backend_of(target):
-    return "cuda" if target.startswith("sm_") else "cpu"
-
 def this_machine(ctx, matrix, backend):
     """The `device` that timings would run on, and the `targets` that it is, the closest first."""
-    if backend == "cpu":
-        cpu = cc.host_cpu(ctx)
-        return struct(device = cpu["model"], targets = [name for name in (cpu["core"], cpu["level"]) if name])
     archs = [arch for recipe in matrix.recipes.values() if recipe.backend == backend for arch in recipe.archs]
-    gpus = cuda.usable_gpus(ctx, archs) if backend == "cuda" and default_flavour(ctx) == "gpu" else []
-    return struct(device = gpus[0]["name"] if gpus else "emulated", targets = [gpu["arch"] for gpu in gpus[:1]])
+    device = BACKENDS[backend].device(ctx, archs)
+    return struct(device = device.name, targets = device.targets)
 
 def make_lane(ctx, matrix, folder, backend, target, pins):
     """`target` is empty where no GPU gives one. `pins` has those of the target, by case."""

@@ -1,5 +1,6 @@
 """tuning_matrix: many implementations of one op behind one entry point."""
 
+load("//rules/backends:table.bzl", "backend_of")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:link.bzl", "default_flavour", "run_tool")
 load("//rules/kernel:library.bzl", "kernel_test", "link_kernels", "linked_outputs")
@@ -8,7 +9,7 @@ load("//rules/kernel:variant.bzl", "KERNEL_ATTRS")
 load(":axes.bzl", "EVERY_CALL", "read_matrix")
 load(":candidate.bzl", "candidate_recipe")
 load(":contest.bzl", "explain", "make_workloads", "measure", "review_pins")
-load(":lane.bzl", "backend_of", "judge", "make_lane", "this_machine")
+load(":lane.bzl", "judge", "make_lane", "this_machine")
 load(":pins.bzl", "read_pins")
 
 # `kforge tune` puts JSON in this --define. kforge/cli/commands/tune.py lists its fields.
@@ -86,7 +87,7 @@ def _parts_for(matrix, own):
     def parts_for(ctx, folder, target):
         if not target:
             return [own]
-        backend = backend_of(target)
+        backend = backend_of(target).name
         if backend not in matrix.backends:
             return []
         lane = make_lane(ctx, matrix, folder, backend, target, matrix.pins.get(target, {}))
@@ -101,7 +102,7 @@ def _parts_for(matrix, own):
 def _tuned_backends(ctx, matrix, target):
     if not target:
         return matrix.backends
-    backend = backend_of(target)
+    backend = backend_of(target).name
     if backend not in matrix.backends:
         fail("--target %s is for %s, and the matrix has no such kernel" % (target, backend))
     machine = this_machine(ctx, matrix, backend)

@@ -1,11 +1,10 @@
-"""From LLVM IR to code objects for AMD GPUs: clang, lld and ROCm's device libraries."""
+"""AMD's GPUs, compile-only: clang, lld and ROCm's device libraries make code objects that nothing here can run."""
 
 load("//rules/cc:cc.bzl", "CC_ATTRS", "cc")
-load("//rules/mlir:mlir.bzl", "mlir")
+load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
+load(":backend.bzl", "backend")
 
-ROCM_ATTRS = CC_ATTRS | {"_device_libraries": attr.label(default = "@rocm", allow_single_file = True)}
-
-ARCHS = ["gfx90a", "gfx942"]
+_ARCHS = ["gfx90a", "gfx942"]
 
 def _library_flags(repository, arch):
     """Math, launch geometry, and then the switches that those two read."""
@@ -23,8 +22,10 @@ def _library_flags(repository, arch):
     paths = ["%s/lib/amdgcn/bitcode/%s.bc" % (repository.path, name) for name in names]
     return [word for path in paths for word in ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", path]]
 
-def code_object(job, device, arch, fp, name):
-    """Compiles the LLVM IR `device` to the File `name`. A symbol left undefined fails the build."""
+def _code_object(job, device, arch, fp, stem):
+    """A symbol left undefined fails the build."""
+    if arch not in _ARCHS:
+        fail("archs: the rocm backend has no %r\n  fix: use %s" % (arch, " or ".join(_ARCHS)))
     ctx, repository = job.ctx, job.ctx.file._device_libraries
     clang, linker = cc.tool(ctx, "clang"), cc.tool(ctx, "ld")
     target = ["--target=amdgcn-amd-amdhsa", "-mcpu=" + arch, "-mcode-object-version=5", "-nogpulib"]
@@ -38,7 +39,7 @@ def code_object(job, device, arch, fp, name):
     arguments = target + ["-Wno-unused-command-line-argument", "-c", assembly.path]
     relocatable = mlir.tool(job, clang, "RocmAssemble", arguments, [assembly], arch + ".o")
 
-    output = ctx.actions.declare_file(name)
+    output = ctx.actions.declare_file(stem + ".hsaco")
     ctx.actions.run(
         executable = linker.path,
         arguments = ["-shared", "--no-undefined", relocatable.path, "-o", output.path],
@@ -50,3 +51,12 @@ def code_object(job, device, arch, fp, name):
         execution_requirements = {} if job.toolchain.locked else {"no-remote-exec": ""},
     )
     return output
+
+ROCM = backend(
+    name = "rocm",
+    attrs = CC_ATTRS | pipeline_attrs("rocm") | {"_device_libraries": attr.label(default = "@rocm", allow_single_file = True)},
+    languages = ["mlir", "tl"],
+    takes = "one .mlir file, or any number of .tl files",
+    archs = _ARCHS,
+    code_object = _code_object,
+)

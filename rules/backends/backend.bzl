@@ -1,0 +1,53 @@
+"""What the rules may ask of a backend. Each is one file in this folder, and a row of table.bzl."""
+
+load("//rules/cc:link.bzl", "default_flavour")
+
+BackendInfo = provider(
+    doc = "One kind of processor, and how kernels are built for it. `backend` fills in the defaults.",
+    fields = {
+        "name": "What `kernel(backend = ...)` calls it.",
+        "attrs": "The private attributes that its functions read. KERNEL_ATTRS has them.",
+        "on_host": "Whether kernels run on the caller's own cores, rather than being launched on a GPU.",
+        "languages": "The extensions of the sources that it takes.",
+        "takes": "The same in words, for errors.",
+        "compilers": "Each compiler, the default first, to the flags that make it report on its code.",
+        "archs": "A kernel's default `archs`. None are allowed if there are none.",
+        "pipelines": "NAME, where `attrs` has `pipeline_attrs(NAME)`.",
+        "code_object": """Only if it is compile-only, and then it needs none of the fields below.
+A function (job, llvm_ir, arch, fp, stem) to the File that a kernel gives.""",
+        "facts": "What Python tools know of it: the fields of kforge.contract.backends.Backend.",
+        "prefix": "What the names of its targets start with.",
+        "example": "One of its targets, for errors.",
+        "hint": "How to write any of them, for errors.",
+        "best_first": "A function (ctx, targets) to those that it knows, the most capable first.",
+        "flavours": "The builds of each variant: one, or `gpu` and `emulated`.",
+        "headers": "A function (ctx) to the CcInfos that every kernel compiles against and links.",
+        "tells_archs_apart": "A function (ctx, files, info): whether each architecture needs its own check.",
+        "compile": """A function (ctx, unit, source) to an object. `source` has the object's `name`; the `file`, and
+its `language` if that is C, C++ or CUDA; `flags`; more `inputs` and `outputs`; and the File that it `included`.""",
+        "wrap": """A function (job, code, unit, flags, inputs) to the object through which C calls `code`, which is
+from `mlir.to_llvm`. Of `unit` it reads `emulated`, `archs`, `fp`, `may_fail` and `statuses`.""",
+        "sealed_with": "A function (ctx) to the objects and `.ld` scripts that go into every sealed variant.",
+        "links": "A function (ctx) to the linkables that all its kernels share, which are not sealed in.",
+        "device": "A function (ctx, archs, link) to the `device` that runs a library with that CcInfo here.",
+    },
+)
+
+def backend(name, **fields):
+    defaults = dict(
+        on_host = False,
+        compilers = {},
+        archs = [],
+        pipelines = name,
+        code_object = None,
+        flavours = [name],
+        headers = lambda ctx: [],
+        tells_archs_apart = lambda ctx, files, info = None: False,
+        sealed_with = lambda ctx: [],
+        links = lambda ctx: [],
+    )
+    return BackendInfo(name = name, **(defaults | fields))
+
+def shipped_flavour(ctx, backend):
+    """Which of its `flavours` goes into programs and libraries."""
+    return default_flavour(ctx) if "emulated" in backend.flavours else backend.flavours[0]

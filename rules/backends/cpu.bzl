@@ -1,0 +1,82 @@
+"""The CPU that kforge runs on, and others of its family."""
+
+load("//rules/cc:cc.bzl", "CC_ATTRS", "cc")
+load("//rules/cc:device.bzl", "device")
+load("//rules/cc:probe.bzl", "PROBE_FLAGS")
+load("//rules/cc:toolchain.bzl", "toolchain_of")
+load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
+load(":backend.bzl", "backend")
+
+# The most capable first. <kforge/cpu.h> can tell whether a machine runs each of these; later cores
+# have instructions that it does not know.
+_X86_TARGETS = """
+    graniterapids emeraldrapids sapphirerapids znver5 znver4 tigerlake rocketlake icelake-server
+    icelake-client cooperlake cascadelake cannonlake skylake-avx512 x86-64-v4
+    arrowlake sierraforest meteorlake raptorlake alderlake znver3 znver2 znver1 skylake broadwell
+    haswell x86-64-v3
+    ivybridge sandybridge westmere nehalem x86-64-v2
+    core2 x86-64
+""".split()
+
+_C_FAMILY = ["c", "cc", "cpp", "cxx"]
+
+def _best_first(ctx, targets):
+    return [target for target in _X86_TARGETS if target in targets] if ctx.var["TARGET_CPU"] == "x86_64" else targets
+
+def _copts(unit, source):
+    """The user's flags, less those meant for another language than this file's."""
+    if source.file == unit.glue and not any([file.extension in _C_FAMILY for file in unit.srcs]):
+        return [flag for flag in unit.copts if flag.startswith("-m")]
+    return [flag for flag in unit.copts if not flag.startswith("-std=") or ("++" in flag) == (source.language == "c++")]
+
+def _compile(ctx, unit, source):
+    optimise = ["-O3"] if ctx.var["COMPILATION_MODE"] == "opt" else []
+    return cc.compile(
+        ctx,
+        "%s/%s.o" % (unit.folder, source.name),
+        source.file,
+        unit.info,
+        compiler = "clang" if unit.probed else unit.compiler,
+        flags = optimise + source.flags + _copts(unit, source) + (PROBE_FLAGS if unit.probed else []),
+        inputs = source.inputs,
+        outputs = source.outputs,
+        language = source.language,
+        fp = unit.fp,
+        vectorize = unit.vectorize,
+        isa = unit.target or "native",
+        openmp = True,
+        status = unit.status(source.name),
+        source = source.included,
+    )
+
+def _wrap(job, code, _unit, flags = [], inputs = []):
+    return mlir.compile_wrapper(job, code, "cpu.h", flags, inputs)
+
+def _device(ctx, _archs = None, _link = None):
+    cpu = cc.host_cpu(ctx)
+    return device(cpu["model"], [name for name in (cpu["core"], cpu["level"]) if name], probe = toolchain_of(ctx).cpu)
+
+CPU = backend(
+    name = "cpu",
+    attrs = CC_ATTRS | pipeline_attrs("cpu") | {
+        "_guard": attr.label(default = "//rules/kernel:guard", allow_single_file = True),
+        "_guard_script": attr.label(default = "//rules/kernel:guard.ld", allow_single_file = True),
+    },
+    on_host = True,
+    languages = _C_FAMILY + ["f90", "mlir", "py", "tl"],
+    takes = "C, C++, Fortran, MLIR, .tl or NumPy",
+    compilers = {
+        "clang": ["-Rpass=vectorize", "-Rpass-missed=loop-vectorize", "-Rpass-analysis=loop-vectorize"],
+        "gcc": ["-fopt-info-vec-optimized-missed"],
+    },
+    facts = {"device": "cpu", "device_type": "kDLCPU"},
+    prefix = "",
+    example = "x86-64-v3",
+    hint = "use one of: " + " ".join(_X86_TARGETS),
+    best_first = _best_first,
+    compile = _compile,
+    wrap = _wrap,
+    sealed_with = lambda ctx: [ctx.file._guard, ctx.file._guard_script],
+    links = lambda ctx: [cc.linkable(flags = ["-fopenmp"])],
+    device = _device,
+)

@@ -1,0 +1,131 @@
+"""NVIDIA's GPUs, and the emulator that stands in for them. rules/cuda has their toolchain."""
+
+load("//rules/cc:cc.bzl", "cc")
+load("//rules/cc:probe.bzl", "TRACE_FLAGS")
+load("//rules/cuda:branches.bzl", "tells_archs_apart")
+load("//rules/cuda:cuda.bzl", "DEFAULT_ARCHS", "cuda", "is_arch", "oldest_first")
+load("//rules/cuda:emulator.bzl", "EMULATOR_ATTRS", "emulated_object")
+load("//rules/cuda:library.bzl", "emulator_linkables", "language_flags")
+load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
+load(":backend.bzl", "backend")
+
+def _emulate(ctx, unit, **arguments):
+    emulated = emulated_object(ctx, arch = unit.archs[0], may_fail = unit.may_fail, **arguments)
+    unit.statuses.extend(emulated.statuses)
+    return emulated.object
+
+def _compile_for_host(ctx, unit, source, path, flags):
+    traced = TRACE_FLAGS if unit.emulated and source.language else []
+    copts = [flag for flag in language_flags(unit.copts) if source.language == "c++" or not flag.startswith("-std")]
+    return cc.compile(
+        ctx,
+        path + ".o",
+        source.file,
+        unit.info,
+        compiler = "clang" if traced else None,
+        flags = flags + copts + traced,
+        inputs = source.inputs,
+        outputs = source.outputs,
+        language = source.language,
+        fp = unit.fp,
+        vectorize = unit.vectorize,
+        status = unit.status(source.name),
+        source = source.included,
+    )
+
+def _compile(ctx, unit, source):
+    path, flags = "%s/%s" % (unit.folder, source.name), (["-DKF_CUDA"] if source.language else []) + source.flags
+    if source.language != "cuda":
+        return _compile_for_host(ctx, unit, source, path, flags)
+    if unit.emulated:
+        flags = ["-iquote.", "-iquote" + ctx.bin_dir.path] + unit.info.flags.to_list() + flags + language_flags(unit.copts)
+        inputs = depset(source.inputs, transitive = [unit.info.headers])
+        return _emulate(ctx, unit, name = path, src = source.file, inputs = inputs, flags = flags, source = source.included)
+    return cuda.compile(
+        ctx,
+        path + ".o",
+        source.file,
+        unit.info,
+        compiler = unit.compiler,
+        archs = unit.archs,
+        flags = flags + unit.copts,
+        inputs = source.inputs,
+        fp = unit.fp,
+        status = unit.status(source.name),
+        source = source.included,
+    )
+
+def _ptx(job, device, arch, fp):
+    ctx = job.ctx
+    arguments = [
+        "--target=nvptx64-nvidia-cuda",
+        "-march=" + arch,
+        "--cuda-feature=+ptx88",
+        "-O3",
+        "-ffp-contract=" + ("off" if fp == "strict" else "fast"),
+        "-Wno-override-module",
+        "-Wno-linker-warnings",
+        "-Xclang",
+        "-mlink-builtin-bitcode",
+        "-Xclang",
+        cuda.libdevice(ctx),
+        "-S",
+        device.path,
+    ]
+    inputs = [device] + cuda.tool(ctx, "ptxas").inputs
+    return mlir.tool(job, cc.tool(ctx, "clang"), "CudaPtx", arguments, inputs, arch + ".ptx")
+
+def _fatbin(job, device, archs, fp):
+    """Machine code for each architecture, and the newest one's PTX, for later GPUs."""
+    ctx = job.ctx
+    archs = oldest_first(archs)
+    images = []
+    for arch in archs:
+        ptx = _ptx(job, device, arch, fp)
+        arguments = ["-arch=" + arch, ptx.path] + (["--fmad=false"] if fp == "strict" else [])
+        cubin = mlir.tool(job, cuda.tool(ctx, "ptxas"), "CudaAssemble", arguments, [ptx], arch + ".cubin")
+        images += [("elf", arch, cubin)] + ([("ptx", arch, ptx)] if arch == archs[-1] else [])
+    flags = ["--image3=kind=%s,sm=%s,file=%s" % (kind, arch.removeprefix("sm_"), file.path) for kind, arch, file in images]
+    fatbin, fatbinary = ctx.actions.declare_file(job.prefix + "device.fatbin"), cuda.tool(ctx, "fatbinary")
+    ctx.actions.run(
+        executable = fatbinary.path,
+        arguments = ["-64", "--create=" + fatbin.path] + flags,
+        inputs = [file for _, _, file in images] + fatbinary.inputs,
+        outputs = [fatbin],
+        env = fatbinary.env,
+        mnemonic = "CudaFatbin",
+        progress_message = "Bundling " + job.subject,
+        execution_requirements = {} if job.toolchain.locked else {"no-remote-exec": ""},
+        status = job.status("device.fatbin"),
+    )
+    return fatbin
+
+def _wrap(job, code, unit, flags = [], inputs = []):
+    """The object that holds the device code and launches it."""
+    if unit.emulated:
+        header = mlir.host_header(job, "cuda.h")
+        flags, inputs = header.flags + flags, depset(header.inputs + inputs)
+        return _emulate(job.ctx, unit, name = job.prefix + "emulated", src = code.wrapper, inputs = inputs, flags = flags, device_ir = code.device)
+    fatbin = _fatbin(job, code.device, unit.archs, unit.fp)
+    return mlir.compile_wrapper(job, code, "cuda.h", ["-DKF_MLIR_FATBIN=" + json.encode(fatbin.path)] + flags, [fatbin] + inputs)
+
+CUDA = backend(
+    name = "cuda",
+    attrs = EMULATOR_ATTRS | pipeline_attrs("cuda"),
+    languages = ["c", "cc", "cpp", "cu", "cxx", "f90", "mlir", "py", "tl"],
+    takes = "CUDA, MLIR, .tl or NumPy",
+    compilers = {"nvcc": ["-Xptxas=-v"], "clang": ["-Xcuda-ptxas", "-v"]},
+    archs = DEFAULT_ARCHS,
+    facts = {"device": "cuda", "device_type": "kDLCUDA", "stream": "cudaStream_t", "stream_handle": "struct CUstream_st*"},
+    prefix = "sm_",
+    example = "sm_90",
+    hint = 'write a GPU like "sm_90"',
+    best_first = lambda ctx, targets: oldest_first([target for target in targets if is_arch(target)])[::-1],
+    flavours = ["gpu", "emulated"],
+    headers = lambda ctx: [cuda.runtime(ctx)],
+    tells_archs_apart = tells_archs_apart,
+    compile = _compile,
+    wrap = _wrap,
+    links = emulator_linkables,
+    device = cuda.device,
+)
