@@ -34,6 +34,7 @@ SOURCES = [
     "kforge/*.py",
     "kforge/checking/*.py",
     "kforge/contract/*.py",
+    "kforge/devices/*.py",
     "kforge/runtime/*.py",
     "kforge/tuning/*.py",
     "models/llama.py",

@@ -22,15 +22,15 @@ import numpy as np
 from mutation import Mutant, mutants_of
 
 from kforge.checking.cases import Case, Layout
-from kforge.checking.device import WELL_ALIGNED, Cpu
 from kforge.checking.draw import draw
-from kforge.checking.emulator import Emulator
 from kforge.checking.isolation import isolated
 from kforge.checking.oracle import Oracle
+from kforge.checking.rig import WELL_ALIGNED, FencedCpu, Rig
 from kforge.checking.staging import size_of
 from kforge.checking.storage import decode
 from kforge.checking.styles import Style
 from kforge.contract.contract import Contract
+from kforge.devices.emulated import Emulator, is_emulated
 from kforge.runtime.abi import Context, DLTensor, read_manifest
 
 HERE = Path(__file__).resolve().parent
@@ -145,25 +145,25 @@ def call_once(workspace: Path, library: Path, tolerance: float) -> bool:
     oracle, signature = Oracle(contract, workspace), contract.signature
     case = Case(contract.shapes[0], contract.type_combinations()[0], 0)
     inputs = draw(contract, oracle, case, 0, Style())
-    device = Emulator(code) if hasattr(code, "kfemu_set_order") else Cpu()
-    buffers, tensors = {}, {}
+    device = Emulator(code) if is_emulated(code) else FencedCpu()
+    rig, buffers, tensors = Rig(device), {}, {}
     for tensor in signature.tensors:
         name, dtype = tensor.name, contract.dtype(tensor, case.types)
         shape = inputs.shapes[name]
-        buffers[name] = device.allocate(size_of(shape, dtype), WELL_ALIGNED, Layout.ALIGNED)
-        device.fill(buffers[name], 0, inputs.stored.get(name, 0))
+        buffers[name] = rig.allocate(size_of(shape, dtype), WELL_ALIGNED, Layout.ALIGNED)
+        rig.fill(buffers[name], 0, inputs.stored.get(name, 0))
         tensors[name] = DLTensor.describe(buffers[name].address, shape, dtype.dlpack, device.kind)
     addresses = [
         ctypes.addressof(tensors[p.name]) if p.is_tensor else inputs.stored[p.name].ctypes.data
         for p in signature.parameters
     ]
     arguments = (ctypes.c_void_p * len(addresses))(*addresses)
-    if device.call(code[f"kf_{contract.name}_packed"], Context(stream=device.stream), arguments):
+    if device.launch(code[f"kf_{contract.name}_packed"], Context(stream=device.stream), arguments):
         return False
     device.synchronize()
     for result, expected in zip(signature.results, oracle(inputs.values), strict=True):
         buffer, dtype = buffers[result.name], contract.dtype(result, case.types)
-        stored = device.read(buffer)[buffer.before :][: buffer.size]
+        stored = rig.read(buffer)[buffer.before :][: buffer.size]
         if not np.allclose(decode(stored, dtype, expected.shape), expected, tolerance, tolerance):
             return False
     return True

@@ -23,11 +23,11 @@ import numpy as np
 from gpu_bundle.checkpoint import SHAPES, bytes_per_token, size_in_bytes, write_seeded
 from gpu_bundle.checks import run_checks
 
-from kforge.checking.device import DeviceError, Unavailable
-from kforge.checking.gpu import Gpu
 from kforge.checking.isolation import isolated
+from kforge.devices.cuda import Gpu
+from kforge.devices.device import DeviceError, Unavailable
 from kforge.errors import KforgeError
-from kforge.tuning.gpu import Gpu as TimedGpu
+from kforge.tuning.bandwidth import by_copying
 from models.testing.checkpoint import Array
 from models.testing.library import Library, ModelError
 
@@ -163,7 +163,7 @@ def summarise(timing: Timing, timings: list[Timing], plan: Plan, bandwidth: floa
 
 def measure(library: Path, plan: Plan, parent: Path | None, result: dict[str, Any]) -> None:
     emulated, config = result["device"] == "emulated", SHAPES[plan.shape]
-    result["bandwidth_gb_per_s"] = bandwidth = None if emulated else TimedGpu().bandwidth()
+    result["bandwidth_gb_per_s"] = bandwidth = None if emulated else by_copying(Gpu())
     device, result["pytorch"] = pytorch_device(emulated)
     with TemporaryDirectory(dir=parent) as name:
         folder, size = Path(name), size_in_bytes(config)

@@ -28,8 +28,8 @@ py_library(
     ),
     deps = [
         ":references",
+        "//kforge/devices",
         "//kforge/runtime:abi",
-        "//toolchains/python:cuda_bindings",
         "//toolchains/python:pyelftools",
     ],
 )

@@ -10,19 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kforge.checking.cases import Case, Theme
-from kforge.checking.device import (
-    WELL_ALIGNED,
-    Buffer,
-    Device,
-    DeviceError,
-    MachineError,
-    Unavailable,
-)
 from kforge.checking.draw import Draw, draw
 from kforge.checking.fold import count
 from kforge.checking.oracle import Oracle
 from kforge.checking.referee import Call, Referee
 from kforge.checking.references import Reference
+from kforge.checking.rig import WELL_ALIGNED, Buffer, Rig
 from kforge.checking.sparse import Sparse
 from kforge.checking.staging import MOST_BYTES, POISON, InFull, Mistake, Staging, size_of
 from kforge.checking.storage import Array
@@ -30,8 +23,9 @@ from kforge.checking.turns import Turn, turns
 from kforge.contract.contract import Contract, Types
 from kforge.contract.route import Route
 from kforge.contract.signature import Parameter
+from kforge.devices.device import DeviceError, MachineError, Unavailable
 from kforge.errors import KforgeError
-from kforge.runtime.abi import CPU, DRY_RUN, Context, DLTensor, Status
+from kforge.runtime.abi import DRY_RUN, Context, DLTensor, Status
 
 # Sizes that the author did not ask for. They run at full speed only if they are quick.
 _UNASKED = (Theme.FAR, Theme.STEERED, Theme.VAST)
@@ -76,11 +70,11 @@ class Harness:
         oracle: Oracle,
         route: Route,
         library: ctypes.CDLL,
-        device: Device,
+        rig: Rig,
         tally: Tally,
     ) -> None:
         self._contract, self._oracle, self._route = contract, oracle, route
-        self._device, self._tally = device, tally
+        self._rig, self._device, self._tally = rig, rig.device, tally
         self._conditions = [*contract.where, *contract.conditions(route.where, route.params)]
         self._entry = getattr(library, f"kf_{contract.name}_packed")
         self._referee = Referee(contract, oracle, route)
@@ -92,7 +86,7 @@ class Harness:
         watch: Watch,
         most_turns: int | None = None,
     ) -> None:
-        planned = turns(self._contract, case, references, self._device.kind == CPU)[:most_turns]
+        planned = turns(self._contract, case, references, self._device.on_host)[:most_turns]
         try:
             outcomes = self._take(case, planned, watch) if planned else []
         except MemoryError:
@@ -100,7 +94,7 @@ class Harness:
         finally:
             self._device.release()
         tally = self._tally
-        if not self._device.gives_results:
+        if not self._rig.gives_results:
             return
         if any(outcome is not None for outcome in outcomes):
             tally.cases += 1
@@ -118,11 +112,11 @@ class Harness:
             size_of(first.real_shapes[p.name], self._contract.dtype(p, case.types)) for p in tensors
         )
         is_dear = case.theme in _UNASKED and count(first.real_shapes) > _MOST_UNASKED
-        if is_dear and case.theme == Theme.VAST and not self._device.is_instrumented:
+        if is_dear and case.theme == Theme.VAST and not self._rig.is_instrumented:
             return []
         if is_dear or size > MOST_BYTES:
-            judged = bool(planned[0].reference.expected) and self._device.gives_results
-            sparse = Sparse(self._contract, self._device, case, judged=judged)
+            judged = bool(planned[0].reference.expected) and self._rig.gives_results
+            sparse = Sparse(self._contract, self._rig, case, judged=judged)
             try:
                 return [self._turn(case, first, planned[0], 0, sparse, watch)]
             finally:
@@ -133,7 +127,7 @@ class Harness:
         for number, turn in enumerate(planned):
             if number == 0 or not turn.shares_buffers_with(planned[number - 1]):
                 self._device.release()
-                staging = InFull(self._contract, self._device, case, turn, alignments)
+                staging = InFull(self._contract, self._rig, case, turn, alignments)
             if turn.reference.run not in drawn:
                 drawn[turn.reference.run] = self._inputs(case, turn.reference)
             outcomes.append(
@@ -165,7 +159,7 @@ class Harness:
         if not self._accepts(self._entry(ctypes.byref(context), arguments), context):
             return None
         if needed := context.scratch_needed:
-            is_sampled = is_sparse and self._device.is_instrumented
+            is_sampled = is_sparse and self._rig.is_instrumented
             if (
                 needed > (MOST_BYTES if case.theme in _UNASKED else _MOST_SCRATCH)
                 and not is_sampled
@@ -180,7 +174,7 @@ class Harness:
         if is_lacking and number == 0 and not is_sparse:
             watch.running(call, turn, number)
             finished = self._execute(call, turn, number, staging, watch, whole=True)
-        if not self._device.gives_results:
+        if not self._rig.gives_results:
             return False
         samples = staging.collect(inputs, finished)
         try:
@@ -203,24 +197,27 @@ class Harness:
         watch: Watch,
         whole: bool = False,
     ) -> Array | None:
-        device = self._device
+        rig = self._rig
         # A kernel that sees little change, and its last results in place, may leave them there.
         staging.fill(call.inputs, number, keep_outputs=turn.reference.style.nudged)
         inputs = {p.name for p in self._contract.signature.tensors if p.role == "input"}
         for name, buffer in staging.buffers.items():
-            device.lend(buffer, name, written=name not in inputs)
-        device.begin(call.case, number, whole=whole)
+            rig.lend(buffer, name, written=name not in inputs)
+        rig.begin(call.case, number, whole=whole)
         context, arguments, _ = self._arguments(call, turn, staging.buffers)
         mode, start = _floating_point_mode(), time.perf_counter()
-        status = device.call(self._entry, context, arguments)
+        status = rig.call(self._entry, context, arguments)
         if _floating_point_mode() != mode:
             raise Mistake(
                 "the kernel left the caller with another rounding or flush-to-zero mode\n"
                 "  fix: restore the mode before returning"
             )
         try:
-            on_default, elsewhere = device.default_stream_is_busy(), device.another_stream_is_busy()
-            device.synchronize()
+            on_default, elsewhere = (
+                rig.device.default_stream_is_busy(),
+                rig.another_stream_is_busy(),
+            )
+            rig.end()
         except DeviceError as error:
             self._require_success(status, context, call.case)
             raise Mistake(f"the kernel faulted: {error}") from None
@@ -232,7 +229,7 @@ class Harness:
                 "  fix: pass `stream` to every launch and memset: <<<blocks, threads, 0, stream>>>"
             )
         watch.returned(time.perf_counter() - start)
-        return device.finished_ranges()
+        return rig.finished_ranges()
 
     def _accepts(self, status: int, context: Context) -> bool:
         if status in (Status.UNSUPPORTED, Status.BAD_WHERE):

@@ -1,4 +1,4 @@
-"""A CPU kernel's instrumented build, as a device. Its runtime is in kforge/checking/instrument."""
+"""A CPU kernel's instrumented build, as a rig. Its runtime is in kforge/checking/instrument."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from functools import cache
 from typing import Any
 
 from kforge.checking.cases import Case, Theme
-from kforge.checking.device import Buffer, Cpu, Entry
 from kforge.checking.plan import FAR_SIZES
+from kforge.checking.rig import Buffer, FencedCpu, Rig
+from kforge.devices.device import Entry
 from kforge.runtime.abi import Context
 
 # A step is an access or a comparison. A run that takes more is cut short, which ends the process.
@@ -31,12 +32,12 @@ def is_probe(library: ctypes.CDLL) -> bool:
     return hasattr(library, "kfprobe_call")
 
 
-class Probe(Cpu):
+class Probe(Rig):
     is_instrumented, gives_results = True, False
 
     def __init__(self, library: ctypes.CDLL, on_stop: Callable[[str | None], None]) -> None:
         """`on_stop` gets the fault, or None if the run was cut short. It must not return."""
-        super().__init__()
+        super().__init__(FencedCpu())
         self._library, self._calls, self._most_steps = library, 0, 0
         self._listener = _Listener(
             lambda cut, message: on_stop(None if cut else message.decode(errors="replace"))

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from kforge.checking.cases import Case
-from kforge.checking.device import Unavailable
 from kforge.checking.isolation import Parent, isolated
 from kforge.checking.oracle import Oracle
 from kforge.checking.plan import op_cases
@@ -27,6 +26,8 @@ from kforge.checking.suite import Suite
 from kforge.checking.verdict import Verdict, judge, judge_calls
 from kforge.contract.contract import Contract
 from kforge.contract.route import Route
+from kforge.devices.device import Unavailable, open_gpu
+from kforge.devices.emulated import is_emulated
 from kforge.errors import KforgeError, UsageError, did_you_mean
 from kforge.runtime.abi import read_manifest
 from kforge.runtime.library import require_whole_elf
@@ -105,7 +106,7 @@ def _inspect(library: str, in_child: bool) -> dict[str, Any]:
             code = ctypes.CDLL(str(Path(library).absolute()))
             return {
                 "manifest": read_manifest(code),
-                "emulated": hasattr(code, "kfemu_set_order"),
+                "emulated": is_emulated(code),
                 "traced": hasattr(code, "kftrace_begin"),
                 "probe": is_probe(code),
             }
@@ -137,7 +138,7 @@ def _unpack(sources: Mapping[str, list[str]], folder: Path) -> None:
 
 def _routes(op: Mapping[str, Any], emulated: bool) -> list[Route]:
     return [
-        replace(route, emulated=emulated and route.device == "cuda", number=number)
+        replace(route, emulated=emulated and route.device != "cpu", number=number)
         for number, route in enumerate(map(Route.from_json, op["kernels"]), 1)
     ]
 
@@ -146,14 +147,12 @@ def _missing_gpu(route: Route) -> str:
     """Asked first, to spare computing references that could not be used."""
 
     def probe(_: Parent) -> dict[str, str]:
-        from kforge.checking.gpu import Gpu
-
         try:
-            Gpu()
+            open_gpu(route.device)
         except Unavailable as reason:
             return {"reason": str(reason)}
         return {}
 
-    if route.device != "cuda" or route.emulated:
+    if route.device == "cpu" or route.emulated:
         return ""
     return str((isolated(probe, _LOAD_TIMEOUT).result or {}).get("reason", ""))

@@ -15,9 +15,9 @@ from ctypes import c_int, c_size_t, c_void_p
 import numpy as np
 
 from kforge.checking.cases import Case
-from kforge.checking.device import Buffer, Device, host_bytes
 from kforge.checking.draw import Draw, Shape
 from kforge.checking.fold import in_items, items
+from kforge.checking.rig import Buffer, Rig, host_bytes
 from kforge.checking.staging import POISON, Sample, positions_within, size_of
 from kforge.checking.storage import Array, Bytes
 from kforge.contract.contract import Contract
@@ -37,9 +37,9 @@ _libc.munmap.argtypes = [c_void_p, c_size_t]
 
 
 class Sparse:
-    def __init__(self, contract: Contract, device: Device, case: Case, *, judged: bool) -> None:
+    def __init__(self, contract: Contract, rig: Rig, case: Case, *, judged: bool) -> None:
         self.buffers: dict[str, Buffer] = {}
-        self._device, self._judged = device, judged
+        self._rig, self._judged = rig, judged
         self._dtypes = {p: contract.dtype(p, case.types) for p in contract.signature.tensors}
         self._mappings: dict[str, _Mapping] = {}
 
@@ -49,7 +49,7 @@ class Sparse:
             name, real = tensor.name, inputs.real_shapes[tensor.name]
             content = inputs.stored.get(name, np.full(1, POISON[0], np.uint8))
             # Private pages are copied when they are written, which only a sampled run can afford.
-            is_sink = tensor.role != "input" and not self._device.is_instrumented
+            is_sink = tensor.role != "input" and not self._rig.is_instrumented
             mapping = self._mappings[name] = _Mapping(size_of(real, dtype))
             mapping.repeat(content, dtype.size, shared=is_sink)
             if self._judged:
@@ -61,11 +61,11 @@ class Sparse:
                     view[rows] = items(content, dtype, inputs.shapes[name])[periods]
                 else:
                     view[rows] = np.full(dtype.size, POISON[0], np.uint8).view(view.dtype)[0]
-            self.buffers[name] = self._device.adopt(mapping.address, mapping.size)
+            self.buffers[name] = self._rig.adopt(mapping.address, mapping.size)
 
     def place_scratch(self, size: int) -> None:
         mapping = self._mappings["scratch"] = _Mapping(size)
-        self.buffers["scratch"] = self._device.adopt(mapping.address, size)
+        self.buffers["scratch"] = self._rig.adopt(mapping.address, size)
 
     def fill(self, inputs: Draw, number: int, *, keep_outputs: bool) -> None:
         """Placing has done it."""
@@ -79,7 +79,7 @@ class Sparse:
             buffer, mapping = self.buffers[name], self._mappings[name]
             positions = np.empty(0, np.int64)
             if self._judged:
-                self._device.give_back(buffer, mapping.address)
+                self._rig.device.give_back(mapping.address, buffer.start, buffer.size)
                 rows, _ = _sampled_rows(inputs, name, dtype)
                 positions = np.ravel(np.ravel_multi_index(rows, inputs.real_shapes[name]))
             if finished is not None:
@@ -88,7 +88,7 @@ class Sparse:
         return samples
 
     def release(self) -> None:
-        self._device.release()
+        self._rig.device.release()
         self.buffers.clear()
         while self._mappings:
             self._mappings.popitem()[1].close()

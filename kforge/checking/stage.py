@@ -14,7 +14,6 @@ from typing import NoReturn
 import numpy as np
 
 from kforge.checking.cases import HEAVY, Case, Theme
-from kforge.checking.device import Device, DeviceError, MachineError, Unavailable
 from kforge.checking.failure import Failure, Scene, Status
 from kforge.checking.harness import Harness, Tally
 from kforge.checking.isolation import Ending, Parent, isolated
@@ -22,6 +21,7 @@ from kforge.checking.pace import Pace
 from kforge.checking.plan import FAR_SIZES
 from kforge.checking.probe import Probe, is_probe
 from kforge.checking.referee import Call
+from kforge.checking.rig import Rig
 from kforge.checking.space import elements, work
 from kforge.checking.staging import Mistake
 from kforge.checking.steering import Observation
@@ -29,6 +29,7 @@ from kforge.checking.subject import Subject
 from kforge.checking.suite import Suite
 from kforge.checking.trace import Reached, Trace
 from kforge.checking.turns import Turn
+from kforge.devices.device import DeviceError, MachineError, Unavailable
 from kforge.errors import KforgeError
 
 _STARTUP_TIMEOUT = 120  # A GPU's driver may have to compile PTX first.
@@ -113,7 +114,7 @@ class _Child:
     ) -> None:
         self._subject, self._parent, self._save, self._alone = subject, parent, save, alone
         self._stage = Stage(findings)
-        self._device: Device | None = None
+        self._rig: Rig | None = None
         self._trace: Trace | None = None
         self._call: Call | None = None
         self._scene: Scene | None = None
@@ -135,19 +136,17 @@ class _Child:
             library = subject.load()
         except OSError as error:
             self._end("crashed", f"the library does not load: {error}")
-        device = (
-            Probe(library, self._on_stop) if is_probe(library) else subject.open_device(library)
-        )
-        self._device, findings.device = device, device.name
-        self._trace = Trace(library) if device.is_instrumented else None
+        rig = Probe(library, self._on_stop) if is_probe(library) else subject.open_rig(library)
+        self._rig, findings.device = rig, rig.device.name
+        self._trace = Trace(library) if rig.is_instrumented else None
         harness = Harness(
-            subject.contract, subject.oracle, subject.route, library, device, findings.tally
+            subject.contract, subject.oracle, subject.route, library, rig, findings.tally
         )
         for case, references in suite:
             size = elements(subject.contract, case.sizes)
             is_small = size <= HEAVY
-            if isinstance(device, Probe):
-                findings.has_own_threads |= device.has_own_threads
+            if isinstance(rig, Probe):
+                findings.has_own_threads |= rig.has_own_threads
                 # Without results to judge, only another layout or caller can show more.
                 turns = 2 if self._alone or case.theme == Theme.STEERED else 1
                 # The steps of its own threads are not counted, and it would not get far into these.
@@ -158,26 +157,29 @@ class _Child:
                     harness.check(
                         case, references, self, None if case.theme == Theme.ONE_SHIFTED else turns
                     )
-            elif device.is_instrumented or findings.pace.affords(subject.space(case.types), case):
-                if is_small or device.is_instrumented or not subject.route.emulated:
+            elif rig.is_instrumented or findings.pace.affords(subject.space(case.types), case):
+                if is_small or rig.is_instrumented or not subject.route.emulated:
                     harness.check(case, references, self)
             else:
                 findings.too_slow.append(case)
             self._stage.done += 1
 
     def running(self, call: Call, turn: Turn, number: int) -> None:
-        subject, device = self._subject, self._device
-        assert device
+        subject, rig = self._subject, self._rig
+        assert rig
         # A large case gets longer: its work is at most the product of its dimensions.
         size = max(
             work(subject.contract, call.case.sizes), 8 * elements(subject.contract, call.case.sizes)
         )
         limit = subject.timeout * (1 + min(size // 10**8, 100))
-        if device.is_instrumented or subject.route.emulated:
+        if rig.is_instrumented or subject.route.emulated:
             limit *= _INSTRUMENTED_SLOWDOWN
-        elif device.name != "cpu" and self._scene is None:
+        elif not rig.device.on_host and self._scene is None:
             limit += _STARTUP_TIMEOUT
-        self._call, self._scene = call, Scene.of(subject.contract, device.name, call, turn, number)
+        self._call, self._scene = (
+            call,
+            Scene.of(subject.contract, rig.device.name, call, turn, number),
+        )
         self._write_values()
         self._parent.expect(self._scene, limit)
         if self._trace:
@@ -185,12 +187,12 @@ class _Child:
 
     def returned(self, seconds: float) -> None:
         self._parent.expect(self._scene, _ORACLE_TIMEOUT)
-        self._observe(self._device.steps if isinstance(self._device, Probe) else seconds * 1e9)
+        self._observe(self._rig.steps if isinstance(self._rig, Probe) else seconds * 1e9)
 
     def _observe(self, cost: float) -> None:
         assert self._call
         case, values = self._call.case, self._call.inputs.scalars
-        if isinstance(self._device, Probe) or self._subject.paced_by_the_clock:
+        if isinstance(self._rig, Probe) or self._subject.paced_by_the_clock:
             self._stage.findings.pace.note(case, cost)
         if self._trace:
             self._stage.observations.append(Observation(case, values, self._trace.comparisons()))

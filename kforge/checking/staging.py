@@ -11,9 +11,9 @@ import numpy as np
 
 from kforge.checking.cases import Case, Layout
 from kforge.checking.compare import element
-from kforge.checking.device import WELL_ALIGNED, Buffer, Device
 from kforge.checking.draw import Draw
 from kforge.checking.fold import items, unfolded
+from kforge.checking.rig import WELL_ALIGNED, Buffer, Rig
 from kforge.checking.storage import Array, Bytes, decode
 from kforge.checking.turns import Turn
 from kforge.contract.contract import Contract
@@ -76,13 +76,13 @@ class InFull:
     def __init__(
         self,
         contract: Contract,
-        device: Device,
+        rig: Rig,
         case: Case,
         turn: Turn,
         alignments: Mapping[str, int],
     ) -> None:
         self.buffers: dict[str, Buffer] = {}
-        self._device, self._turn, self._alignments = device, turn, alignments
+        self._rig, self._turn, self._alignments = rig, turn, alignments
         self._dtypes = {p: contract.dtype(p, case.types) for p in contract.signature.tensors}
         self._filled: dict[str, tuple[int, Bytes | int]] = {}  # the guards, and what they guard
 
@@ -105,12 +105,12 @@ class InFull:
             elif keep_outputs and name != "scratch" and name in self._filled:
                 continue
             self._filled[name] = _GUARDS[number % 2], content
-            self._device.fill(buffer, *self._filled[name])
+            self._rig.fill(buffer, *self._filled[name])
 
     def collect(self, inputs: Draw, finished: Array | None) -> dict[str, Sample]:
         data = {}
         for name, buffer in self.buffers.items():
-            image = self._device.read(buffer)
+            image = self._rig.read(buffer)
             _check_guards(name, buffer, self._filled[name][0], image)
             data[name] = image[buffer.before : buffer.before + buffer.size]
         samples = {}
@@ -128,11 +128,11 @@ class InFull:
         return samples
 
     def release(self) -> None:
-        self._device.release()
+        self._rig.device.release()
 
     def _provide(self, name: str, size: int, alignment: int, layout: Layout) -> None:
         if name not in self.buffers or self.buffers[name].size != size:
-            self.buffers[name] = self._device.allocate(size, alignment, layout)
+            self.buffers[name] = self._rig.allocate(size, alignment, layout)
             self._filled.pop(name, None)
 
 

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kforge.checking.cases import Case, Theme
-from kforge.checking.device import Cpu, Device
-from kforge.checking.emulator import Emulator
+from kforge.checking.emulator import EmulatedRig
 from kforge.checking.oracle import Oracle
 from kforge.checking.plan import restrict
 from kforge.checking.references import references
+from kforge.checking.rig import FencedCpu, Rig
 from kforge.checking.space import Space
 from kforge.checking.suite import Suite
 from kforge.contract.contract import Contract, Types
 from kforge.contract.expression import Expression
 from kforge.contract.route import Route
+from kforge.devices.device import open_gpu
 
 DEFAULT_TIMEOUT = 10  # seconds for one small case
 
@@ -54,10 +55,10 @@ class Subject:
         """Only ever in the child that runs the kernel."""
         return ctypes.CDLL(os.path.abspath(self.library))
 
-    def open_device(self, library: ctypes.CDLL) -> Device:
+    def open_rig(self, library: ctypes.CDLL) -> Rig:
         if self.route.emulated and hasattr(library, "kfemu_begin_call"):
-            return Emulator(library, self.contract)
-        return open_device(self.route, library)
+            return EmulatedRig(library, self.contract)
+        return open_rig(self.route, library)
 
     def select(self, cases: Sequence[Case]) -> list[Case]:
         """The op's cases, fitted to what this kernel takes."""
@@ -84,11 +85,7 @@ class Subject:
         ]
 
 
-def open_device(route: Route, library: ctypes.CDLL) -> Device:
+def open_rig(route: Route, library: ctypes.CDLL) -> Rig:
     if route.device == "cpu":
-        return Cpu()
-    if route.emulated:
-        return Emulator(library)
-    from kforge.checking.gpu import Gpu
-
-    return Gpu()
+        return Rig(FencedCpu())
+    return EmulatedRig(library) if route.emulated else Rig(open_gpu(route.device))

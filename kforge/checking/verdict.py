@@ -13,7 +13,6 @@ from typing import Any
 from kforge.checking.cases import Theme, spelled
 from kforge.checking.coverage import Coverage, LineTable, Spot
 from kforge.checking.culprit import size_limit
-from kforge.checking.device import MachineError
 from kforge.checking.failure import Failure, Status
 from kforge.checking.harness import Tally, lazy_answers
 from kforge.checking.space import elements
@@ -22,6 +21,7 @@ from kforge.checking.steering import ROUNDS, Steering
 from kforge.checking.subject import Subject
 from kforge.checking.suite import Suite
 from kforge.checking.trace import Reached
+from kforge.devices.device import MachineError
 from kforge.errors import KforgeError
 
 VERSION = 1
@@ -88,7 +88,8 @@ def judge(
             shipped, suite, replace(findings, device=shipped.device_name, tally=Tally())
         )
         refusal = stage.failure if stage.failure and stage.failure.status == "skipped" else None
-        if refusal and stage.findings.device == "cuda" and instrumented:
+        never_opened = stage.findings.device == shipped.route.device != "cpu"
+        if refusal and never_opened and instrumented:
             raise MachineError(refusal.reason, fix="try again")  # The build began with a GPU.
         if refusal and findings.tally.cases and not deferred:
             notes.append(f"the GPU cannot run it: {refusal.reason}")

@@ -16,8 +16,8 @@ py_binary(
 
 py_library(
     name = "timing",
-    srcs = ["call.py", "device.py", "host.py", "measure.py", "runner.py", "witness.py"],
-    deps = [":race", ":workload", "//kforge/runtime:abi"],
+    srcs = ["bandwidth.py", "call.py", "measure.py", "runner.py", "stopwatch.py", "witness.py"],
+    deps = [":race", ":workload", "//kforge/devices:cpu"],
 )
 
 py_binary(
@@ -29,10 +29,9 @@ py_binary(
 
 py_binary(
     name = "measure_gpu",
-    srcs = ["gpu.py"],
     isolated = True,
     main_module = "kforge.tuning.measure",
-    deps = [":timing", "//kforge/checking:harness"],
+    deps = [":timing", "//kforge/devices"],
 )
 
 py_binary(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import math
-from functools import partial
 
+from kforge.devices.device import Device
 from kforge.runtime.abi import DRY_RUN, Context, DLTensor
-from kforge.tuning.device import END_AT_THE_START, Buffer, Device, Operand
+from kforge.tuning.stopwatch import END_AT_THE_START, RESTORE, Operand
 from kforge.tuning.witness import Witness
 from kforge.tuning.workload import ALIGNMENT, Scalar, Tensor, Workload
 
@@ -20,13 +20,15 @@ class KernelFailed(Exception):
 
 
 class Call:
+    """It holds memory until the device is released."""
+
     def __init__(
         self, device: Device, stopwatch: ctypes.CDLL, workload: Workload, data: memoryview
     ) -> None:
         self._device = device
         self._loop = stopwatch.kf_time_calls
         self._data = ctypes.addressof(ctypes.c_char.from_buffer(data))
-        self._buffers: list[Buffer] = []
+        self._buffers = 0
         self._shift = workload.alignment % ALIGNMENT
         self._context = Context(stream=device.stream)
 
@@ -76,13 +78,24 @@ class Call:
         if examined:
             self._witness.poison(calls)
         inouts = [operand for operand in self._operands if operand.original]
-        launch = partial(self._launch, entry)
-        nanoseconds = self._device.time(launch, calls, inouts, END_AT_THE_START * examined)
+        nanoseconds = self._time(entry, calls, inouts, END_AT_THE_START * examined)
         if examined:
             self._witness.examine(entry, nanoseconds / calls)
         for operand in inouts:
             operand.restore(self._device)
         return nanoseconds
+
+    def _time(self, entry: int, calls: int, inouts: list[Operand], flags: int) -> float:
+        """Not counting the restoring of `inouts`, which the native loop can do only on the host."""
+        device = self._device
+        if device.on_host or not inouts:
+            return device.time(lambda: self._launch(entry, calls, flags | RESTORE * bool(inouts)))
+        elapsed = 0.0
+        for _ in range(calls - 1):
+            elapsed += device.time(lambda: self._launch(entry, 1, 0))
+            for operand in inouts:
+                operand.restore(device)
+        return elapsed + device.time(lambda: self._launch(entry, 1, flags))
 
     def _launch(self, entry: int, calls: int, flags: int) -> int:
         context = ctypes.byref(self._context)
@@ -95,9 +108,9 @@ class Call:
 
     def _allocate(self, size: int) -> int:
         # Buffers that all began at the start of a page would compete for the same cache sets.
-        stagger = 3 * ALIGNMENT * len(self._buffers) % 4096
-        self._buffers.append(self._device.allocate(stagger + size))
-        return self._buffers[-1].address + stagger
+        stagger = 3 * ALIGNMENT * self._buffers % 4096
+        self._buffers += 1
+        return self._device.allocate(stagger + size) + stagger
 
     def _place(self, tensor: Tensor, copies: int) -> Operand:
         step = math.lcm(tensor.item, ALIGNMENT)
@@ -114,7 +127,7 @@ class Call:
             original = self._allocate(stride)
             self._device.copy(original, start, filled)
         code, bits = tensor.dtype
-        view = DLTensor.describe(start, tensor.shape, (code, bits), self._device.dlpack_type)
+        view = DLTensor.describe(start, tensor.shape, (code, bits), self._device.kind)
         pointer = ctypes.pointer(view)
         return Operand(pointer, start, copies, stride, 0, original, tensor.size, step, _STEPS)
 

@@ -6,12 +6,13 @@ import json
 import sys
 from typing import Any
 
+from kforge.devices.cpu import Cpu
+from kforge.devices.device import Device, open_gpu
 from kforge.tuning import race
 from kforge.tuning.call import Call, KernelFailed
-from kforge.tuning.device import Device, load_stopwatch
-from kforge.tuning.host import Host
 from kforge.tuning.runner import DeviceRunner, load_entry
 from kforge.tuning.stats import Samples
+from kforge.tuning.stopwatch import load_stopwatch
 from kforge.tuning.witness import Fooling
 from kforge.tuning.workload import Workload, read_data, read_workloads
 
@@ -38,6 +39,7 @@ class Bench:
     def _screen(self, entry: int, workloads: list[Workload]) -> Samples | str:
         samples = []
         for workload in workloads:  # one at a time, to hold little memory
+            self._device.release()
             call = Call(self._device, self._stopwatch, workload, self._data)
             if refusal := call.refusal(entry):
                 return f"it does not take the shape {workload.shape | workload.types}: {refusal}"
@@ -48,6 +50,7 @@ class Bench:
         if not libraries:
             return {}
         entries = {variant: load_entry(path, self._op) for variant, path in libraries.items()}
+        self._device.release()
         calls = [Call(self._device, self._stopwatch, w, self._data) for w in self.cases[case]]
         for call in calls:
             for entry in entries.values():
@@ -65,11 +68,15 @@ class Bench:
 
 def open_device(setup: dict[str, Any]) -> Device:
     if setup["backend"] == "cpu":
-        cache_bytes = _read(setup["probe"])["last_level_cache_bytes"] or _UNKNOWN_CACHE
-        return Host(load_stopwatch(setup["stopwatch"]), cache_bytes)
-    from kforge.tuning.gpu import Gpu
+        return Cpu(_read(setup["probe"])["last_level_cache_bytes"] or _UNKNOWN_CACHE)
+    return open_gpu(setup["backend"])
 
-    return Gpu()
+
+def _bandwidth(setup: dict[str, Any]) -> float:
+    from kforge.tuning.bandwidth import by_copying, by_reading
+
+    device, stopwatch = open_device(setup), load_stopwatch(setup["stopwatch"])
+    return by_reading(device, stopwatch) if device.on_host else by_copying(device)
 
 
 def _read(path: str) -> Any:
@@ -88,7 +95,7 @@ def main(step: str, setup_text: str, output: str, subject: str = "") -> int:
             result = {"cases": {case: bench.final(case, finalists[case]) for case in finalists}}
             result["wrong"] = bench.wrong
         else:
-            result = {"gb_per_s": open_device(setup).bandwidth()}
+            result = {"gb_per_s": _bandwidth(setup)}
     except Fooling as fooling:
         result = {"wrong": str(fooling)}
     except KernelFailed as error:

@@ -10,7 +10,8 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 
-from kforge.tuning.device import Device, Operand
+from kforge.devices.device import Device
+from kforge.tuning.stopwatch import Operand
 from kforge.tuning.workload import Tensor
 
 _WINDOW, _WINDOWS = 4096, 8

@@ -64,8 +64,8 @@ static int synchronize(void) {
     pthread_join(host_thread, NULL);
     host_function = NULL;
     if (getenv("FAKE_LATE_WRITE")) ++*newest;  // as a launch on the default stream would make
+    if (getenv("FAKE_FAULT")) return ILLEGAL_ADDRESS;
   }
-  if (!pending_count && getenv("FAKE_FAULT")) return ILLEGAL_ADDRESS;
   while (pending_count) {
     pending_count--;
     memcpy(pending[pending_count].to, pending[pending_count].from, pending[pending_count].size);

@@ -11,15 +11,16 @@ import pytest
 # The pretend device's memory is the host's, so a CPU kernel can stand in for a CUDA one.
 SCRIPT = """
 import json, sys
-from kforge.checking import gpu, recheck, subject
+from kforge.checking import recheck, rig, subject
+from kforge.devices import cuda as gpu
 
 gpu.Gpu.kind = 1
-subject.open_device = lambda route, library: gpu.Gpu()
+subject.open_rig = lambda route, library: rig.Rig(gpu.Gpu())
 verdicts = [vars(next(recheck.recheck(path, "", "", 10)).verdict) for path in sys.argv[1:]]
 print(json.dumps(verdicts))
 if verdicts[0]["status"] == "passed":
-    assert gpu.Gpu().elapsed_ns(lambda: None) == 250_000
-    assert gpu.Gpu().elapsed_ns(gpu.driver.cuCtxSynchronize) == 250_000  # a kernel that waits
+    assert gpu.Gpu().time(lambda: None) == 250_000
+    assert gpu.Gpu().time(gpu.driver.cuCtxSynchronize) == 250_000  # a kernel that waits
 """
 
 
@@ -56,6 +57,9 @@ def test_the_harness_through_the_driver(kernels, with_driver):
 
 
 def test_bandwidth_counts_the_bytes_read_and_written(with_driver):
-    script = "from kforge.tuning.gpu import Gpu; print(Gpu().bandwidth())"
+    script = (
+        "from kforge.devices.cuda import Gpu; from kforge.tuning.bandwidth import by_copying;"
+        "print(by_copying(Gpu()))"
+    )
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | with_driver)
     assert float(printed) == 2 * 2**28 / 250_000  # The pretend driver times all work at 0.25 ms.

@@ -5,19 +5,21 @@ import io
 import itertools
 import sys
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 from workspace import Workspace
 
 from kforge.contract.contract import Contract
+from kforge.devices import cuda
+from kforge.devices.cpu import Cpu
 from kforge.runtime.abi import DRY_RUN, Context, DLTensor
-from kforge.tuning import gpu, runner
+from kforge.tuning import runner
 from kforge.tuning.call import Call, KernelFailed
-from kforge.tuning.device import Operand, load_stopwatch
-from kforge.tuning.host import Host, HostBuffer
 from kforge.tuning.prepare import make_workloads
 from kforge.tuning.runner import DeviceRunner
+from kforge.tuning.stopwatch import Operand, load_stopwatch
 from kforge.tuning.witness import Fooling, Witness
 from kforge.tuning.workload import Tensor
 
@@ -49,31 +51,26 @@ def stopwatch(folder, monkeypatch):
 
 
 @pytest.fixture(params=["cpu", "gpu stand-in"])
-def device(request, stopwatch, monkeypatch):
+def device(request, monkeypatch):
     """The stand-in puts the GPU's code over host memory. It tries its logic, not CUDA."""
+    cpu = Cpu(CACHE)
     if request.param == "cpu":
-        return Host(stopwatch, CACHE)
-    buffers = []
+        return cpu
 
-    def allocate(size):
-        buffers.append(HostBuffer(size))
-        return buffers[-1].address
+    def copy(to, source, size, stream=None):
+        ctypes.memmove(to, source, size)
 
-    driver = SimpleNamespace(
-        CUdevice_attribute=gpu.driver.CUdevice_attribute,
-        cuCtxGetDevice=lambda: 0,
+    driver = MagicMock(
         cuDeviceGetAttribute=lambda *_: CACHE,
-        cuMemAlloc=allocate,
-        cuMemFree=lambda _: None,
-        cuMemcpyHtoD=ctypes.memmove,
-        cuMemcpyDtoH=ctypes.memmove,
-        cuMemcpyDtoDAsync=lambda to, source, size, _: ctypes.memmove(to, source, size),
+        cuMemAlloc=cpu.allocate,
+        cuMemcpyHtoD=copy,
+        cuMemcpyDtoHAsync=copy,
+        cuMemcpyDtoDAsync=copy,
     )
-    events = SimpleNamespace(stream=0, synchronize=lambda: None, elapsed_ns=lambda work: work())
-    monkeypatch.setattr(gpu, "driver", driver)
-    monkeypatch.setattr(gpu, "call_driver", lambda function, *arguments: function(*arguments))
-    monkeypatch.setattr(gpu, "CheckingGpu", lambda: events)
-    return gpu.Gpu()
+    monkeypatch.setattr(cuda, "driver", driver)
+    monkeypatch.setattr(cuda, "_call", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(cuda.Gpu, "time", Cpu.time)
+    return cuda.Gpu()
 
 
 def make_call(device, stopwatch, cold=(), alignment=256):
@@ -163,11 +160,11 @@ def test_random_inputs_change_and_the_oracles_own_do_not(device, stopwatch):
     assert len({seen.ids.tobytes() for seen in spy.calls}) == 1
 
 
-def test_an_impossible_rate_is_wrong(stopwatch):
-    memory = HostBuffer(1 << 20)
+def test_an_impossible_rate_is_wrong():
+    cpu = Cpu(CACHE)
     output = Tensor("y", "output", [2, 32], [1 << 18], 1 << 20, False, 0, 0)
-    operand = Operand(copies=memory.address, count=1)
-    witness = Witness(Host(stopwatch, CACHE), [(output, operand)], has_one_answer=True)
+    operand = Operand(copies=cpu.allocate(1 << 20), count=1)
+    witness = Witness(cpu, [(output, operand)], has_one_answer=True)
     witness.examine(0, nanoseconds=10_000)
     with pytest.raises(Fooling, match="cannot write 1,048,576 bytes in 2 ns"):
         witness.examine(0, nanoseconds=2)

@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
-from kforge.checking.cases import Layout
-from kforge.checking.device import WELL_ALIGNED, Buffer
 from kforge.checking.staging import Mistake
-from kforge.checking.subject import open_device
+from kforge.checking.subject import open_rig
 from kforge.contract.dtypes import DTYPES
 from kforge.contract.route import Route
 from kforge.contract.signature import Parameter
 from kforge.hosts.onnx.host import Host, Refusal, Tensor
 from kforge.hosts.onnx.operators import Operator
 from kforge.hosts.onnx.values import attribute, element_type, stored_shape
-from kforge.runtime.abi import DRY_RUN, Context, DLTensor, Status
+from kforge.runtime.abi import CUDA, DRY_RUN, Context, DLTensor, Status
 
 _BY_DLPACK = {dtype.dlpack: dtype for dtype in DTYPES.values()}
 _IR_VERSION, _OPSET = 8, 17  # Every supported runtime reads these.
@@ -34,7 +32,7 @@ class Caller:
     def __init__(self, host: Host, library: ctypes.CDLL, operator: Operator, route: Route) -> None:
         self._host, self._library, self._operator, self._route = host, library, operator, route
         self._entry = library[f"kf_{operator.contract.name}_packed"]
-        self._device = open_device(route, library)
+        self._device = open_rig(route, library).device
         self._in_place = itertools.cycle((False, True))
 
     def __call__(self, reference: Any, arguments: Sequence[int]) -> int:
@@ -82,7 +80,7 @@ class Caller:
             if value != p.default:
                 node.attribute.append(attribute(p, value.item()))
         model = _model(node, inputs, outputs)
-        cuda = self._route.device == "cuda"
+        cuda = self._device.kind == CUDA
         with self._host.session(model, [self._library._name], cuda=cuda) as session:
             self._host.run(session, inputs, outputs, context.stream or 0)
         if not self._device.default_stream_is_busy():  # If it is, the harness must find it so.
@@ -90,12 +88,12 @@ class Caller:
 
     def _move(self, tensor: Tensor) -> Tensor:
         """An inout's value in memory of its own, so that the operator has to copy it back."""
-        device, original = self._device, Buffer(tensor.address, 0, tensor.size, 0)
-        moved = device.allocate(tensor.size, WELL_ALIGNED, Layout.ALIGNED)
-        device.write(Buffer(moved.address, 0, tensor.size, 0), device.read(original).copy())
-        device.write(original, np.full(tensor.size, 0xFF, np.uint8))
+        device, poison = self._device, np.full(tensor.size, 0xFF, np.uint8)
+        moved = device.allocate(tensor.size or 1)
+        device.copy(moved, tensor.address, tensor.size)
+        device.upload(tensor.address, poison.ctypes.data, tensor.size)
         device.synchronize()
-        return replace(tensor, address=moved.address)
+        return replace(tensor, address=moved)
 
 
 def _tensor(parameter: Parameter, address: int) -> Tensor:

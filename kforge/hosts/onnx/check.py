@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from kforge.checking.cases import Theme
-from kforge.checking.device import Device
 from kforge.checking.oracle import Oracle
-from kforge.checking.subject import Subject, open_device
+from kforge.checking.rig import Rig
+from kforge.checking.subject import Subject, open_rig
 from kforge.checking.suite import read_suite
 from kforge.checking.verdict import Verdict, judge_calls
 from kforge.errors import KforgeError
@@ -42,8 +42,8 @@ class InRuntime(Subject):
         setattr(library, f"kf_{self.contract.name}_packed", caller)
         return library
 
-    def open_device(self, library: ctypes.CDLL) -> Device:
-        return open_device(self.route, library)
+    def open_rig(self, library: ctypes.CDLL) -> Rig:
+        return open_rig(self.route, library)
 
 
 def _check(job: Job, operator: Operator, device: str) -> Verdict:
@@ -57,7 +57,7 @@ def _check(job: Job, operator: Operator, device: str) -> Verdict:
             job["libraries"][device],
             operator.contract,
             oracle,
-            replace(route, emulated=device == "cuda" and job["emulated"]),
+            replace(route, emulated=device != "cpu" and job["emulated"]),
             job["timeout"],
             operator=operator,
             shim=job["host"],

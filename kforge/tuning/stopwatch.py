@@ -1,12 +1,11 @@
-"""What timing needs from a device, and the native loop that all devices share."""
+"""The native loop that makes the timed calls, on every device."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
-from typing import Protocol
 
+from kforge.devices.device import Device
 from kforge.runtime.abi import DLTensor
 
 # The flags of kf_time_calls.
@@ -39,39 +38,6 @@ class Operand(ctypes.Structure):
         """Undoes the last call, if it is an inout."""
         if self.original:
             device.copy(self.copy(-1) + self.offset, self.original + self.offset, self.size)
-
-
-class Buffer(Protocol):
-    """Device memory, held for as long as this object is."""
-
-    @property
-    def address(self) -> int: ...
-
-
-class Launch(Protocol):
-    def __call__(self, calls: int, flags: int) -> int:
-        """Calls the kernel from the native loop; returns the host's nanoseconds."""
-
-
-class Device(Protocol):
-    dlpack_type: int
-    stream: int
-    cache_bytes: int  # of the last level
-    peak_gb_per_s: float  # beyond what even its first-level caches can take
-
-    def allocate(self, size: int) -> Buffer: ...
-
-    def upload(self, to: int, source: int, size: int) -> None: ...
-
-    def download(self, to: int, source: int, size: int) -> None: ...
-
-    def copy(self, to: int, source: int, size: int) -> None: ...
-
-    def time(self, launch: Launch, calls: int, inouts: Sequence[Operand], flags: int) -> float:
-        """The nanoseconds of `calls` calls, not counting the restoring of `inouts` between them."""
-
-    def bandwidth(self) -> float:
-        """The rate at which the device's memory can be read, in GB/s."""
 
 
 def load_stopwatch(path: str) -> ctypes.CDLL:

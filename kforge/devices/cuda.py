@@ -12,20 +12,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver  # type: ignore[import-untyped]
 
-from kforge.checking.cases import Case, Layout
-from kforge.checking.device import (
-    GUARD,
-    Buffer,
-    Device,
-    DeviceError,
-    MachineError,
-    Unavailable,
-    shift,
-)
-from kforge.checking.storage import Bytes
+from kforge.devices.cpu import address_of
+from kforge.devices.device import Device, DeviceError, MachineError, Unavailable
 from kforge.runtime.abi import CUDA
 
 _DEFAULT_STREAM = 0
@@ -41,7 +31,7 @@ _OF_THE_MACHINE = (
 _LONGEST_HOLD = 0.02  # seconds
 
 
-def call_driver(function: Callable[..., Any], *arguments: object) -> Any:
+def _call(function: Callable[..., Any], *arguments: object) -> Any:
     """Each driver call returns its status, followed by its results."""
     status, *results = function(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
@@ -65,7 +55,7 @@ class _Gate:
     def close(self, stream: int) -> None:
         self._opened.clear()
         wait = driver.CUhostFn(ctypes.cast(self._wait, ctypes.c_void_p).value)
-        call_driver(driver.cuLaunchHostFunc, stream, wait, 0)
+        _call(driver.cuLaunchHostFunc, stream, wait, 0)
 
     def open(self) -> None:
         self._opened.set()
@@ -78,83 +68,90 @@ class Gpu(Device):
     """The first device that CUDA_VISIBLE_DEVICES leaves."""
 
     kind = CUDA
+    peak_gb_per_s = 200_000.0  # 128 bytes in each cycle, on 500 multiprocessors at 3 GHz
 
     def __init__(self) -> None:
         try:
-            call_driver(driver.cuInit, 0)
-            device = call_driver(driver.cuDeviceGet, 0)
+            _call(driver.cuInit, 0)
+            device = _call(driver.cuDeviceGet, 0)
         except DeviceError as error:
             raise Unavailable(f"there is no usable GPU ({error})") from None
         except (RuntimeError, OSError):
             raise Unavailable("there is no GPU: the CUDA driver is not installed") from None
-        self.name: str = call_driver(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
-        call_driver(driver.cuCtxSetCurrent, call_driver(driver.cuDevicePrimaryCtxRetain, device))
+        self.name = _call(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
+        _call(driver.cuCtxSetCurrent, _call(driver.cuDevicePrimaryCtxRetain, device))
+        level_two = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+        self.cache_bytes = _call(driver.cuDeviceGetAttribute, level_two, device)
         # Non-blocking, as callers' streams may be: nothing orders it with the default stream.
         non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        self._streams = [int(call_driver(driver.cuStreamCreate, non_blocking)) for _ in range(2)]
+        self._streams = [int(_call(driver.cuStreamCreate, non_blocking)) for _ in range(2)]
         self.stream = self._streams[0]
-        self._buffers: list[Buffer] = []
+        self._allocated: dict[int, int] = {}  # their sizes
         self._adopted: list[int] = []
         self._gate = _shared_gate()
 
-    def allocate(self, size: int, alignment: int, layout: Layout) -> Buffer:
-        before = GUARD + shift(alignment, layout)
-        start = int(call_driver(driver.cuMemAlloc, before + size + GUARD))
-        self._buffers.append(Buffer(start, before, size, GUARD))
-        return self._buffers[-1]
+    def allocate(self, size: int) -> int:
+        start = int(_call(driver.cuMemAlloc, size))
+        self._allocated[start] = size
+        return start
 
-    def adopt(self, address: int, size: int) -> Buffer:
-        start = int(call_driver(driver.cuMemAlloc, size or 1))
-        self._adopted.append(start)
-        call_driver(driver.cuMemcpyHtoD, start, address, size)
-        return Buffer(start, 0, size, 0)
+    def adopt(self, address: int, size: int) -> int:
+        self._adopted.append(int(_call(driver.cuMemAlloc, size or 1)))
+        self.upload(self._adopted[-1], address, size)
+        return self._adopted[-1]
 
-    def give_back(self, buffer: Buffer, address: int) -> None:
-        call_driver(driver.cuMemcpyDtoHAsync, address, buffer.start, buffer.span, self.stream)
-        call_driver(driver.cuStreamSynchronize, self.stream)
+    def give_back(self, address: int, adopted: int, size: int) -> None:
+        self.download(address, adopted, size)
 
     def release(self) -> None:
-        while self._buffers:
-            call_driver(driver.cuMemFree, self._buffers.pop().start)
+        while self._allocated:
+            _call(driver.cuMemFree, self._allocated.popitem()[0])
         while self._adopted:
-            call_driver(driver.cuMemFree, self._adopted.pop())
+            _call(driver.cuMemFree, self._adopted.pop())
 
-    def write(self, buffer: Buffer, image: Bytes) -> None:
-        call_driver(driver.cuMemcpyHtoD, buffer.start, image.ctypes.data, buffer.span)
+    def copy(self, to: int, source: int, size: int) -> None:
+        _call(driver.cuMemcpyDtoDAsync, to, source, size, self.stream)
 
-    def read(self, buffer: Buffer) -> Bytes:
-        image = np.empty(buffer.span, np.uint8)
-        self.give_back(buffer, image.ctypes.data)
-        return image
+    def upload(self, to: int, source: int, size: int) -> None:
+        # Nothing else orders it with `stream`, and it may return before the bytes have arrived.
+        self.synchronize()
+        _call(driver.cuMemcpyHtoD, to, source, size)
+        self.synchronize()
 
-    def begin(self, case: Case, turn: int, *, whole: bool = False) -> None:
+    def download(self, to: int, source: int, size: int) -> None:
+        _call(driver.cuMemcpyDtoHAsync, to, source, size, self.stream)
+        _call(driver.cuStreamSynchronize, self.stream)
+
+    def switch_stream(self) -> None:
         self._streams.reverse()
         self.stream = self._streams[0]
-        self.synchronize()  # A copy from pageable memory may return before it has arrived.
+        self.synchronize()
         self._gate.close(_DEFAULT_STREAM)
 
     def default_stream_is_busy(self) -> bool:
         """That stream has been held back, so its work shows as a change once it is let go."""
-        held = [self.read(buffer) for buffer in self._buffers]
+        held = {start: self._contents(start) for start in self._allocated}
         self.synchronize()
-        return not all(map(np.array_equal, held, map(self.read, self._buffers)))
+        return any(contents != self._contents(start) for start, contents in held.items())
+
+    def _contents(self, start: int) -> bytearray:
+        contents = bytearray(self._allocated[start])
+        self.download(address_of(contents), start, len(contents))
+        return contents
 
     def synchronize(self) -> None:
         self._gate.open()
-        call_driver(driver.cuCtxSynchronize)
+        _call(driver.cuCtxSynchronize)
 
-    def elapsed_ns(self, enqueue: Callable[[], object]) -> float:
-        """The device's time for the work that `enqueue` puts on `stream`.
-
-        All of it is queued before any starts: a small kernel runs faster than it is launched.
-        """
-        start, end = (call_driver(driver.cuEventCreate, 0) for _ in range(2))
+    def time(self, work: Callable[[], float | None]) -> float:
+        """All is queued before any starts: a small kernel runs faster than it is launched."""
+        start, end = (_call(driver.cuEventCreate, 0) for _ in range(2))
         self._gate.close(self.stream)
-        call_driver(driver.cuEventRecord, start, self.stream)
-        enqueue()
-        call_driver(driver.cuEventRecord, end, self.stream)
+        _call(driver.cuEventRecord, start, self.stream)
+        work()
+        _call(driver.cuEventRecord, end, self.stream)
         self.synchronize()
-        milliseconds = call_driver(driver.cuEventElapsedTime, start, end)
+        milliseconds = _call(driver.cuEventElapsedTime, start, end)
         for event in (start, end):
-            call_driver(driver.cuEventDestroy, event)
+            _call(driver.cuEventDestroy, event)
         return float(milliseconds) * 1e6
