@@ -9,17 +9,19 @@ Only the sign of a margin matters. So "for every step" is a `min`, and "if" is a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ONE, ZERO
 from kforge.compiler.facts import Facts
 from kforge.compiler.ir import (
+    Alloc,
     Assign,
     Block,
     Buffer,
+    Cast,
     Const,
     Expr,
     For,
@@ -39,6 +41,8 @@ from kforge.compiler.ir import (
 )
 
 _FALSE, _TRUE = Const(0, "bool"), Const(1, "bool")
+_LOOKED_AHEAD = 16  # statements
+_MAX_ELEMENTS = Const(2.0**34, "f64")
 
 
 def between(low: Expr, index: Expr, stop: Expr) -> Expr:
@@ -105,6 +109,23 @@ def _least(loop: Loop, margin: Expr, facts: Facts) -> Expr:
 
 def _uses(expr: Expr, loop: Loop) -> bool:
     return loop.index in walk.variables(expr)
+
+
+def with_bounded_arrays(block: Block, dims: Collection[Var]) -> Block:
+    """An array whose size comes from a scalar or from data could overflow its count of bytes."""
+    known = {*dims, *walk.inner_loops(block)}
+
+    def bounded(block: Block) -> Iterator[Stmt]:
+        for stmt in block:
+            sizes = (stmt.buffer.capacity or stmt.buffer.shape) if isinstance(stmt, Alloc) else ()
+            if not walk.variables(*sizes) <= known:
+                factors: list[Expr] = [Cast(size, "f64") for size in sizes]
+                count = reduce(lambda a, b: Op("mul", (a, b), "f64"), factors)
+                fits = is_true(Op("le", (count, _MAX_ELEMENTS), "bool"))
+                yield Require(fits, "an array would have over 2^34 elements", stmt.span)
+            yield walk.map_blocks(stmt, lambda inner: tuple(bounded(inner)))
+
+    return tuple(bounded(block))
 
 
 def place(block: Block, facts: Facts, names: Names) -> Block:
@@ -224,29 +245,28 @@ class Failures:
     def lower(self, block: Block, in_nest: bool = False) -> Block:
         intact = Op("eq", (self.cell, ZERO), "bool")
         result: list[Stmt] = []
+        is_guarded = False
         for at, stmt in enumerate(block):
-            if not _has_checks(stmt):
-                result.append(stmt)
-                continue
-            span, rest = stmt.span, block[at + 1 :]
-            if not isinstance(stmt, Require):
-                inside = in_nest or isinstance(stmt, Nest)
-                result.append(self._within(stmt, inside))
-                if in_nest:
-                    continue
-            elif in_nest:
+            if isinstance(stmt, Require) and in_nest:
                 holds = Op("ge", (stmt.margin, ZERO), "bool")
-                return (*result, If(holds, self.lower(rest, True), self._fail(stmt), span))
-            else:
+                rest = self.lower(block[at + 1 :], in_nest)
+                return (*result, If(holds, rest, self._fail(stmt), stmt.span))
+            if isinstance(stmt, Require):
                 fails = Select(intact, Op("lt", (stmt.margin, ZERO), "bool"), _FALSE)
-                result.append(If(fails, self._fail(stmt), (), span))
-                if rest and isinstance(rest[0], Require):
-                    continue
-            return (*result, If(intact, self.lower(rest), (), span)) if rest else tuple(result)
+                result.append(If(fails, self._fail(stmt), (), stmt.span))
+                is_guarded = True
+                continue
+            # A long run of checks does not nest, unless a new name must stay in scope.
+            declares = isinstance(stmt, Alloc) or (isinstance(stmt, Assign) and stmt.declares)
+            if is_guarded and (
+                declares or not any(map(_has_checks, block[at : at + _LOOKED_AHEAD]))
+            ):
+                return (*result, If(intact, self.lower(block[at:]), (), stmt.span))
+            is_nest = isinstance(stmt, Nest)
+            lowered = walk.map_blocks(stmt, partial(self.lower, in_nest=in_nest or is_nest))
+            result.append(If(intact, (lowered,), (), stmt.span) if is_guarded else lowered)
+            is_guarded |= is_nest and not in_nest and _has_checks(stmt)
         return tuple(result)
-
-    def _within(self, stmt: Stmt, in_nest: bool) -> Stmt:
-        return walk.map_blocks(stmt, lambda inner: self.lower(inner, in_nest))
 
     def _fail(self, check: Require) -> Block:
         if not check.problem:

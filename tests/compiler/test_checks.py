@@ -107,6 +107,12 @@ fn climb(x: Tensor<f32, [N]>, ids: Tensor<i32, [N]>) -> Tensor<f32, [N]> {
   return y
 }
 
+fn ramp(x: Tensor<f32, [N]>, k: i64) -> f32 {
+  var t: Tensor<f32, [k]> = x[0]
+  for i in 1..k { t[i] += t[i - 1] }
+  return if k > 0 { t[k - 1] } else { 0.0 }
+}
+
 fn at(x: Tensor<f32, [N]>, k: i64) -> f32 { return x[k] }
 
 fn means(x: Tensor<f32, [R, C]>) -> (f32, Tensor<f32, [C]>, Tensor<f32, [1]>, f32) {
@@ -124,6 +130,7 @@ SIGNATURES = {
     "climb": "(x: f32[N], ids: i32[N]) -> (y: f32[N])",
     "running": "(x: f32[N]) -> (by_loop: f32, by_scan: f32)",
     "largest": "(x: f32[N], k: i64) -> (y: f32)",
+    "ramp": "(x: f32[N], k: i64) -> (y: f32)",
     "at": "(x: f32[N], k: i64) -> (y: f32)",
     "positive": "(x: f32[N]) -> (y: f32[N])",
     "means": "(x: f32[R, C]) -> (whole: f32, columns: f32[C], row: f32[1], product: f32)",
@@ -189,7 +196,10 @@ def failure(function, *arguments):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_subscript_out_of_range_fails_the_call_and_the_next_call_works(kernels, route):
-    f, is_tl = load(kernels, route, "gather window scatter hops climb at largest"), "tl" in route
+    f, is_tl = (
+        load(kernels, route, "gather window scatter hops climb ramp at largest"),
+        "tl" in route,
+    )
     table, x = np.arange(6, dtype="f4").reshape(3, 2), np.arange(8, dtype="f4")
     place = "k.tl:2: a subscript is outside `t`" if is_tl else "k.py:4: a subscript is outside"
     for bad in (3, -4, 2**31 - 1, -(2**31)):
@@ -198,6 +208,8 @@ def test_a_subscript_out_of_range_fails_the_call_and_the_next_call_works(kernels
     if is_tl:
         failure(f["gather"], table, ids(-1))
         assert "a slice is outside `x`" in failure(f["window"], x[:4], ids(0))
+        assert "over 2^34 elements" in failure(f["ramp"], x, 2**62 + 1)
+        assert f["ramp"](x[2:], 5) == 10
         failure(f["climb"], x[:2], ids(1, 2))
         assert f["climb"](x[:2], ids(1, 0)).tolist() == [4, 4]
     else:

@@ -124,13 +124,14 @@ def test_a_function_replaces_the_librarys_even_inside_the_library(compile_tl):
 LONG_PROGRAMS = {
     "each from the last": "var t{next}[i] = t{n}[i] * 0.5 + 1.0",
     "each from the last two": "var t{next}[i] = t{n}[i] * t{previous}[i]",
+    "with checks": "if t0[{n}] > 0 {{ t0[0] = t0[t0[1] as i64] }}\nvar t{next} = t0",
     "with sums": "var t{next} = t{n} - sum(i) t{n}[i] / N",
 }
 
 
 def long_program(statement, count):
     lines = (statement.format(n=n, next=n + 1, previous=max(n - 1, 0)) for n in range(count))
-    opening = "fn f(x: Tensor<f32, [N]>) -> Tensor<f32, [N]> {\nvar t0 = x\n"
+    opening = "fn f(x: Tensor<f32, [N]>) -> Tensor<f32, [N]> {\nvar t0 = x + 1\n"
     return opening + "\n".join(lines) + f"\nreturn t{count}\n}}"
 
 

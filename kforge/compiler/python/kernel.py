@@ -102,7 +102,9 @@ def read(
     last = [stmt for stmt in ast.walk(node) if isinstance(stmt, ast.Return)]
     out.span = modules[0].span(max(last, key=lambda stmt: stmt.lineno)) if last else span
     _deliver(out, returned, [buffers[x.name] for x in interface.results], inouts)
-    body = _without_unused(checks.place(tuple(out.block), known.facts, out.names), out.parameters)
+    body = _without_unused(tuple(out.block), out.parameters)
+    body = checks.with_bounded_arrays(body, [*interface.dims, *walk.assigned(known.prologue)])
+    body = checks.place(body, known.facts, out.names)
     for alloc in walk.allocations(body):
         title = out.titles.get(alloc.buffer)
         if title and not re.fullmatch(rf"{title}(_\d+)?", alloc.buffer.name):

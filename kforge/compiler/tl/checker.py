@@ -73,6 +73,8 @@ class Checker(Statements):
                 results, interface.results, function.results, strict=True
             ):
                 self._deliver(result, output, body, declared.span)
+        if interface.signature:  # A model's own functions are given the sizes that it has loaded.
+            body[:] = checks.with_bounded_arrays(tuple(body), interface.dims)
         return ir.Kernel(
             interface.name,
             interface.parameters,
