@@ -1,11 +1,11 @@
 """The rules for kernels: `load("@kforge//rules:defs.bzl", "kernel", "op")`."""
 
-load("//rules:checkpoint.bzl", _quantized_checkpoint = "quantized_checkpoint")
-load("//rules:model.bzl", _model = "model")
 load("//rules/cuda:spills.bzl", _cuda_spill_test = "cuda_spill_test")
 load("//rules/kernel:kernel.bzl", _kernel = "kernel")
 load("//rules/kernel:op.bzl", _op = "op")
 load("//rules/mlir:toolchain.bzl", _mlir_pipeline = "mlir_pipeline")
+load("//rules/model:checkpoint.bzl", _quantized_checkpoint = "quantized_checkpoint")
+load("//rules/model:text.bzl", _model = "model")
 load("//rules/onnx:custom_op.bzl", _onnx_custom_op = "onnx_custom_op", _onnx_custom_op_test = "onnx_custom_op_test")
 load("//rules/onnx:model.bzl", _onnx_model = "onnx_model", _onnx_node = "onnx_node")
 load("//rules/ship:library.bzl", _kernel_library = "kernel_library")

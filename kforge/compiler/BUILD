@@ -5,7 +5,7 @@ py_binary(
     srcs = glob(["**/*.py"]),
     data = [
         "mlir/exp.mlir.in",
-        "model/forward.cc.in",
+        "model/entry_points.cc.in",
         "python/library.py.in",
         "text/helpers.c.in",
         "text/helpers.f90.in",

@@ -63,18 +63,18 @@ def nests(request: Request) -> None:
 
 
 def model(request: Request) -> None:
-    """Compiles a model to a forward pass in C++, and the MLIR of the functions that it calls."""
-    from kforge.compiler.model import entries, forward
+    """Compiles a model to entry points in C++, and the MLIR of the functions that they call."""
+    from kforge.compiler.model import entry_points, routines
     from kforge.compiler.model.checker import ModelChecker
     from kforge.compiler.tl import modules
     from kforge.compiler.tl.parser import Parser
 
-    sources = request["sources"]
-    files = modules.load_files(sources, Parser(Path(request["tables"])))
+    sources, parser = request["sources"], Parser(Path(request["tables"]))
+    files = modules.load_files(sources, parser)
     checker = ModelChecker(files, request["params"], sources[0], request["contracts"])
-    checked = checker.model()
-    mlir, wrapper = entries.emit(checked.routines, request["backend"], checker.warnings)
-    Path(request["forward"]).write_text(forward.emit(checked))
+    checked = checker.model(request["entry_points"], parser)
+    mlir, wrapper = routines.emit(checked.routines, request["backend"], checker.warnings)
+    Path(request["source"]).write_text(entry_points.emit(checked))
     Path(request["mlir"]).write_text(mlir)
     Path(request["wrapper"]).write_text(wrapper)
     _warn(checker.warnings)

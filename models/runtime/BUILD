@@ -1,7 +1,5 @@
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["model.h"])
-
 # Errors, files and JSON.
 cc_library(
     name = "reading",
@@ -10,18 +8,18 @@ cc_library(
     deps = ["//toolchains/text:rapidjson"],
 )
 
-# All that a forward pass sees of the runtime.
+# All that a model sees of the runtime.
 cc_library(
-    name = "architecture",
-    hdrs = ["architecture.h", "tensor.h"],
+    name = "entry_points",
+    hdrs = ["entry_points.h", "tensor.h"],
     deps = ["//rules/kernel:headers"],
 )
 
 cc_library(
     name = "device",
     srcs = ["threads.cc"],
-    hdrs = ["device.h", "model.h", "threads.h"],
-    deps = [":architecture", ":reading"],
+    hdrs = ["device.h", "threads.h"],
+    deps = [":entry_points", ":reading"],
 )
 
 cc_library(
@@ -30,7 +28,7 @@ cc_library(
     hdrs = ["blocks.h"],
     # Fused multiply-adds would make the bytes depend on the CPU.
     copts = ["-O3", "-fno-fast-math", "-ffp-contract=off"],
-    deps = [":architecture"],
+    deps = [":entry_points"],
 )
 
 # Checkpoints, and the types that their weights become.
@@ -56,20 +54,10 @@ cuda_library(
     deps = [":device"],
 )
 
-# The C interface. It needs an architecture, and :cpu or :cuda.
+# Loads a model and calls its entry points. It needs the model, and a device.
 cc_library(
     name = "runtime",
-    srcs = [
-        "executor.cc",
-        "executor.h",
-        "loader.cc",
-        "loader.h",
-        "model.cc",
-        "session.cc",
-        "session.h",
-        "settings.cc",
-        "settings.h",
-    ],
-    deps = [":device", ":weights", "//models/tokenizer"],
-    alwayslink = True,
+    srcs = ["entry_points.cc", "executor.cc", "loader.cc", "session.cc", "settings.cc"],
+    hdrs = ["executor.h", "loader.h", "session.h", "settings.h"],
+    deps = [":device", ":weights"],
 )

@@ -21,12 +21,6 @@ const DLDataType* type_named(std::string_view name) {
   return nullptr;
 }
 
-std::string describe(const std::vector<int64_t>& shape) {
-  std::string text;
-  for (int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
-}
-
 bool ends_with(std::string_view text, std::string_view end) {
   return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
 }
@@ -211,20 +205,6 @@ void Checkpoint::require_all_taken() const {
     fail("%s does not match config.json: the model has no use for its tensor %s",
          entry.file.c_str(), quoted(name).c_str());
   }
-}
-
-std::vector<int32_t> Checkpoint::end_tokens() const {
-  std::vector<int32_t> tokens;
-  auto add = [&](const Json& ids) {
-    if (ids.is_null()) return;
-    for (size_t i = 0; i < (ids.is_array() ? ids.size() : 1); i++) {
-      tokens.push_back((ids.is_array() ? ids.at(i) : ids).integer(-1, INT32_MAX));
-    }
-  };
-  add(config_["eos_token_id"]);
-  const std::string generation = folder_ + "/generation_config.json";
-  if (exists(generation)) add(JsonFile(generation)["eos_token_id"]);
-  return tokens;
 }
 
 }  // namespace kf

@@ -25,12 +25,9 @@ class Checkpoint {
   // `path` is the folder, or a .safetensors file in it.
   explicit Checkpoint(const std::string& path);
 
+  const std::string& folder() const { return folder_; }
   const JsonFile& config() const { return config_; }
   const std::list<MappedFile>& files() const { return files_; }
-
-  // The tokens that end a text.
-  std::vector<int32_t> end_tokens() const;
-
   std::vector<std::string> names() const;
 
   // Whether it has an lm_head.weight that is no copy of the embeddings.

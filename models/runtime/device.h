@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "models/runtime/file.h"
-#include "models/runtime/model.h"
 #include "models/runtime/tensor.h"
 
 namespace kf {
@@ -85,6 +84,7 @@ class Device {
   virtual void leave() {}
 };
 
-std::unique_ptr<Device> open_device(const KfModelOptions& options);
+// With no `cpu_threads`, there is one for each usable CPU.
+std::unique_ptr<Device> open_device(int cpu_threads, int cuda_device);
 
 }  // namespace kf

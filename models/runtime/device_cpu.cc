@@ -85,9 +85,8 @@ class Cpu : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const KfModelOptions& options) {
-  const int usable = usable_cpus(), wanted = options.cpu_threads;
-  return std::make_unique<Cpu>(wanted > 0 && wanted < usable ? wanted : usable);
+std::unique_ptr<Device> open_device(int cpu_threads, int) {
+  return std::make_unique<Cpu>(usable_cpus(cpu_threads));
 }
 
 }  // namespace kf

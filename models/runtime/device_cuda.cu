@@ -127,8 +127,8 @@ class Cuda : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const KfModelOptions& options) {
-  return std::make_unique<Cuda>(options.cuda_device);
+std::unique_ptr<Device> open_device(int, int cuda_device) {
+  return std::make_unique<Cuda>(cuda_device);
 }
 
 }  // namespace kf

@@ -24,4 +24,10 @@ std::string quoted(std::string_view text) {
   return '"' + std::string(text.substr(0, end)) + "...\"";
 }
 
+std::string describe(const std::vector<int64_t>& shape) {
+  std::string text;
+  for (int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
+
 }  // namespace kf

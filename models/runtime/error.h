@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kf {
 
@@ -14,7 +16,8 @@ struct Error : std::runtime_error {
 // Throws an Error, formatted as by printf. Control characters in it become spaces.
 [[noreturn]] void fail(const char* format, ...) __attribute__((format(printf, 1, 2)));
 
-// The start of `text` in quotes, for a message.
+// For a message: the start of `text` in quotes, and a shape in brackets.
 std::string quoted(std::string_view text);
+std::string describe(const std::vector<int64_t>& shape);
 
 }  // namespace kf

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "models/runtime/architecture.h"
 #include "models/runtime/device.h"
+#include "models/runtime/entry_points.h"
 #include "models/runtime/threads.h"
 
 namespace kf {
@@ -12,6 +12,8 @@ namespace kf {
 class Executor final : public Step {
  public:
   explicit Executor(Device& device);
+
+  bool dry() const { return context_.flags & KF_DRY_RUN; }
 
   // Ends the dry run, and allocates the most that it asked for.
   void allocate();
@@ -39,7 +41,6 @@ class Executor final : public Step {
  private:
   KfContext* start_call() override;
   void finish_call(int32_t status) override;
-  bool dry() const { return context_.flags & KF_DRY_RUN; }
 
   Device& device_;
   ThreadGovernor governor_;

@@ -9,13 +9,12 @@
 namespace kf {
 
 CheckpointLoader::CheckpointLoader(Checkpoint& checkpoint, Device& device,
-                                   const KfModelOptions& options)
+                                   const LoadOptions& options)
     : checkpoint_(checkpoint),
       device_(device),
       settings_(checkpoint.config()),
       context_(options.context),
-      threads_(usable_cpus()) {
-  if (options.cpu_threads > 0) threads_ = std::min(threads_, options.cpu_threads);
+      threads_(usable_cpus(options.cpu_threads)) {
   if (options.quantize) quantization_ = quantization_named(options.quantize);
   if (options.ignored_settings) settings_.take_each(options.ignored_settings);
 }

@@ -1,16 +1,22 @@
 #pragma once
 
-#include "models/runtime/architecture.h"
 #include "models/runtime/conversion.h"
 #include "models/runtime/device.h"
+#include "models/runtime/entry_points.h"
 #include "models/runtime/settings.h"
 
 namespace kf {
 
-// Serves an architecture from a checkpoint.
+struct LoadOptions {
+  int cpu_threads = 0, cuda_device = 0;
+  int64_t context = 0;  // the most positions to make room for; 0 means all that the model has
+  const char *quantize = nullptr, *ignored_settings = nullptr;
+};
+
+// Serves a model from a checkpoint.
 class CheckpointLoader final : public Loader {
  public:
-  CheckpointLoader(Checkpoint& checkpoint, Device& device, const KfModelOptions& options);
+  CheckpointLoader(Checkpoint& checkpoint, Device& device, const LoadOptions& options);
 
   // Whether kernels will read the matrices where the files have them.
   bool uses_files() const { return uses_files_; }

@@ -1,49 +1,46 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
-#include "models/runtime/checkpoint.h"
 #include "models/runtime/executor.h"
-#include "models/runtime/model.h"
+#include "models/runtime/loader.h"
 
 namespace kf {
 
-// A loaded model and the text that it has seen so far. Only the constructor allocates.
+// A model with its weights and state on a device. Once it is planned, nothing allocates.
 class Session {
  public:
-  Session(const std::string& path, const KfModelOptions& options);
+  using Arguments = std::initializer_list<EntryCall::Value>;
 
-  KfModelInfo info() const;
-  bool ends_text(int32_t token) const;
+  Session(const std::string& path, const LoadOptions& options);
 
-  void step(const int32_t* tokens, int64_t count);
-  const float* logits();
-  int32_t sample(float temperature, float top_p, uint64_t& random);
-  void reset();
+  // Runs `calls` dry, and allocates an arena for the most that they need. This comes first.
+  void plan(const std::function<void()>& calls);
+
+  // Calls an entry point, inside an Executor::Running. Its tensors are the device's, such as the
+  // executor's temporaries. The list of results lasts until the next call.
+  const std::vector<Tensor>& call(const char* entry, Arguments arguments);
+
+  // Says that this call is likely to come, with the arena as it is now. A device that can record it
+  // does so while it is still busy, and then runs it as one launch.
+  void anticipate(const char* entry, Arguments arguments);
+
+  Device& device() const { return *device_; }
+  Executor& executor() { return executor_; }
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  int64_t context() const { return context_; }
+  bool has_state() const { return has_state_; }
 
  private:
-  void plan_memory();
-  void step_from_the_start(const int32_t* tokens, int64_t count);
-  void record_next_step();
-  Tensor draw(float temperature, float top_p, float uniform);
-  void require_logits() const;
+  void run(EntryCall& call);
 
   std::unique_ptr<Device> device_;
   Checkpoint checkpoint_;
   Executor executor_;
-  std::unique_ptr<Architecture> architecture_;
-  std::vector<int32_t> end_tokens_;
-  std::vector<int32_t> text_;  // only for a model without state
-  int64_t context_, position_ = 0;
-  Tensor logits_;
-  std::vector<float> host_row_;
-
-  // The step of one token that the device can replay.
-  struct {
-    int64_t position = -1, arena_bytes;
-    Tensor logits;
-  } recorded_;
+  std::unique_ptr<EntryPoints> entry_points_;
+  int64_t context_;
+  bool has_state_, uses_files_;
+  EntryCall call_, recorded_;
+  // The arena's used bytes around the recorded call. With none recorded, the first is -1.
+  int64_t used_before_ = -1, used_after_ = 0;
 };
 
 }  // namespace kf

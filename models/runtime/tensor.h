@@ -2,6 +2,7 @@
 
 #include <kforge/abi.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 
@@ -59,6 +60,12 @@ class Tensor {
     int64_t count = 1;
     for (int axis = 0; axis < dl_.ndim; axis++) count *= shape_[axis];
     return count;
+  }
+
+  // Whether both are the same view of the same memory.
+  bool operator==(const Tensor& other) const {
+    return data() == other.data() && dtype() == other.dtype() &&
+           std::equal(shape_, shape_ + rank(), other.shape_, other.shape_ + other.rank());
   }
 
   // The same elements in another shape.

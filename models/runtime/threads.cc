@@ -54,10 +54,11 @@ long cgroup_cpus() {
 
 }  // namespace
 
-int usable_cpus() {
+int usable_cpus(int most) {
   cpu_set_t mask;
   const bool known = sched_getaffinity(0, sizeof mask, &mask) == 0;
-  return std::min(known ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN), cgroup_cpus());
+  const long cpus = known ? CPU_COUNT(&mask) : sysconf(_SC_NPROCESSORS_ONLN);
+  return std::min<long>({cpus, cgroup_cpus(), most > 0 ? most : INT_MAX});
 }
 
 ThreadGovernor::Usage ThreadGovernor::measure() {

@@ -2,8 +2,9 @@
 
 namespace kf {
 
-// How many CPUs this process may use, by its affinity mask and its cgroups' quotas.
-int usable_cpus();
+// How many CPUs this process may use, by its affinity mask and its cgroups' quotas, up to `most`
+// if that is given.
+int usable_cpus(int most = 0);
 
 // Chooses the size of the thread team, call by call.
 //

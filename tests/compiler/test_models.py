@@ -1,13 +1,14 @@
 """Models in .tl: the project's own, and those in docs/tensor-models.md."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from compiler.examples import examples
 from workspace import ROOT
 
-from kforge.compiler.model import forward
+from kforge.compiler.model import entry_points
 from kforge.compiler.model.checker import ModelChecker
 from kforge.compiler.tl import modules
 from kforge.errors import KforgeError
@@ -16,6 +17,7 @@ from models.testing.library import Library, ModelError
 
 WINDOW, BIGRAM = examples("tensor-models.md", "tl")
 (WINDOW_BUILD,) = examples("tensor-models.md", "python")
+TEXT = re.findall(r'"(\w+\(.*\) -> .*)"', (ROOT / "rules/model/text.bzl").read_text())
 
 
 def test_llama_without_hand_written_kernels_gives_the_reference_tokens(project):
@@ -152,7 +154,7 @@ def test_a_kernel_never_hides_a_replaced_function(parser, tmp_path, replacement,
         (tmp_path / f"{name}.json").write_text(json.dumps(op))
     contracts = [str(tmp_path / f"{name}.json") for name in SIGNATURES]
     checker = ModelChecker(modules.load_files(sources, parser), {}, str(main), contracts)
-    code = forward.emit(checker.model())
+    code = entry_points.emit(checker.model(TEXT, parser))
     assert {name for name in SIGNATURES if f"kf_{name}," not in code} == {dropped} - {None}
     assert len(checker.warnings) == bool(dropped)
     assert all(f"mine.tl:2:4: the kernel for `{dropped}`" in text for text in checker.warnings)
@@ -162,6 +164,11 @@ def test_a_kernel_never_hides_a_replaced_function(parser, tmp_path, replacement,
     ("old", "new", "message"),
     [
         ("fn greedy", "fn greed", "a model needs `fn greedy(logits: Tensor<f32, [1, V]>)"),
+        (
+            "fn greedy",
+            "fn greedy(x: Tensor<f32, [1, V]>) -> i32 { return 0 }\nfn other",
+            "expected `fn greedy(logits: Tensor<f32, [1, V]>) -> Tensor<i32, [1]>`",
+        ),
         ("Tensor<W, [V, D]>", "Tensor<f32, [V, D]>", "the checkpoint decides a weight's type"),
         ("tokens.weight", "{l}.weight", "this weight's name must hold no {...}"),
         ("table[v, d]", "table[d, v]", "`table` has shape [V, D]"),
@@ -179,8 +186,16 @@ def test_mistakes_in_a_model(parser, tmp_path, old, new, message):
     path = tmp_path / "model.tl"
     path.write_text(BIGRAM.replace(old, new))
     with pytest.raises(KforgeError) as raised:
-        ModelChecker(modules.load_files([str(path)], parser), {}, str(path), []).model()
+        ModelChecker(modules.load_files([str(path)], parser), {}, str(path), []).model(TEXT, parser)
     assert message in str(raised.value)
+
+
+def test_the_sizes_that_text_generation_asks_for_are_not_the_models_constants(parser, tmp_path):
+    sampling = BIGRAM.replace("logits: Tensor<f32, [1, V]>) ->", "logits: Tensor<f32, [1, N]>) ->")
+    (path := tmp_path / "model.tl").write_text(f"const T = 5\n{sampling}")
+    checker = ModelChecker(modules.load_files([str(path)], parser), {}, str(path), [])
+    code = entry_points.emit(checker.model(TEXT, parser))
+    assert "T_ = tokens_.dim(0);" in code and code.count("call.require(0, kF32, {1, V_});") == 2
 
 
 def test_a_layer_chosen_by_data_is_blamed_where_it_is_chosen(parser, tmp_path):
@@ -196,7 +211,7 @@ def test_a_layer_chosen_by_data_is_blamed_where_it_is_chosen(parser, tmp_path):
     (path := tmp_path / "m.tl").write_text('import "bigram.tl"' + body)
     program = modules.load_files([str(path), str(tmp_path / "bigram.tl")], parser)
     with pytest.raises(KforgeError, match=r"m\.tl:5:"):
-        ModelChecker(program, {}, str(path), []).model()
+        ModelChecker(program, {}, str(path), []).model(TEXT, parser)
 
 
 PAST_THE_TABLE = """

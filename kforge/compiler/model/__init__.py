@@ -1,1 +1,1 @@
-"""Whole models: a forward pass in C++ that calls kernels, some given and some compiled here."""
+"""Whole models: entry points in C++ that call kernels, some given and some compiled here."""

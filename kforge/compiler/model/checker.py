@@ -1,12 +1,13 @@
 """Checks a model, and decides for each call whether it is a given kernel, a new one, or inlined.
 
-A function that names a weight or state, or that reaches a given kernel, is part of the forward
-pass and is inlined into it. Any other function of tensors is compiled once, for all sizes.
+A function that names a weight or state, or that reaches a given kernel, is inlined into the
+entry point that calls it. Any other function of tensors is compiled once, for all sizes.
 """
 
 from __future__ import annotations
 
 import json
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,15 +21,10 @@ from kforge.compiler.source import CompileError, Span
 from kforge.compiler.tl import syntax as tl
 from kforge.compiler.tl.expressions import Frame
 from kforge.compiler.tl.modules import Program, ranks
+from kforge.compiler.tl.parser import Parser
 from kforge.compiler.values import Tensor, Value
 from kforge.contract.signature import Signature
 from kforge.errors import KforgeError
-
-_METHODS = {
-    "forward": "(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]>",
-    "greedy": "(logits: Tensor<f32, [1, V]>) -> Tensor<i32, [1]>",
-    "probabilities": "(logits: Tensor<f32, [1, V]>, temperature: f32) -> Tensor<f32, [1, V]>",
-}
 
 
 class ModelChecker(Globals):
@@ -45,10 +41,15 @@ class ModelChecker(Globals):
         self._ops = {op["name"]: Signature.parse(op["signature"], op["types"]) for op in ops}
         self._unused = set(self._ops)
         self._in_routine = False
-        # For each function and choice of types: its entry point, and its dimensions by name.
+        # For each function and choice of types: its name in C, and its dimensions by name.
         self._compiled: dict[tuple[Span, tuple[str, ...]], tuple[str, dict[ir.Var, str]]] = {}
 
-    def model(self) -> form.Model:
+    def model(self, entry_points: Sequence[str], parser: Parser) -> form.Model:
+        """Each entry point is a function's name, or the signature that its caller requires.
+
+        In a function's own signature, a size that names one of the model's constants has that
+        value. A caller knows no such names, but its signatures share the sizes of their results.
+        """
         for function in self.functions("supported"):
             with self.nested([], per_element=False):
                 self.inline(self.choose([function], [], function.name.span), Frame(), [])
@@ -56,13 +57,9 @@ class ModelChecker(Globals):
             match definition:
                 case tl.Constant(name=name, value=tl.Call(function=tl.Name(text="context_length"))):
                     self.lookup(name)
-        tokens = ir.Buffer("tokens", "i32", (ir.Var(self.names.fresh("T")),), writable=False)
-        logits = self._method("forward", [tokens, ir.Var(self.names.fresh("position"))], "f32", 2)
-        given = ir.Buffer("logits", "f32", (algebra.ONE, logits.shape[1]), writable=False)
-        self._method("greedy", [given], "i32", 1)
-        self._method(
-            "probabilities", [given, ir.Var(self.names.fresh("temperature"), "f32")], "f32", 2
-        )
+        sizes: dict[str, Value] = {}
+        for wanted in entry_points:
+            self._entry_point(wanted, self._signature(wanted, parser), sizes)
         for name in sorted(self._unused):
             self.warnings.append(self._why_unused(name))
         return self.result
@@ -76,35 +73,59 @@ class ModelChecker(Globals):
                 )
         return f"warning: {self.result.path}: no call uses the kernel for `{name}`"
 
-    def _method(
-        self, name: str, parameters: Sequence[ir.Buffer | ir.Var], dtype: str, rank: int
-    ) -> ir.Part:
-        expected = f"`fn {name}{_METHODS[name]}`"
-        if not (candidates := self.functions(name)):
-            raise KforgeError(f"a model needs {expected}", where=self.result.path)
-        parameters = [
-            replace(p, name=self.names.fresh(p.name)) if isinstance(p, ir.Buffer) else p
-            for p in parameters
-        ]
-        arguments = [
-            values.whole(p, self.names) if isinstance(p, ir.Buffer) else p for p in parameters
-        ]
-        span = candidates[0].name.span
-        function = self.choose(candidates, arguments, span)
+    def _signature(self, wanted: str, parser: Parser) -> tl.Function:
+        if wanted.isidentifier():
+            if len(found := self.functions(wanted)) == 1:
+                return found[0]
+            raise KforgeError(f"a model needs one `fn {wanted}`", where=self.result.path)
+        (signature,) = parser.parse("<entry point>", f"fn {wanted} {{}}")
+        if isinstance(signature, tl.Function) and self.functions(signature.name.text):
+            return signature
+        raise KforgeError(f"a model needs `fn {wanted}`", where=self.result.path)
+
+    def _entry_point(self, wanted: str, signature: tl.Function, shared: dict[str, Value]) -> None:
+        name, is_own = signature.name.text, wanted.isidentifier()
+        sizes = {} if is_own else dict(shared)
+        for size in (size for _, declared in signature.parameters for size in declared.shape or ()):
+            if isinstance(size, tl.Name) and not (is_own and self.is_defined(size.text)):
+                sizes[size.text] = sizes.get(size.text) or ir.Var(self.names.fresh(size.text))
+        outside = Frame(ChainMap(sizes))
+        with self.entering(signature, outside):
+            parameters, arguments = self._parameters(signature, writable=False)
+
+        span = self.functions(name)[0].name.span
+        function = self.choose(self.functions(name), arguments, span)
         frame = self.match(function, arguments, [p.type.span for p in function.parameters])
         body: list[ir.Stmt] = []
         with self.nested(body, per_element=False):
-            match self.inline(function, frame, arguments):
-                case (Tensor(shape) as result,) if (
-                    result.dtype == dtype and len(shape) == rank and shape[0] == algebra.ONE
-                ):
-                    part = self._part(result, span)
-                case _:
-                    raise CompileError(span, f"expected {expected}")
+            returned = self.inline(function, frame, arguments)
+            results = tuple(map(self._result_part, returned, function.results))
+        with self.entering(signature, outside):
+            fitting = map(self._fits, results, signature.results)
+            if len(results) != len(signature.results) or not all(fitting):
+                raise CompileError(span, f"expected `fn {wanted}`")
+        if not is_own:
+            shared |= {key: size for key, size in sizes.items() if self.is_known_at_load(size)}
         placed = self.with_checks_placed(body, parameters)
         host = Outliner(self.result, self.names, self.shared, name).run(placed)
-        self.result.methods.append(form.Method(name, tuple(parameters), host, part))
-        return part
+        self.result.entry_points.append(form.EntryPoint(name, parameters, host, results))
+
+    def _result_part(self, result: Value, declared: tl.Type) -> ir.Part:
+        """A scalar may come from a tensor's elements, so it too stays on the device."""
+        if not isinstance(result, Tensor):
+            cell = self.allocate("result", self.dtype(declared.dtype), (), declared.span)
+            self.store(cell, result, declared.span)
+            result = cell
+        return self._part(result, declared.span)
+
+    def _fits(self, part: ir.Part, declared: tl.Type) -> bool:
+        shape = declared.shape or ()
+        if part.buffer.dtype != declared.dtype.text or len(part.shape) != len(shape):
+            return False
+        for written, actual in zip(shape, part.shape, strict=True):
+            if isinstance(written, tl.Name):
+                self.frame.scope.setdefault(written.text, actual)
+        return algebra.all_equal(part.shape, self.shape(shape))
 
     def apply(
         self, function: tl.Function, arguments: Sequence[Value], spans: Sequence[Span], span: Span
@@ -243,23 +264,11 @@ class ModelChecker(Globals):
         dims = {ir.Var(self.names.fresh(name)): name for name in call.scope if name not in names}
         frame = Frame(types=call.types, reassigned=call.reassigned)
         frame.scope.update({name: var for var, name in dims.items()})
-        parameters: list[ir.Buffer | ir.Var] = []
         with self.entering(function, frame):
-            for name, declared in function.parameters:
-                if declared.shape is None:
-                    value_type = ir.VALUE_TYPES[self.dtype(declared.dtype)]
-                    frame.scope[name.text] = ir.Var(self.names.fresh(name.text), value_type)
-            for name, declared in function.parameters:
-                scalar = frame.scope.get(name.text)
-                parameters.append(
-                    scalar if isinstance(scalar, ir.Var) else self._buffer(name.text, declared)
-                )
+            parameters, generic = self._parameters(function, writable=True)
             results = tuple(self._buffer("result", declared) for declared in function.results)
-        generic = [
-            values.whole(p, self.names) if isinstance(p, ir.Buffer) else p for p in parameters
-        ]
         entry = self.names.fresh(f"tl_{function.name.text}")
-        interface = Interface(entry, "", tuple(parameters), results, (), self.names, {})
+        interface = Interface(entry, "", parameters, results, (), self.names, {})
         self._in_routine, outer, self.shared = True, self.shared, {}
         kernel = self.finish(function, frame, generic, interface)
         self._in_routine, self.shared = False, outer
@@ -268,10 +277,30 @@ class ModelChecker(Globals):
         self._compiled[key] = entry, dims
         return entry, dims
 
-    def _buffer(self, name: str, declared: tl.Type) -> ir.Buffer:
+    def _parameters(
+        self, function: tl.Function, *, writable: bool
+    ) -> tuple[tuple[ir.Buffer | ir.Var, ...], list[Value]]:
+        """What stands for any arguments: as a kernel takes them, and as values."""
+        scalars = {
+            name.text: ir.Var(
+                self.names.fresh(name.text), ir.VALUE_TYPES[self.dtype(declared.dtype)]
+            )
+            for name, declared in function.parameters
+            if declared.shape is None
+        }
+        self.frame.scope.update(scalars)
+        parameters = tuple(
+            scalars.get(name.text) or self._buffer(name.text, declared, writable)
+            for name, declared in function.parameters
+        )
+        return parameters, [
+            values.whole(p, self.names) if isinstance(p, ir.Buffer) else p for p in parameters
+        ]
+
+    def _buffer(self, name: str, declared: tl.Type, writable: bool = True) -> ir.Buffer:
         dtype = self.dtype(declared.dtype)
         shape = self.shape(declared.shape or ())
-        return ir.Buffer(self.names.fresh(name), dtype, shape, writable=dtype != ir.ANY_FLOAT)
+        return ir.Buffer(self.names.fresh(name), dtype, shape, writable and dtype != ir.ANY_FLOAT)
 
 
 def _joins_matrices(function: tl.Function, arguments: Sequence[Value]) -> bool:

@@ -49,13 +49,13 @@ class State:
 
 
 @dataclass(frozen=True)
-class Method:
+class EntryPoint:
     """A function that the runtime calls. Its body only allocates, counts and invokes."""
 
     name: str
     parameters: tuple[Buffer | Var, ...]
     body: Block
-    result: Part
+    results: tuple[Part, ...]
 
 
 @dataclass
@@ -63,8 +63,8 @@ class Model:
     path: str
     # In an order in which each needs only those before it.
     setup: list[Setting | Expectation | Weight | State] = field(default_factory=list)
-    methods: list[Method] = field(default_factory=list)
-    # The functions that no given kernel replaces, by entry point.
+    entry_points: list[EntryPoint] = field(default_factory=list)
+    # The functions that no given kernel replaces, by their names in C.
     routines: dict[str, Kernel] = field(default_factory=dict)
     # Buffers that stand for one layer of a weight: that weight, and the layer.
     layers: dict[Buffer, tuple[Weight, Expr]] = field(default_factory=dict)

@@ -158,7 +158,15 @@ class Globals(Checker):
             self.result.setup.append(form.Setting(var, key, default))
         return self._settings[key, default]
 
+    def is_known_at_load(self, value: Value) -> bool:
+        settings = set(self._settings.values())
+        return (
+            not isinstance(value, Tensor)
+            and walk.is_fixed(value)
+            and walk.variables(value) <= settings
+        )
+
     def _at_load(self, expr: ir.Expr, span: Span) -> ir.Expr:
-        if not walk.is_fixed(expr) or not walk.variables(expr) <= set(self._settings.values()):
+        if not self.is_known_at_load(expr):
             raise CompileError(span, "this must be known when the model loads")
         return expr

@@ -1,4 +1,4 @@
-"""Moves the statements of a forward pass that touch tensors into kernels of their own."""
+"""Moves the statements of an entry point that touch tensors into kernels of their own."""
 
 from __future__ import annotations
 

@@ -20,9 +20,7 @@ static bool use_second_device(const std::string& how) {
   DLTensor y = {(void*)0x2000, {kDLCUDA, 1}, 1, {kDLFloat, 32, 1}, &size};
   if (how == "kernel") return kf_reverse(nullptr, &x, 2, &y) == KF_OK;
   if (how == "copy") return !kfo_cuda_copy(y.data, x.data, 4, 1, nullptr);
-  KfModelOptions options = KF_MODEL_OPTIONS_INIT;
-  options.cuda_device = 1;
-  const auto device = kf::open_device(options);
+  const auto device = kf::open_device(0, 1);
   const kf::Device::Current current(*device);
   return device->record([] {});
 }

@@ -1,10 +1,10 @@
-#include "models/tokenizer/bpe.h"
+#include "models/text/tokenizer/bpe.h"
 
 #include <cstdio>
 #include <queue>
 
 #include "models/runtime/error.h"
-#include "models/tokenizer/text.h"
+#include "models/text/tokenizer/text.h"
 
 namespace kf {
 namespace {

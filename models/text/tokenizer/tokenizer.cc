@@ -1,8 +1,8 @@
-#include "models/tokenizer/tokenizer.h"
+#include "models/text/tokenizer/tokenizer.h"
 
 #include "models/runtime/error.h"
 #include "models/runtime/file.h"
-#include "models/tokenizer/text.h"
+#include "models/text/tokenizer/text.h"
 
 namespace kf {
 namespace {

@@ -12,10 +12,10 @@
 #include <cstring>
 #include <memory>
 
-#include "models/cli/options.h"
-#include "models/cli/output.h"
 #include "models/runtime/file.h"
-#include "models/runtime/model.h"
+#include "models/text/api.h"
+#include "models/text/cli/options.h"
+#include "models/text/cli/output.h"
 
 // The `model` rule defines these. The checkpoint is a path in the runfiles, or "".
 extern "C" const char kf_program_name[], kf_default_checkpoint[];

@@ -1,4 +1,4 @@
-#include "models/cli/options.h"
+#include "models/text/cli/options.h"
 
 #include <poll.h>
 #include <sys/stat.h>

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "models/tokenizer/bpe.h"
-#include "models/tokenizer/stages.h"
+#include "models/text/tokenizer/bpe.h"
+#include "models/text/tokenizer/stages.h"
 
 namespace kf {
 

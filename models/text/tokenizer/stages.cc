@@ -1,11 +1,11 @@
-#include "models/tokenizer/stages.h"
+#include "models/text/tokenizer/stages.h"
 
 #include <charconv>
 
 #include "models/runtime/error.h"
-#include "models/tokenizer/bpe.h"
-#include "models/tokenizer/regex.h"
-#include "models/tokenizer/text.h"
+#include "models/text/tokenizer/bpe.h"
+#include "models/text/tokenizer/regex.h"
+#include "models/text/tokenizer/text.h"
 
 namespace kf {
 namespace {

@@ -1,16 +1,19 @@
-// The boundary between a forward pass and the runtime.
+// The boundary between a model and the runtime.
 //
-// A model's `srcs` define load_architecture(). They know nothing of files, devices or threads, and
-// the runtime knows no layer, weight or op.
+// A model defines load_entry_points(). It knows nothing of files, devices or threads, and the
+// runtime knows no layer, weight or op.
 #pragma once
 
 #include <initializer_list>
+#include <string>
+#include <variant>
+#include <vector>
 
 #include "models/runtime/tensor.h"
 
 namespace kf {
 
-// What an architecture may ask for while it loads. Any call may throw an error for the user.
+// What a model may ask for while it loads. Any call may throw an error for the user.
 //
 // A setting is a member of config.json; "a.b" names b inside a. Null counts as missing.
 class Loader {
@@ -38,8 +41,8 @@ class Loader {
   // the checkpoint or the user chose, which may be quantised.
   virtual Tensor weight(const char* name, Shape shape, int64_t index = 0) = 0;
 
-  // Zeroed memory on the device that lasts from step to step, such as a KV cache. It is not cleared
-  // when a new text starts at position 0.
+  // Zeroed memory on the device that lasts from step to step, such as a KV cache. It is never
+  // cleared again.
   virtual Tensor state(DLDataType dtype, Shape shape) = 0;
 
   // How many positions the state must have room for. `most` says how many the model can take.
@@ -49,10 +52,10 @@ class Loader {
   ~Loader() = default;
 };
 
-// What an architecture may ask for while it runs.
+// What a model may ask for while it runs.
 //
-// To size its arena, the runtime first calls every method of the architecture in a dry run, in
-// which tensors have no memory. So touch their data only through kernels.
+// To size its arena, the runtime first calls the entry points in a dry run, in which
+// tensors have no memory. So touch their data only through kernels.
 class Step {
  public:
   // Uninitialised memory from the arena, which lasts until the Scope around it, or the step, ends.
@@ -83,22 +86,32 @@ class Step {
   int64_t used_ = 0;  // bytes of the arena
 };
 
-class Architecture {
+struct EntryCall {
+  using Value = std::variant<Tensor, int64_t, double>;
+
+  std::string name;
+  std::vector<Value> arguments;
+  std::vector<Tensor> results;  // A scalar is a tensor without axes.
+
+  bool is(const char* entry, size_t count) const {
+    return name == entry && arguments.size() == count;
+  }
+
+  // These fail if the caller passed anything else.
+  template <class Kind>
+  const Kind& get(size_t index) const;
+  void require(size_t index, DLDataType dtype, Shape shape) const;
+};
+
+class EntryPoints {
  public:
-  virtual ~Architecture() = default;
+  virtual ~EntryPoints() = default;
 
-  // Takes tokens (i32[T]) that start at `position`. Returns the last one's logits, f32[1, V].
-  // A model that asked for no state gets the whole text so far, at position 0.
-  virtual Tensor forward(Step& step, const Tensor& tokens, int64_t position) = 0;
-
-  // The token to take at temperature 0, i32[1].
-  virtual Tensor greedy(Step& step, const Tensor& logits) = 0;
-
-  // The distribution to draw from at a higher temperature, f32[1, V].
-  virtual Tensor probabilities(Step& step, const Tensor& logits, float temperature) = 0;
+  // Sets the call's results. False if it names no entry point.
+  virtual bool run(Step& step, EntryCall& call) = 0;
 };
 
 // Returns a new object, which the runtime deletes.
-Architecture* load_architecture(Loader& loader);
+EntryPoints* load_entry_points(Loader& loader);
 
 }  // namespace kf

@@ -1,24 +1,21 @@
-"""A model's forward pass, from `.tl`."""
+"""A model's entry points, from `.tl`."""
 
 load("//rules/cc:cc.bzl", "cc")
-load(":mlir.bzl", "mlir", "numbers", "schedule_of")
+load("//rules/kernel:compile.bzl", "headers_of")
+load("//rules/mlir:mlir.bzl", "mlir", "numbers", "schedule_of")
 
-def compile_model(ctx, folder, srcs, ops, backend, abi, params):
-    """Args:
-      ctx: of a rule with KERNEL_ATTRS.
-      folder: for its files, inside the package.
-      srcs: the model's .tl File, then those that it imports.
-      ops: the OpInfos of the kernels that replace functions of the same name.
-      backend: its BackendInfo.
-      abi: the CcInfo of <kforge/abi.h>.
-      params: constants that the sources can name.
+def compile_model(ctx, folder, entry_points, ops, backend, flavours):
+    """Compiles the first .tl File among `srcs`, if there is one. The kernels of `ops` replace functions.
 
     Returns:
-      struct(source, objects, ir): C++ that defines load_architecture(); the compiled functions
-      that it calls, for each link flavour ("gpu" and "emulated"); and the Files of each stage.
+      struct(sources, objects, ir): C++ that defines load_entry_points(); the compiled functions
+      that it calls, for each of the link `flavours`; and the Files of each stage.
     """
+    srcs = [file for file in ctx.files.srcs if file.extension == "tl"]
+    if not srcs:
+        return struct(sources = [], objects = {}, ir = [])
     job = mlir.job(ctx, folder + "/", srcs[0].short_path)
-    names = {"forward": "forward.cc", "mlir": "scheduled.mlir", "wrapper": "entries.c"}
+    names = {"source": "entry_points.cc", "mlir": "scheduled.mlir", "wrapper": "routines.c"}
     outputs = {key: mlir.file(job, name) for key, name in names.items()}
     contracts = [op.contract for op in ops]
     request = {
@@ -26,20 +23,21 @@ def compile_model(ctx, folder, srcs, ops, backend, abi, params):
         "tables": job.toolchain.tables.path,
         "contracts": [file.path for file in contracts],
         "backend": schedule_of(backend),
-        "params": numbers(params),
+        "params": numbers(ctx.attr.params),
+        "entry_points": entry_points,
     }
     mlir.compiler(job, "model", request, srcs + contracts + [job.toolchain.tables], outputs)
     module = mlir.lower(job, outputs["mlir"], mlir.default_pipeline(ctx, "tl_" + backend.pipelines))
     code = mlir.to_llvm(job, module, outputs["wrapper"], backend)
 
-    entry = job.toolchain.host_headers["entry.h"]
+    abi, entry = headers_of(ctx), job.toolchain.host_headers["entry.h"]
     flags, inputs = abi.flags.to_list() + ["-include", entry.path], abi.headers.to_list() + [entry]
     wrappers = {}
-    for flavour in ["gpu", "emulated"] if "emulated" in backend.flavours else ["gpu"]:
+    for flavour in flavours:
         unit = struct(emulated = flavour == "emulated", archs = backend.archs, fp = "contract", may_fail = False, statuses = [])
         wrappers[flavour] = backend.wrap(job, code, unit, flags, inputs)
     isa = "native" if backend.on_host else None
     host = cc.compile(ctx, folder + "/host.o", code.host, flags = ["-O3"], fp = "contract", isa = isa)
     ir = [file for file in job.ir if file.extension != "cubin"]
     objects = {flavour: [host, wrapper] for flavour, wrapper in wrappers.items()}
-    return struct(source = outputs["forward"], objects = objects, ir = ir)
+    return struct(sources = [outputs["source"]], objects = objects, ir = ir)

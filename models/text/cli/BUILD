@@ -2,5 +2,5 @@ cc_library(
     name = "cli",
     srcs = glob(["*.cc", "*.h"]),
     visibility = ["//visibility:public"],
-    deps = ["//models/runtime", "//models/tokenizer", "//toolchains/text:rapidjson"],
+    deps = ["//models/text", "//models/text/tokenizer", "//toolchains/text:rapidjson"],
 )

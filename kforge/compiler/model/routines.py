@@ -1,4 +1,4 @@
-"""Compiles a model's own functions, and gives each an entry point like a kernel's."""
+"""Compiles a model's own functions, so that each can be called as a kernel is."""
 
 from __future__ import annotations
 

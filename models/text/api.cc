@@ -1,4 +1,4 @@
-#include "models/runtime/model.h"
+#include "models/text/api.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -7,15 +7,15 @@
 #include <new>
 
 #include "models/runtime/error.h"
-#include "models/runtime/session.h"
-#include "models/tokenizer/tokenizer.h"
+#include "models/text/generator.h"
+#include "models/text/tokenizer/tokenizer.h"
 
 struct KfTokenizer : kf::Tokenizer {
   using Tokenizer::Tokenizer;
 };
 
-struct KfModel : kf::Session {
-  using Session::Session;
+struct KfModel : kf::TextGenerator {
+  using TextGenerator::TextGenerator;
 };
 
 namespace {
@@ -41,14 +41,15 @@ Object* given(Object* pointer, const char* name) {
   return pointer;
 }
 
-KfModelOptions read_options(const KfModelOptions* options) {
-  KfModelOptions whole = KF_MODEL_OPTIONS_INIT;
-  if (!options) return whole;
+kf::LoadOptions read_options(const KfModelOptions* options) {
+  if (!options) return {};
   if (options->size < offsetof(KfModelOptions, ignored_settings))
     kf::fail("start options from KF_MODEL_OPTIONS_INIT");
   if (options->cpu_threads < 0 || options->context < 0) kf::fail("an option is negative");
+  KfModelOptions whole = KF_MODEL_OPTIONS_INIT;
   memcpy(&whole, options, std::min<size_t>(options->size, sizeof whole));
-  return whole;
+  return {whole.cpu_threads, whole.cuda_device, whole.context, whole.quantize,
+          whole.ignored_settings};
 }
 
 }  // namespace
@@ -82,7 +83,8 @@ const char* kf_tokenizer_piece(const KfTokenizer* tokenizer, int32_t token, int6
 
 int32_t kf_model_check_device(const KfModelOptions* options) {
   return guarded(-1, [&] {
-    kf::open_device(read_options(options));
+    const kf::LoadOptions wanted = read_options(options);
+    kf::open_device(wanted.cpu_threads, wanted.cuda_device);
     return 0;
   });
 }

@@ -1,11 +1,11 @@
-#include "models/cli/output.h"
+#include "models/text/cli/output.h"
 
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
 
 #include <cstdio>
 
-#include "models/tokenizer/text.h"
+#include "models/text/tokenizer/text.h"
 
 namespace kf {
 namespace {

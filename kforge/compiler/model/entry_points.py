@@ -1,4 +1,4 @@
-"""Writes a model's forward pass as C++, against models/runtime/architecture.h."""
+"""Writes a model's setup and entry points as C++, against models/runtime/entry_points.h."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from pathlib import Path
 from string import Template
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.ir import Alloc, Assign, Block, Buffer, Expr, For, If, Invoke, Part, While
+from kforge.compiler.ir import Alloc, Assign, Block, Buffer, Expr, For, If, Invoke, Part, Var, While
 from kforge.compiler.mlir import c
-from kforge.compiler.model import entries, form
-from kforge.compiler.model.entries import spell
+from kforge.compiler.model import form, routines
+from kforge.compiler.model.routines import spell
 from kforge.contract.dtypes import DTYPES
 
 _READERS = {"int": "size", "f32": "number", "f64": "number", "bool": "flag"}
@@ -40,13 +40,13 @@ def emit(model: form.Model) -> str:
                     f"      {spell(buffer)}.push_back({_origin(step.origin, step)});\n    }}\n"
                 )
     prototypes = (
-        c.call(f"int32_t {name}", entries.parameters(k)) for name, k in model.routines.items()
+        c.call(f"int32_t {name}", routines.parameters(k)) for name, k in model.routines.items()
     )
-    return Template(Path(__file__).with_name("forward.cc.in").read_text()).substitute(
+    return Template(Path(__file__).with_name("entry_points.cc.in").read_text()).substitute(
         source=c.string(model.path),
         prototypes="".join(prototypes),
         setup="".join(setup),
-        methods="\n".join(_Writer(model).method(method) for method in model.methods),
+        entry_points="".join(map(_Writer(model).entry_point, model.entry_points)),
         members="".join(members),
     )
 
@@ -90,15 +90,30 @@ class _Writer:
     def __init__(self, model: form.Model) -> None:
         self._model = model
 
-    def method(self, method: form.Method) -> str:
-        parameters = [
-            f"{'const Tensor&' if isinstance(p, Buffer) else c.TYPES[p.type]} {spell(p)}"
-            for p in method.parameters
-        ]
-        text = c.call(f"Tensor {method.name}", ["Step& step", *parameters], " override {", 2)
-        if method.name == "forward" and isinstance(tokens := method.parameters[0], Buffer):
-            text += f"    const int64_t {_scalar(tokens.shape[0])} = {spell(tokens)}.dim(0);\n"
-        return f"{text}{self._block(method.body, 4)}    return {self._part(method.result)};\n  }}\n"
+    def entry_point(self, entry: form.EntryPoint) -> str:
+        lines, checks = [], []
+        settings = (step.var for step in self._model.setup if isinstance(step, form.Setting))
+        known = {*settings, *entry.parameters}
+        for index, item in enumerate(entry.parameters):
+            if isinstance(item, Buffer):
+                lines.append(f"const Tensor& {spell(item)} = call.get<Tensor>({index});")
+                for axis, size in enumerate(item.shape):
+                    if isinstance(size, Var) and size not in known:
+                        known.add(size)
+                        lines.append(f"const int64_t {spell(size)} = {spell(item)}.dim({axis});")
+                checks.append(f"call.require({index}, {_layout(item)});")
+            else:
+                kind = "int64_t" if item.type in ("int", "bool") else "double"
+                lines.append(
+                    f"const {c.TYPES[item.type]} {spell(item)} = call.get<{kind}>({index});"
+                )
+        return (
+            f"    if (call.is({c.string(entry.name)}, {len(entry.parameters)})) {{\n"
+            + "".join(f"      {line}\n" for line in lines + checks)
+            + self._block(entry.body, 6)
+            + f"      call.results = {{{', '.join(map(self._part, entry.results))}}};\n"
+            + "      return true;\n    }\n"
+        )
 
     def _block(self, block: Block, indent: int) -> str:
         text, pad = "", " " * indent

@@ -1,4 +1,4 @@
-#include "models/tokenizer/text.h"
+#include "models/text/tokenizer/text.h"
 
 #include <utf8proc.h>
 

@@ -1,11 +1,11 @@
-#include "models/tokenizer/regex.h"
+#include "models/text/tokenizer/regex.h"
 
 #include <pcre2.h>
 
 #include <new>
 
 #include "models/runtime/error.h"
-#include "models/tokenizer/text.h"
+#include "models/text/tokenizer/text.h"
 
 namespace kf {
 namespace {

@@ -1,0 +1,25 @@
+#include "models/runtime/entry_points.h"
+
+#include "models/runtime/error.h"
+
+namespace kf {
+
+template <class Kind>
+const Kind& EntryCall::get(size_t index) const {
+  if (const Kind* value = std::get_if<Kind>(&arguments[index])) return *value;
+  const char* kinds[] = {"a tensor", "an integer", "a float"};
+  fail("argument %zu of %s must be %s", index + 1, name.c_str(), kinds[Value(Kind()).index()]);
+}
+
+template const Tensor& EntryCall::get(size_t) const;
+template const int64_t& EntryCall::get(size_t) const;
+template const double& EntryCall::get(size_t) const;
+
+void EntryCall::require(size_t index, DLDataType dtype, Shape shape) const {
+  const Tensor& given = get<Tensor>(index);
+  if (given == Tensor(given.data(), {}, dtype, shape)) return;
+  fail("argument %zu of %s must have its declared type, and shape %s", index + 1, name.c_str(),
+       describe(shape).c_str());
+}
+
+}  // namespace kf

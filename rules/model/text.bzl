@@ -1,0 +1,87 @@
+"""model: text generation on top of a model, as an executable and a library."""
+
+load("//rules/cc:cc.bzl", "CcInfo", "cc")
+load("//rules/cc:sources.bzl", "library_name")
+load("//rules/general:runfiles.bzl", "runfiles_path")
+load("//rules/kernel:providers.bzl", "KernelInfo")
+load("//rules/kernel:variant.bzl", "link_library")
+load(":checkpoint.bzl", "checkpoint_folder")
+load(":link.bzl", "MODEL_ATTRS", "MODEL_BACKENDS", "link_model")
+load(":test.bzl", "ModelInfo", "model_test")
+
+# What //models/text calls.
+_ENTRY_POINTS = [
+    "forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]>",
+    "greedy(logits: Tensor<f32, [1, V]>) -> Tensor<i32, [1]>",
+    "probabilities(logits: Tensor<f32, [1, V]>, temperature: f32) -> Tensor<f32, [1, V]>",
+]
+
+def _checkpoint(ctx):
+    files = ctx.files.checkpoint
+    if not ctx.attr.checkpoint:
+        return struct(files = [], path = "")
+    return struct(files = files, path = checkpoint_folder(files, runfiles_path))
+
+def _names_object(ctx, folder, checkpoint):
+    source = ctx.actions.declare_file(folder + "/names.c")
+    names = {"kf_program_name": ctx.label.name, "kf_default_checkpoint": checkpoint.path}
+    lines = ["const char %s[] = %s;\n" % (name, json.encode(text)) for name, text in names.items()]
+    ctx.actions.write(source, "".join(lines))
+    return cc.compile(ctx, folder + "/names.o", source)
+
+def _model_impl(ctx):
+    folder, checkpoint = "_" + ctx.label.name, _checkpoint(ctx)
+    draw = getattr(ctx.attr, "_draw_" + ctx.attr.backend)[KernelInfo]
+    model = link_model(ctx, _ENTRY_POINTS, [ctx.attr._text[CcInfo]], [draw])
+    libraries = {}
+    for flavour, objects in model.objects.items():
+        path = library_name(ctx, "so") if flavour == model.flavour else "%s/%s.so" % (folder, flavour)
+        libraries[flavour] = link_library(ctx, path, objects, model.info, flavour)
+    objects = model.objects[model.flavour] + [_names_object(ctx, folder, checkpoint)]
+    executable = cc.link(ctx, ctx.label.name, objects, cc.info([ctx.attr._cli[CcInfo], model.info]))
+    header = ctx.actions.declare_file(ctx.label.name + ".h")
+    ctx.actions.symlink(output = header, target_file = ctx.file._header)
+
+    runtime = [file for part in cc.linkables(ctx, model.info) for file in part.runtime]
+    return [
+        DefaultInfo(
+            files = depset([executable, libraries[model.flavour], header]),
+            executable = executable,
+            runfiles = ctx.runfiles(files = [executable] + checkpoint.files + runtime),
+        ),
+        model.groups,
+        cc.info(
+            headers = [header],
+            flags = ["-iquote" + header.dirname],
+            links = [cc.linkable([libraries[model.flavour]])],
+        ),
+        ModelInfo(backend = ctx.attr.backend, libraries = libraries, runtime = runtime, checkpoint = checkpoint),
+    ]
+
+model_rule = rule(
+    implementation = _model_impl,
+    doc = """Links the executable `NAME`, and `libNAME.so` with `NAME.h`. Neither needs Python.
+
+It builds only if no kernel fails its check. `NAME_test` compares its logits with the oracle's.""",
+    attrs = MODEL_ATTRS | {
+        "checkpoint": attr.label(
+            allow_files = True,
+            doc = "The default weights, fetched only to run: a huggingface_model, a quantized_checkpoint, or files that include config.json.",
+        ),
+        "_cli": attr.label(default = "//models/text/cli"),
+        "_header": attr.label(default = "//models/text:api.h", allow_single_file = True),
+        "_text": attr.label(default = "//models/text"),
+    } | {"_draw_" + name: attr.label(default = "//kernels/draw_token:" + name) for name in MODEL_BACKENDS},
+    executable = True,
+)
+
+def model(name, oracle = None, **attributes):
+    """Declares the model NAME and its test NAME_test. `model_rule` lists the other attributes.
+
+    Args:
+      oracle: For the test, the forward pass in NumPy. Like [llama.py](../models/llama.py), it defines
+        `CONFIGS`, `shapes(config)` and `forward(config, weights, tokens)`.
+    """
+    model_rule(name = name, **attributes)
+    shared = {key: attributes[key] for key in ("tags", "visibility") if key in attributes}
+    model_test(name = name + "_test", model = ":" + name, oracle = oracle, **shared)
