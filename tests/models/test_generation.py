@@ -1,11 +1,14 @@
 import json
 import os
+import re
+import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
+from workspace import ROOT
 
 # Greedy continuations from transformers in float32, with the top two logits' margin at each step.
 REFERENCE = json.loads((Path(__file__).parent / "greedy.json").read_text())
@@ -17,6 +20,16 @@ def test_run_writes_a_story(shared):
     arguments = ["--prompt", case["prompt"], "--steps", 12]
     story = shared.run("run", "@kforge//models:llama2_cpu", "--", *arguments).stdout
     assert story == case["prompt"] + " there lived a wise old man named Thorne. Thorne\n"
+
+
+def test_the_readmes_first_command_writes_sentences_that_do_not_repeat(shared):
+    line = re.search(r"```sh\n(.*)", (ROOT / "README.md").read_text())[1]
+    program, command, label, *arguments = shlex.split(line, comments=True)
+    assert (program, command) == ("./kforgew", "run")
+    text = shared.run(command, f"@kforge{label}", *arguments).stdout
+    words = re.findall(r"\w+", text.lower())
+    phrases = list(zip(words, words[1:], words[2:], strict=False))
+    assert len(words) > 20 and text.endswith(".\n") and len(set(phrases)) == len(phrases), text
 
 
 @pytest.mark.parametrize("size", ["135M", "360M"])
