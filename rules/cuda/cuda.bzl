@@ -6,16 +6,13 @@ load("//rules/cc:device.bzl", "device")
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/general:shell.bzl", "join")
+load(":gpus.bzl", "DEFAULT_ARCHS", "obstacle", "oldest_first")
 load(":toolchain.bzl", "CudaToolchainInfo")
 
 CUDA_ATTRS = CC_ATTRS | {
     "_cuda_toolchain": attr.label(default = "//toolchains/cuda"),
     "_cuda_runtime": attr.label(default = "//toolchains/cuda:runtime"),
 }
-
-DEFAULT_ARCHS = ["sm_80", "sm_89", "sm_90"]
-
-_LEAST_DRIVER = 13  # the CUDA version that the locked runtime needs
 
 _NVCC_FP_FLAGS = {
     "strict": ["--fmad=false"],
@@ -54,18 +51,6 @@ def _runtime(ctx):
     """The CcInfo of the toolkit's headers and its static runtime."""
     return ctx.attr._cuda_runtime[CcInfo]
 
-def is_arch(name):
-    return name.startswith("sm_") and name.removeprefix("sm_").rstrip("af").isdigit()
-
-def arch_number(arch):
-    """90 for "sm_90a"."""
-    if not is_arch(arch):
-        fail('archs: %r is no GPU architecture\n  fix: write it like "sm_90"' % arch)
-    return int(arch.removeprefix("sm_").rstrip("af"))
-
-def oldest_first(archs):
-    return sorted({arch: None for arch in archs}, key = lambda arch: (arch_number(arch), arch))
-
 def _device(ctx, archs = None, link = None):
     """Where CUDA runs on this machine: on its first GPU if that can run any of `archs`, or else emulated.
 
@@ -73,12 +58,9 @@ def _device(ctx, archs = None, link = None):
     """
     probe = _toolkit(ctx).gpu
     found = json.decode(ctx.read(probe)) if default_flavour(ctx) == "gpu" else {"devices": []}
-    if not found["devices"]:
+    if not found["devices"] or obstacle(found, archs, toolchain_of(ctx).locked):
         return device("emulated", emulated = True)
     gpu = found["devices"][0]
-    has_driver = int(found["driver"].partition(".")[0]) >= _LEAST_DRIVER or not toolchain_of(ctx).locked
-    if not has_driver or arch_number(gpu["arch"]) < min([arch_number(arch) for arch in archs or DEFAULT_ARCHS]):
-        return device("emulated", emulated = True)
     repositories = [repository for part in cc.linkables(ctx, link, "gpu") for repository in part.runtime] if link else []
     env = found.get("env", {})
     folders = [file.path + "/lib" for file in repositories] + [env.get("LD_LIBRARY_PATH", "")]

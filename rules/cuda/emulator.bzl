@@ -9,7 +9,8 @@ load("//rules/cc:probe.bzl", "TRACE_FLAGS")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/general:runfiles.bzl", "runfiles_path")
 load("//rules/general:shell.bzl", "quote")
-load(":cuda.bzl", "CUDA_ATTRS", "arch_number", "cuda")
+load(":cuda.bzl", "CUDA_ATTRS", "cuda")
+load(":gpus.bzl", "arch_number")
 
 def _own_file(name):
     return attr.label(default = Label("//kforge/emulator:" + name), allow_single_file = True)

@@ -17,8 +17,9 @@ load(
 )
 load("//rules/general:runfiles.bzl", "collect_runfiles")
 load(":branches.bzl", "tells_archs_apart")
-load(":cuda.bzl", "CUDA_ATTRS", "DEFAULT_ARCHS", "cuda")
+load(":cuda.bzl", "CUDA_ATTRS", "cuda")
 load(":emulator.bzl", "EMULATOR_ATTRS", "emulated_object")
+load(":gpus.bzl", "DEFAULT_ARCHS")
 
 _TAKE_A_VALUE = ("-D", "-U", "-I", "-isystem", "-include", "-std")
 

@@ -3,7 +3,6 @@
 load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
-load("//rules/cuda:cuda.bzl", "cuda")
 load(":op.bzl", "NUMPY_ENV", "memory_of")
 
 CHECK_ATTRS = {"_check": attr.label(default = "//kforge/checking:check", executable = True)}
@@ -14,7 +13,8 @@ def _paths(files):
 def _not_the_authors(ctx):
     """How the paths of toolchains, of kforge's own code and of generated code start."""
     root = ctx.file._abi.path.removesuffix("rules/kernel/include/kforge/abi.h")
-    toolchains = [file.path + "/" for file in cuda.clang(ctx).inputs]
+    headers = cc.info([info for backend in BACKENDS.values() for info in backend.headers(ctx)]).headers
+    toolchains = [file.path + "/" for file in cc.tool(ctx, "clang++").inputs + headers.to_list()]
     return toolchains + [root + "rules/", root + "toolchains/", ctx.bin_dir.path + "/"]
 
 def check(ctx, recipe, folder, builds, may_fail, timeout):

@@ -37,7 +37,7 @@ def rocm(tmp_path_factory):
             "matvec.py": "def matvec(w, x):\n    return w @ x\n",
             "matvec.cu": "",
             "BUILD": f"""
-load("@kforge//rules:defs.bzl", "kernel", "op")
+load("@kforge//rules:defs.bzl", "kernel", "kernel_library", "op")
 
 alias(name = "softmax", actual = "@kforge//kernels/softmax")
 op(name = "matvec", signature = "(w: W[O, I], x: f32[I]) -> (y: f32[O])", oracle = "matvec.py",
@@ -50,6 +50,8 @@ kernel(name = "undefined", srcs = ["calls_out.mlir"], archs = ["gfx942"],
        pipeline = "@kforge//toolchains/mlir:tl_rocm", **common)
 kernel(name = "nvidia", srcs = ["matvec.mlir"], archs = ["sm_90"], **common)
 kernel(name = "source", srcs = ["matvec.cu"], **common)
+kernel(name = "picky", srcs = ["matvec.mlir"], where = ["I % 4 == 0"], **common)
+kernel_library(name = "shipped", kernels = [":amd"], targets = ["sm_90"])
 """,
         }
     )
@@ -82,6 +84,8 @@ def test_its_test_is_skipped(rocm):
         ("undefined_test", "undefined symbol: nowhere"),
         ("nvidia", "fix: use gfx90a or gfx942"),
         ("source", "one .mlir file, or any number of .tl files"),
+        ("picky", "has no use for where"),
+        ("shipped", "compile-only, so its kernels have no entry point"),
     ],
 )
 def test_mistakes_fail_the_build(rocm, target, message):

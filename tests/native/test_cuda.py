@@ -158,6 +158,25 @@ def test_where_the_driver_reports_a_gpu_the_test_is_not_emulated(ws):
     assert facts["driver"].startswith("13.2")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "obstacle"),
+    [("", "", ""), ("13020", "12080", "driver is too old"), ("? 8", "? 7", "older than")],
+)
+def test_doctor_and_the_rules_agree_on_which_gpus_count(ws, old, new, obstacle):
+    rules = """
+        cc_binary(name = "libcuda.so.1", srcs = ["driver.c"], linkshared = True)
+        cuda_library(name = "cuda")
+        cc_test(name = "test", srcs = ["test.c"], deps = [":cuda"])
+    """
+    ws.write({"BUILD": rules, "driver.c": DRIVER.replace(old, new), "test.c": "int main() {}"})
+    ws.run("build", "//:libcuda.so.1")
+    env = {"LD_LIBRARY_PATH": str(ws.path / "kforge-bin")}
+    (gpu,) = [each for each in ws.json("doctor", env=env)["doctor"] if each["name"] == "gpu"]
+    device = ws.json("test", "//:test", env=env)["tests"]["//:test"]["device"]
+    assert (gpu["status"], device) == (("absent", "emulated") if obstacle else ("ok", "Mock's GPU"))
+    assert obstacle in gpu["detail"]
+
+
 def test_cuda_in_a_cc_source_and_cuda_objects(project):
     rules = """
         load("@rules_cuda//cuda:defs.bzl", "cuda_objects")

@@ -6,11 +6,20 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
+import starlark
+
 from kforge.cli.console import GREEN, RED, YELLOW
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
 from kforge.engine.execution.landlock import Landlock
-from kforge.engine.repositories.diagnosis import Finding, examine_machine, examine_repositories
+from kforge.engine.loading.workspace import kforge_root
+from kforge.engine.repositories.diagnosis import (
+    Finding,
+    Onlooker,
+    examine_machine,
+    examine_repositories,
+)
+from kforge.engine.repositories.probes import gpu_facts
 from kforge.engine.repositories.protocol import Declaration
 from kforge.errors import KforgeError
 
@@ -29,7 +38,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(session: Session) -> int:
-    findings = [*examine_machine(session.home), _sandbox()]
+    findings = [*examine_machine(session.home), _gpu(session.home), _sandbox()]
     where = session.workspace or "none in this folder or above it"
     fix = "" if session.workspace else "kforge init"
     findings.append(Finding("workspace", "ok" if session.workspace else "absent", where, fix))
@@ -49,6 +58,21 @@ def run(session: Session) -> int:
         if finding.fix:
             print(f"{'':{width + 9}}  fix: {finding.fix}")
     return 1 if any(finding.status == "problem" for finding in findings) else 0
+
+
+def _gpu(home: str) -> Finding:
+    """The rules decide whether a GPU counts, so they are asked."""
+    facts = gpu_facts(Onlooker(home))
+    if not facts["devices"]:
+        return Finding("gpu", "absent", "CUDA is compiled as usual, and tested in the emulator")
+    devices = ", ".join(f"{each['name']} ({each['arch']})" for each in facts["devices"])
+    found = f"{devices}, driver {facts['driver']}"
+    path, rules = Path(kforge_root(home), "rules/cuda/gpus.bzl"), starlark.Module()
+    starlark.eval(rules, starlark.parse(path.name, path.read_text()), starlark.Globals.standard())
+    if obstacle := rules.freeze().call("obstacle", facts):
+        why, fix = obstacle
+        return Finding("gpu", "absent", f"{found}: {why}, so CUDA is tested in the emulator", fix)
+    return Finding("gpu", "ok", found)
 
 
 def _sandbox() -> Finding:

@@ -15,7 +15,7 @@ import kforge
 from kforge.engine.repositories.conda import USE_SYSTEM, CondaToolchain, host_glibc
 from kforge.engine.repositories.huggingface import HuggingFaceModel
 from kforge.engine.repositories.kinds import KINDS
-from kforge.engine.repositories.probes import gpu_facts, machine_facts
+from kforge.engine.repositories.probes import machine_facts
 from kforge.engine.repositories.protocol import Declaration, Host
 from kforge.engine.repositories.python import installed, site_folders
 from kforge.engine.repositories.system import SystemToolchain
@@ -35,7 +35,9 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class _Onlooker:
+class Onlooker:
+    """A `Host` that changes nothing."""
+
     home: str
     workspace: str = ""
     offline: bool = True
@@ -63,25 +65,9 @@ def examine_machine(home: str) -> Iterator[Finding]:
         yield Finding("bash", "problem", "genrules need /bin/bash", "install bash")
     yield _home(home)
 
-    cpu, gpu = machine_facts(_Onlooker(home)), gpu_facts(_Onlooker(home))
+    cpu = machine_facts(Onlooker(home))
     targets = ", ".join(filter(None, [cpu["level"], cpu["core"]]))
     yield Finding("cpu", "ok", f"{cpu['model']} ({targets}), {cpu['cores']} cores")
-    if devices := ", ".join(f"{each['name']} ({each['arch']})" for each in gpu["devices"]):
-        yield _gpu(f"{devices}, driver {gpu['driver']}", gpu["devices"][0]["arch"], gpu["driver"])
-    else:
-        yield Finding("gpu", "absent", "CUDA is compiled as usual, and tested in the emulator")
-
-
-def _gpu(found: str, arch: str, driver: str) -> Finding:
-    """As `cuda.usable_gpus` decides it, for the locked toolkit and the default `archs`."""
-    emulated = "so CUDA is tested in the emulator"
-    if int(driver.partition(".")[0]) < 13:
-        fix = "install a driver for CUDA 13, or build with --toolchain=system"
-        return Finding("gpu", "absent", f"{found}: the driver is too old, {emulated}", fix)
-    if int(arch.removeprefix("sm_")) < 80:
-        fix = f'add "{arch}" to a kernel\'s archs to check it on this GPU'
-        return Finding("gpu", "absent", f"{found}: older than the default archs, {emulated}", fix)
-    return Finding("gpu", "ok", found)
 
 
 def _libraries() -> Finding:
@@ -110,7 +96,7 @@ def _home(home: str) -> Finding:
 
 
 def examine_repositories(declarations: Iterable[Declaration], home: str) -> Iterator[Finding]:
-    host = _Onlooker(home)
+    host = Onlooker(home)
     for declaration in declarations:
         name, repository = f"@{declaration.name}", KINDS[declaration.kind].create(declaration)
         try:

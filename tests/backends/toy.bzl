@@ -1,0 +1,36 @@
+"""A backend for the tests: C on the host, compiled with the macro TOY set to its target's number."""
+
+load("//rules/cc:cc.bzl", "CC_ATTRS", "cc")
+load(":backend.bzl", "backend")
+load(":cpu.bzl", "CPU")
+
+def _compile(ctx, unit, source):
+    return cc.compile(
+        ctx,
+        "%s/%s.o" % (unit.folder, source.name),
+        source.file,
+        unit.info,
+        flags = source.flags + ["-DTOY=" + unit.archs[0].removeprefix("toy")],
+        inputs = source.inputs,
+        language = source.language,
+        status = unit.status(source.name),
+    )
+
+TOY = backend(
+    name = "toy",
+    attrs = CC_ATTRS,
+    on_host = True,
+    languages = ["c"],
+    takes = "C",
+    compilers = {"clang": []},
+    archs = ["toy1"],
+    facts = {"device": "cpu", "device_type": "kDLCPU"},
+    prefix = "toy",
+    example = "toy1",
+    hint = 'write a toy like "toy1"',
+    best_first = lambda ctx, targets: sorted(targets, reverse = True),
+    compile = _compile,
+    sealed_with = CPU.sealed_with,
+    links = CPU.links,
+    device = CPU.device,
+)
