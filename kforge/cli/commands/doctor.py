@@ -5,6 +5,7 @@ import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 import starlark
 
@@ -70,7 +71,7 @@ def _gpu(home: str) -> Finding:
     path, rules = Path(kforge_root(home), "rules/cuda/gpus.bzl"), starlark.Module()
     starlark.eval(rules, starlark.parse(path.name, path.read_text()), starlark.Globals.standard())
     if obstacle := rules.freeze().call("obstacle", facts):
-        why, fix = obstacle
+        why, fix = cast("tuple[str, str]", obstacle)
         return Finding("gpu", "absent", f"{found}: {why}, so CUDA is tested in the emulator", fix)
     return Finding("gpu", "ok", found)
 
