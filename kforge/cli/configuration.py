@@ -33,6 +33,7 @@ def request(
     flags = {"copts": options.copt, "cxxopts": options.cxxopt, "linkopts": options.linkopt}
     configured = base._replace(
         keep_going=options.keep_going,
+        trust_declared_inputs=options.trust_declared_inputs,
         output_groups=(*base.output_groups, *options.output_groups),
         variables=tuple(sorted(variables.items())),
         flags=tuple((name, tuple(words)) for name, words in flags.items()),

@@ -122,6 +122,13 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _header(text: str) -> str:
+    """Without quotes the secret would be taken for a target, and shown in an error."""
+    if re.search(r"=(bearer|basic|token)$", text, re.IGNORECASE):
+        raise argparse.ArgumentTypeError("the value ends before its secret; put it in quotes")
+    return text
+
+
 def _comma_list(text: str) -> list[str]:
     return [word for word in text.split(",") if word]
 
@@ -174,6 +181,8 @@ def add_build_flags(parser: Parser) -> None:
     how.add_argument("--disk_cache_size", type=size, default="20G", metavar="SIZE", help=help_text)
     _many(how, "--sandbox_readable_path", "PATH", "let every action read this")
     _many(how, "--sandbox_writable_path", "PATH", "let every action write here")
+    help_text = "watch no command: a change to what one reads undeclared goes unnoticed"
+    parser.switch("--trust_declared_inputs", help=help_text, group=how)
     how.add_argument("--profile", metavar="FILE", help="write a Chrome trace")
     parser.switch("--verbose_failures", help=argparse.SUPPRESS, group=how)  # always so
 
@@ -187,7 +196,7 @@ def add_build_flags(parser: Parser) -> None:
     help_text = "default: true; =false builds again and overwrites bad entries"
     parser.switch("--remote_accept_cached", default=True, help=help_text, group=remote)
     parser.switch("--remote_download_all", help="download intermediate outputs too", group=remote)
-    _many(remote, "--remote_header", "NAME=VALUE", "send this with every request")
+    _many(remote, "--remote_header", "NAME=VALUE", "send this with every request", _header)
     _many(remote, "--credential_helper", "[HOST=]PROGRAM", "ask this program for headers")
     _many(remote, "--remote_default_exec_properties", "NAME=VALUE", "a platform property")
     remote.add_argument("--remote_instance_name", default="", metavar="NAME")

@@ -37,6 +37,11 @@ if TYPE_CHECKING:
     from kforge.engine.loading.loader import Loader
 
 _NINJA_FILE = f"{OUT}/build.ninja"
+_GENERAL_PROPERTIES = (
+    "osfamily",
+    "isa",
+    "arch",
+)  # which say nothing of what a worker has installed
 _SETTING_VARIABLES = ("HOME", "KFORGE_HOME", "XDG_CACHE_HOME", "NO_COLOR")
 
 
@@ -225,10 +230,12 @@ class Session:
 
     @property
     def _cluster(self) -> str:
-        """What tells one set of workers from another, without a login."""
+        """What tells one set of workers from another, without a login. "" if nothing does."""
         options = self.options
         address = options.remote_executor.rpartition("@")[2]
         platform = sorted(options.remote_default_exec_properties)
+        if all(pair.partition("=")[0].lower() in _GENERAL_PROPERTIES for pair in platform):
+            return ""
         return digest_of(ascii((address, options.remote_instance_name, platform)).encode())
 
     def _note(self, error: KforgeError) -> None:

@@ -18,9 +18,6 @@ def run_tool(ctx, name, arguments, inputs, output, mnemonic, verb, status = None
     tool = toolchain.tools[name]
     requirements = {} if toolchain.locked else {"no-remote-exec": ""}
     if len(arguments) > _MOST_ARGUMENTS:
-        # In a file, the engine would not see a path that leads out of the workspace.
-        if any([word.lstrip("-BLT").startswith("/") or ",/" in word or "=/" in word for word in arguments]):
-            requirements["watched"] = ""
         arguments = [ctx.actions.args().add_all(arguments).use_param_file("@%s", use_always = True)]
     ctx.actions.run(
         executable = tool.path,

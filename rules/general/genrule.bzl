@@ -65,9 +65,10 @@ def _genrule_impl(ctx):
         inputs = depset(ctx.files.srcs, transitive = [tool.files for tool in tools]),
         tools = [tool.files_to_run for tool in tools if tool.files_to_run.executable],
         outputs = outs,
+        env = {"PWD": "%{root}"},  # by default it is /proc/self/cwd, which moves with each `cd`
         mnemonic = "Genrule",
         progress_message = ctx.attr.message or "Generating " + outs[0].short_path,
-        execution_requirements = {"watched": ""} | ({"local": ""} if ctx.attr.local else {}),
+        execution_requirements = {"local": ""} if ctx.attr.local else {},
     )
     executable = outs[0] if ctx.attr.executable else None
     return [DefaultInfo(files = depset(outs), executable = executable)]

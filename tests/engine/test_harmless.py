@@ -101,3 +101,8 @@ def test_trimming_the_cache_removes_only_its_entries(ws):
         path.write_text("mine")
     ws.run("clean", "--cache", "--disk_cache_size=0")
     assert {path for path in ws.disk_cache.glob("v1/*/**/*") if path.is_file()} == foreign
+
+
+def test_the_secret_of_an_unquoted_header_is_not_shown(ws):
+    shown = ws.run("build", "--remote_header=Authorization=Bearer", "SEKRET", code=2).stderr
+    assert "put it in quotes" in shown and "SEKRET" not in shown

@@ -25,6 +25,13 @@ def test_an_action_sees_only_its_inputs_and_a_fixed_environment(ws):
     assert names == {"HOME", "LC_ALL", "PATH", "PWD", "SHELL", "TMPDIR", "TZ"}
 
 
+def test_a_genrule_and_a_test_can_return_to_their_folder(ws):
+    trip = "top=$PWD; mkdir w; cd w; cd - >/dev/null; pushd w; popd; cd w; [ -d $top/w ]"
+    build = genrule(trip.replace("$", "$$") + "; touch $$top/$@")["BUILD"]
+    ws.write({"BUILD": f'{build}\nsh_test(name = "t", srcs = ["t.sh"])'})
+    ws.write({"t.sh": f"#!/bin/bash -e\n{trip}"}).run("test", ":all")
+
+
 def test_an_undeclared_input_is_named(ws):
     ws.write(genrule("cat secret.txt > $@"))
     error = ws.json("build", ":g", code=1)["errors"][0]

@@ -6,6 +6,7 @@ import stat
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -16,6 +17,8 @@ from servers import Casd, Folder, Nginx, overwrite
 from kforge.engine.cache.digest import digest_of, hash_of
 from kforge.engine.cache.protocol import ActionResult
 from kforge.engine.cache.remote.messages import digest_to_message, pb
+from kforge.engine.cache.remote.reapi import GrpcTransport
+from kforge.engine.cache.remote.transport import RemoteError
 
 SMALL = b"a small blob"
 LARGE = random.Random(0).randbytes(2_500_000)  # streamed, where the small one is batched
@@ -79,6 +82,15 @@ def test_batches_keep_to_the_limit_that_the_server_states(start, client, limit):
     sizes += map(len, front.requests("BatchUpdateBlobs"))
     assert all(size <= limit for size in sizes)
     assert len(sizes) == (0 if limit == 1 else 6)
+
+
+def test_a_failure_to_learn_the_batch_limit_is_not_for_good(start, client, monkeypatch):
+    server = start(Casd)
+    client(cache=server.url).put("a", FILES)
+    answers = iter([Mock(side_effect=RemoteError("not now")), lambda: 1000])
+    monkeypatch.setattr(GrpcTransport, "batch_bytes", lambda _: next(answers)())
+    reader = client(cache=server.url)
+    assert [reader.get("a", FILES) == FILES for _ in range(3)] == [False, True, True]
 
 
 @pytest.mark.parametrize("code", ["UNIMPLEMENTED", "PERMISSION_DENIED", "INVALID_ARGUMENT"])

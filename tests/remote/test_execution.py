@@ -15,6 +15,7 @@ from kforge.engine.cache.remote.messages import digest_to_message, pb
 
 # The worker has no /etc/passwd, so a command can tell where it runs.
 WHERE = "(test -e /etc/passwd && echo here || echo worker)"
+NAMED = "--remote_default_exec_properties=pool=test"
 SLOW_THERE = f"test -e /etc/passwd || sleep 600; {WHERE} > $@"
 SLOW = {"BUILD": f'genrule(name = "a", outs = ["a.txt"], cmd = "{SLOW_THERE}")'}
 
@@ -53,7 +54,7 @@ def test_what_runs_where(cluster, checkout):
         """,
     }
     first, flag = checkout(files), f"--remote_executor={cluster.url}"
-    done = first.run("test", "//:a", "//:b", "//:check", flag, "--json")
+    done = first.run("test", "//:a", "//:b", "//:check", flag, NAMED, "--json")
     assert json.loads(done.stdout)["actions"]["remote_executed"] == 1
     assert done.stderr.count("said") == 1
     assert (first.read("kforge-bin/a.txt"), first.read("kforge-bin/b.txt")) == (
@@ -61,8 +62,21 @@ def test_what_runs_where(cluster, checkout):
         "here\n",
     )
 
-    counts = checkout(files).json("test", "//:a", "//:b", "//:check", flag)["actions"]
+    counts = checkout(files).json("test", "//:a", "//:b", "//:check", flag, NAMED)["actions"]
     assert counts["executed"] == counts["remote_executed"] == 0
+
+
+def test_a_genrule_is_reused_only_from_workers_that_a_property_names(cluster, ws):
+    ws.write({"BUILD": 'genrule(name = "a", outs = ["a.txt"], cmd = "date +%N > $@")'})
+
+    def build(flag):
+        done = ws.run("build", "//:a", f"--remote_executor={cluster.url}", flag)
+        assert ("no platform property names" in done.stderr) == ("OSFamily" in flag)
+        return ws.read("kforge-bin/a.txt")
+
+    unnamed = "--remote_default_exec_properties=OSFamily=linux"
+    made = list(map(build, [unnamed, unnamed, NAMED, NAMED, NAMED + "2"]))
+    assert made[2] == made[3] and len(set(made)) == 4
 
 
 def test_a_tool_brings_its_runfiles_and_a_status_is_recorded(cluster, ws):
@@ -99,7 +113,7 @@ def test_the_cluster_does_not_keep_what_may_not_be_shared(cluster, checkout, tag
     rule = f'genrule(name = "a", outs = ["a.txt"], cmd = "date +%N > $@", tags = ["{tag}"])'
     first, second = checkout({"BUILD": rule}), checkout({"BUILD": rule})
     for each in (first, second):
-        counts = each.json("build", "//:a", f"--remote_executor={cluster.url}")["actions"]
+        counts = each.json("build", "//:a", f"--remote_executor={cluster.url}", NAMED)["actions"]
         assert counts["remote_executed"] == 1
     assert first.read("kforge-bin/a.txt") != second.read("kforge-bin/a.txt")
     assert cluster.results() == {}

@@ -48,7 +48,7 @@ class IncompatibleError(KforgeError):
 
 class Analyser:
     def __init__(self, loader: Loader, request: Request) -> None:
-        self.collector = Collector(loader.sets, dict(request.action_env), request.opened)
+        self.collector = Collector(loader, request)
         self.conditions = Conditions(loader, dict(request.variables))
         self.warnings: list[str] = []
         self._loader = loader

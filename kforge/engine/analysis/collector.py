@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kforge.engine.analysis.graph import Caption, Graph, Recipe
+from kforge.engine.analysis.graph import Caption, Graph, Recipe, Request
+from kforge.engine.analysis.watching import Watching
+from kforge.engine.loading.loader import Loader
 from kforge.engine.loading.package import Target
-from kforge.engine.loading.sets import EMPTY, FileSets, Member
+from kforge.engine.loading.sets import EMPTY, Member
 from kforge.engine.state.layout import BIN
 from kforge.errors import KforgeError
 
 EXECUTION_TAGS = frozenset(
     {"always-show", "exclusive", "external", "local", "no-cache", "no-sandbox"}
-    | {"no-remote", "no-remote-cache", "no-remote-exec", "watched"}
+    | {"no-remote", "no-remote-cache", "no-remote-exec", "no-watch", "watched"}
 )
 
 _OUTPUT = BIN + "/"
-# In a later word of a command. Only /usr tells -long/usr/x from a relative path after -long.
-_ABSOLUTE_PATH = re.compile(r" (?:-\w|-\w+(?=/usr/)|[^ ]*[=,])?/(?!dev/|proc/)\w")
+_WRITE = ["kforge-builtin", "write"]
 
 
 class Action(NamedTuple):
@@ -32,17 +32,19 @@ class Action(NamedTuple):
 
 
 class Collector:
-    def __init__(self, sets: FileSets, env: Mapping[str, str], opened: Sequence[str]) -> None:
-        self.sets = sets
+    def __init__(self, loader: Loader, request: Request) -> None:
+        self.sets = loader.sets
         self.producers: dict[str, Action] = {}
-        self._env, self._opened = env, opened
+        self._env, self._opened = dict(request.action_env), request.opened
+        self._watching = Watching(loader, request)
 
-    def add_declared(self, target: Target, declared: Iterable[list[Any]], executable: str) -> None:
+    def add_declared(self, target: Target, declared: Sequence[list[Any]], executable: str) -> None:
         """Take actions in the form that prelude/actions.star gives them."""
         inherited = EXECUTION_TAGS.intersection(target.tags)
         if target.rule.test:
             inherited -= {"always-show", "exclusive", "external"}  # these are about running it
         label = str(target.label)
+        written = {argv[2]: argv[4] for argv, *_ in declared if argv[:2] == _WRITE}
         for argv, env, inputs, outputs, runfiles, mnemonic, message, options in declared:
             source = options.pop("source", "")
             extra = [options[name] for name in ("stdout", "status", "report") if name in options]
@@ -56,25 +58,27 @@ class Collector:
             if not isinstance(message, str):
                 raise target.error("declares an action whose progress_message is no string")
             message = message.replace("%{label}", label).replace("%{output}", first)
-            watched = "watched" if _may_read_more(target, argv, "depfile" in options) else ""
-            options["tags"] = execution_tags([*inherited, *options.get("tags", ()), watched])
+            options["tags"] = execution_tags([*inherited, *options.get("tags", ())])
             if executable in paths:
                 options["executable"] = executable
             recipe = Recipe(argv, {**self._env, **env}, sorted(set(paths)), **options)
-            self.add(recipe, inputs, runfiles, Caption(label, target.where, message, source))
+            caption = Caption(label, target.where, message, source)
+            self.add(target, recipe, inputs, runfiles, caption, written)
 
     def add(
         self,
+        target: Target,
         recipe: Recipe,
         inputs: Iterable[Member],
         runfiles: Mapping[str, Member],
         caption: Caption,
+        written: Mapping[str, str],
     ) -> None:
-        if self._opened:
-            recipe = recipe._replace(opened=self._opened)
         trees = {executable: self.sets.add([ref]) for executable, ref in runfiles.items()}
         outputs = tuple(map(sys.intern, recipe.outputs))
         number = self.sets.add([*inputs, *trees.values()])
+        watch = self._watching.decide(target.rule, recipe, number, written)
+        recipe = recipe._replace(opened=self._opened, watch=watch)
         action = Action(recipe.pack(), number, outputs, trees, (*caption,))
         for path in outputs:
             if not path.startswith(_OUTPUT):
@@ -159,16 +163,6 @@ class Pruner:
         graph.outputs.append(action.outputs)
         graph.captions.append(action.caption)
         self._kept.update(action.outputs)
-
-
-def _may_read_more(target: Target, argv: Sequence[str], has_depfile: bool) -> bool:
-    """kforge's own rules declare what they read, unless a target's tags or flags lead elsewhere."""
-    if "no-sandbox" in target.tags or "local" in target.tags:
-        return True
-    is_toolchain = argv[0].startswith("external/")
-    if not (target.rule.built_in or (is_toolchain and has_depfile)):
-        return True
-    return is_toolchain and bool(_ABSOLUTE_PATH.search(" ".join(argv)))
 
 
 def execution_tags(tags: Iterable[str]) -> list[str]:

@@ -146,6 +146,7 @@ class _Goals:
         short_path = executable.removeprefix(BIN + "/")
         fixed = {
             "KFORGE_TEST_REPORT": f"{ROOT}/{report}",
+            "PWD": f"{ROOT}/{tree}/{MAIN_RUNFILES}",
             "RUNFILES_DIR": f"{ROOT}/{tree}",
             "TEST_SRCDIR": f"{ROOT}/{tree}",
             "TEST_TARGET": str(test.label),
@@ -161,9 +162,7 @@ class _Goals:
             argv=[program, *(arg.replace(RUNFILES, "") for arg in args), *request.test_args],
             env={**dict(request.action_env), **chosen, **fixed},
             outputs=sorted([log, report, status]),
-            tags=execution_tags(
-                [*test.tags, "no-remote-exec", "watched", "local" if local else ""]
-            ),
+            tags=execution_tags([*test.tags, "no-remote-exec", "local" if local else ""]),
             cwd=f"{tree}/{MAIN_RUNFILES}",
             status=status,
             report=report,
@@ -171,7 +170,7 @@ class _Goals:
             timeout=request.test_timeout or _TIMEOUTS[length or _SIZES[size or "medium"]],
         )
         caption = Caption(str(test.label), test.where, f"Testing {test.label}", "")
-        self._analyser.collector.add(recipe, [], {executable: runfiles}, caption)
+        self._analyser.collector.add(test, recipe, [], {executable: runfiles}, caption, {})
         return report, status
 
 

@@ -15,6 +15,8 @@ ROOT = "%{root}"  # in an environment variable: the absolute folder in which the
 MAIN_RUNFILES = "_main"
 RUNFILES = "%runfiles%/"  # in a goal's args and env: the folder of its main runfiles
 
+# When a command is watched. IF_LISTED: in a second run, if its depfile lists an outside file.
+ALWAYS, IF_LISTED, NEVER = "always", "if listed", "never"
 
 RUN_VALIDATIONS = "RUN_VALIDATIONS"  # among the variables: "0" or "1"
 
@@ -35,6 +37,7 @@ class Request(NamedTuple):
     test_tag_filters: tuple[str, ...] = ()
     test_timeout: float | None = None
     opened: tuple[str, ...] = ()  # the paths that the sandbox opens to every action
+    trust_declared_inputs: bool = False
 
 
 class Recipe(NamedTuple):
@@ -54,6 +57,7 @@ class Recipe(NamedTuple):
     memory: int = 100  # MB
     executable: str = ""  # an output that is made executable, whatever the command did
     opened: Sequence[str] = ()
+    watch: str = NEVER
 
     def pack(self) -> bytes:
         # Version 2 does not share equal objects, so equal recipes give equal bytes.

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from kforge.engine.analysis.graph import Recipe
 from kforge.engine.cache.protocol import Reads
 from kforge.engine.execution.files import Files
+from kforge.engine.execution.reads import LINK, PRIVATE, kind_of, status_at
 from kforge.engine.execution.sandbox import SYSTEM_READABLE
-from kforge.engine.execution.watch import Watch
+from kforge.engine.execution.watch import Sight, Watch
 from kforge.engine.repositories.protocol import Fetched
-from kforge.engine.state.layout import BIN, OUT, SHARED_ROOT
-from kforge.engine.state.observer import FILE, FOLDER, kind_at
+from kforge.engine.state.layout import BIN, EXTERNAL, OUT, SHARED_ROOT
+from kforge.engine.state.observer import FILE, FOLDER, NOTHING
 from kforge.engine.state.signature import signature_at
 
 _KERNEL = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")  # no files: they answer anew at each read
@@ -43,43 +45,72 @@ class Footprint:
             if os.path.isabs(path)
         )
 
-    def reads(self, watch: Watch, *, confined: bool) -> Reads:
-        """Call it while the command's folder is still there. Raises ChangedError."""
-        reads = {}
-        for path, (signature, kind) in watch.seen.items():
-            names = path in watch.opened
-            name = self._name(path, kind, names=names, confined=confined)
-            if not name:
-                continue
-            whole = names if kind == FOLDER else not confined or self._is_readable(path)
-            if whole or name not in reads:
-                reads[name] = self._files.surroundings.look(name, whole=whole)
-            if kind_at(path) != kind or (whole and signature_at(path) != signature):
-                raise ChangedError(name)
-        return tuple(sorted(reads.items()))
+    def reads(self, watch: Watch, readable: Sequence[str] | None) -> Reads:
+        """`readable` is what the sandbox opens to every command, or None without one.
 
-    def _name(self, path: str, kind: str, *, names: bool, confined: bool) -> str:
+        Call it while the command's folder is still there. Raises ChangedError.
+        """
+        tops = ("/",) if readable is None else (*_real_folders(readable), *self._prefixes)
+        reads: set[tuple[str, str]] = set()
+        for path, sight in list(watch.seen.items()):  # a daemon that it left may still add some
+            if not _KERNEL.match(path):
+                reads.update(self._reads_of(path, sight, tops))
+        if not all(self._is_public(*read) for read in reads):
+            reads.add((PRIVATE, ""))
+        return tuple(sorted(reads))
+
+    def _reads_of(
+        self, spelled: str, sight: Sight, readable: tuple[str, ...]
+    ) -> Iterator[tuple[str, str]]:
+        path = spelled.replace(f"{self._workspace}/{SHARED_ROOT}", self._workspace, 1)
+        real, kind = self._real(path), kind_of(sight.status)
+        if not sight.opened and self._leads_to_covered(real):
+            return
+        can_read = kind != FILE or f"{real}/".startswith(readable)
+        content = status = ""  # the names under which to record each
+        if sight.opened and can_read:
+            content = self._name(path, real, is_file=kind == FILE)
+        if sight.looked:
+            status = self._name(path, real, is_file=kind == FILE and can_read)
+        if sight.looked and not status and LINK in sight.status:
+            folder, name = os.path.split(path)
+            status = self._name(path, os.path.join(self._real(folder), name), is_file=False)
+        if content:
+            yield content, self._files.surroundings.content(content)
+            if signature_at(spelled) != sight.signature:
+                raise ChangedError(content)
+        if status:
+            yield status, (found := self._files.surroundings.status(status))
+            if sight.status not in (found, status_at(spelled)):
+                raise ChangedError(status)
+
+    def _name(self, path: str, real: str, *, is_file: bool) -> str:
         """What to look at again, by a name that another checkout has too; "" if nothing."""
-        if _KERNEL.match(path):
+        if self._is_covered(real):
             return ""
-        workspace = self._workspace
-        path = path.replace(f"{workspace}/{SHARED_ROOT}", workspace, 1)
-        real = self._real(path)
-        if self._is_covered(real) or (not names and self._leads_to_covered(real)):
-            return ""
-        if f"{real}/".startswith(self._output_folders):
-            if confined or kind != FILE or not real.startswith(self._output_folders[0]):
-                return ""
-            return f"./{BIN}/{real.removeprefix(self._output_folders[0])}"
-        # Python lists the real folder of each module, where the sandbox lets it read nothing more.
-        closed = confined and not (kind == FILE and real.startswith(self._prefixes))
-        if closed and f"{real}/".startswith(self._source_folders):
-            return ""
+        if f"{real}/".startswith(self._output_folders):  # which the build itself keeps changing
+            is_output = is_file and real.startswith(self._output_folders[0])
+            return f"./{BIN}/{real.removeprefix(self._output_folders[0])}" if is_output else ""
         if path.startswith(self._output_folders):
             path = real
-        if f"{path}/".startswith(f"{workspace}/"):
-            return "." + path.removeprefix(workspace)
+        for folder, name in self._source_folders.items():
+            if f"{path}/".startswith(folder):
+                return name + path[len(folder) - 1 :]
         return path
+
+    def _is_public(self, name: str, found: str) -> bool:
+        """Whether a remote cache may hear of a read, which could give a secret away."""
+        if found in (NOTHING, FOLDER):
+            return True
+        real = self._real(os.path.abspath(name))
+        top = next(filter(f"{real}/".startswith, (*self._prefixes, *_SYSTEM)), "")
+        if name.startswith(".") and not top.startswith(f"{self._workspace}/"):
+            return found.startswith(f"{FOLDER}:")  # Python lists the real folder of each module
+        while top and f"{real}/".startswith(top):
+            if os.path.exists(real) and not os.stat(real).st_mode & stat.S_IROTH:
+                return False
+            real = real.rpartition("/")[0]
+        return bool(top)
 
     def _real(self, path: str) -> str:
         """`os.path.realpath`, resolving each folder once: a link tries hundreds of long paths."""
@@ -89,10 +120,6 @@ class Footprint:
         if folder not in self._folders:
             self._folders[folder] = self._real(folder).rstrip("/")
         return os.path.normpath(f"{self._folders[folder]}/{name}")
-
-    def _is_readable(self, path: str) -> bool:
-        """Inside the sandbox. No digest of another file, which may be a secret, goes to a cache."""
-        return self._real(path).startswith((*_SYSTEM, *self._prefixes))
 
     def _is_covered(self, real: str) -> bool:
         in_tree = f"{real}/".startswith(self._trees)
@@ -123,8 +150,13 @@ class Footprint:
         return _real_folders(top for path in installed for top in self._fetched[path].readable)
 
     @cached_property
-    def _source_folders(self) -> tuple[str, ...]:
-        return _real_folders([self._workspace, *self._files.graph.roots.values()])
+    def _source_folders(self) -> dict[str, str]:
+        """Each with its name in the workspace."""
+        names = [".", *(f"./{EXTERNAL}/{name}" for name in self._files.graph.roots)]
+        folders: dict[str, str] = {}
+        for folder, name in zip(_real_folders(names), names, strict=True):
+            folders.setdefault(folder, name)
+        return folders
 
     @cached_property
     def _output_folders(self) -> tuple[str, ...]:
@@ -132,4 +164,4 @@ class Footprint:
 
 
 def _real_folders(paths: Iterable[str]) -> tuple[str, ...]:
-    return tuple(os.path.realpath(path) + "/" for path in paths)
+    return tuple(os.path.realpath(path).rstrip("/") + "/" for path in paths)

@@ -30,7 +30,7 @@ BASE_ENV = {
 }
 
 # Raise it, and the state files' FORMAT_VERSION, when a recipe could give another result.
-KEY_VERSION = 2
+KEY_VERSION = 3
 
 _TAG = itemgetter(0)  # of an encoded field
 
@@ -82,7 +82,7 @@ class Keys:
             recipe.depfile,
         )
         roles += (recipe.executable,) if recipe.executable else ()
-        sandbox = is_sandboxed(recipe), "watched" in recipe.tags, *recipe.opened
+        sandbox = is_sandboxed(recipe), recipe.watch, *recipe.opened
         salt = ascii((KEY_VERSION, roles, recipe.test_log, recipe.timeout, sandbox))
         digests = _digest_of(1, command) + _digest_of(2, _directory(root))
         message = digests + _text(9, salt) + self._action_platform

@@ -11,11 +11,13 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import kforge
+from kforge.engine.execution.tracer import trace
 from kforge.engine.execution.watch import Watch
 from kforge.errors import KforgeError
 
@@ -95,9 +97,10 @@ class Processes:
         with channel, open(read_end, "rb", buffering=0):
             with theirs, open(write_end, "wb", buffering=0):
                 self._ask(command, theirs.fileno(), write_end)
-            with _listener(channel, command.watch) as listener:
-                log, timed_out = _follow(channel.fileno(), read_end, listener, command)
-                channel.shutdown(socket.SHUT_WR)  # ends the command, if it still runs
+            if command.watch:
+                _start_watching(channel, command.watch)
+            log, timed_out = _follow(channel.fileno(), read_end, command.timeout)
+            channel.shutdown(socket.SHUT_WR)  # ends the command, if it still runs
             reply = channel.recv(1 << 12)
         if not reply:
             raise _stopped()
@@ -129,36 +132,24 @@ def _stopped() -> KforgeError:
     return KforgeError("the process that runs the build's commands was killed", fix="build again")
 
 
-@contextlib.contextmanager
-def _listener(channel: socket.socket, watch: Watch | None) -> Iterator[int | None]:
-    """For a watched command, the warden first sends where its calls are announced, if it can."""
-    listeners = socket.recv_fds(channel, 1, 1, socket.MSG_CMSG_CLOEXEC)[1] if watch else []
-    if watch:
-        watch.complete = bool(listeners)
-    try:
-        yield listeners[0] if listeners else None
-    finally:
-        for listener in listeners:
-            os.close(listener)
+def _start_watching(channel: socket.socket, watch: Watch) -> None:
+    if not (starter := channel.recv(1 << 12)):
+        raise _stopped()
+    threading.Thread(target=trace, args=(int(starter), channel, watch), daemon=True).start()
+    if channel.recv(1) != b"1":
+        watch.blind = "this system refuses ptrace or seccomp, or a debugger is tracing kforge"
 
 
-def _follow(channel: int, pipe: int, listener: int | None, command: Command) -> tuple[bytes, bool]:
+def _follow(channel: int, pipe: int, timeout: float | None) -> tuple[bytes, bool]:
     """Collect what a command prints until the warden reports its end, or its time is up."""
-    deadline = time.monotonic() + (command.timeout or float("inf"))
+    deadline = time.monotonic() + (timeout or float("inf"))
     log = bytearray()
     poller = select.poll()
-    for descriptor in (channel, pipe) if listener is None else (channel, pipe, listener):
+    for descriptor in (channel, pipe):
         poller.register(descriptor, select.POLLIN)
     os.set_blocking(pipe, False)
     while (left := deadline - time.monotonic()) > 0:
         ready = dict(poller.poll(1000 * min(left, _LONGEST_POLL_SECONDS)))
-        if command.watch and listener is not None and listener in ready:
-            if not ready[listener] & select.POLLIN:
-                poller.unregister(listener)
-            else:
-                command.watch.answer(listener)
-            if len(ready) == 1:
-                continue
         with contextlib.suppress(BlockingIOError):
             if chunk := os.read(pipe, MAX_LOG_BYTES):
                 log += chunk

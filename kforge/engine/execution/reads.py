@@ -1,34 +1,60 @@
 """What a result rests on besides its key, and whether that is still so.
 
-A *read* is a path and what was there: its content, or only its kind if that went unread.
+A *read* is a path and what was there: its content, or only its status if that went unread.
 """
 
 from __future__ import annotations
 
 import json
+import os
+import stat
 
 from kforge.engine.cache.protocol import ActionResult, Reads
-from kforge.engine.state.observer import FILE, FOLDER, Observer
+from kforge.engine.state.observer import FILE, FOLDER, NOTHING, Observer
 
-KINDS = (FILE, FOLDER)
-CLUSTER = "<cluster>"  # in place of a path: the workers that ran the command, which go unwatched
+# In place of a path:
+CLUSTER = "<cluster>"  # the workers that ran the command, which go unwatched
+PRIVATE = "<private>"  # the other reads are not for a remote cache to know
+
+LINK = " -> "  # in a status, before a link's text
 
 # It lists every installed library, so machines seldom agree on it. The libraries themselves count.
 _LOADER_INDEX = "/etc/ld.so.cache"
 _MARK = "\0kforge reads\0"
 
 
+def status_at(path: str) -> str:
+    """What a command learns without opening a path, as in "file 120x -> ../tool"."""
+    link = ""
+    try:
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            link = LINK + os.readlink(path)
+            status = os.stat(path)
+    except OSError:
+        return NOTHING + link
+    if stat.S_ISREG(status.st_mode):
+        return f"{FILE} {status.st_size}{'x' if status.st_mode & stat.S_IXUSR else ''}{link}"
+    return (FOLDER if stat.S_ISDIR(status.st_mode) else NOTHING) + link
+
+
+def kind_of(status: str) -> str:
+    return status.partition(" ")[0]
+
+
 class Surroundings:
     def __init__(self, observer: Observer, cluster: str) -> None:
-        self.cluster = cluster
+        self.cluster = cluster  # "" unless a platform property names the workers
         self._observer = observer
-        self._found: dict[tuple[str, bool], str] = {}
+        self._found: dict[tuple[str, bool], str] = {(PRIVATE, False): "", (CLUSTER, True): cluster}
 
-    def look(self, path: str, *, whole: bool) -> str:
-        if path == CLUSTER:
-            return self.cluster
-        if not whole:
-            return self._observer.kind(path)
+    def status(self, path: str) -> str:
+        self._observer.watch(path)
+        if LINK in (status := status_at(path)):
+            self._observer.watch(os.path.dirname(path))  # a signature is of what a link leads to
+        return status
+
+    def content(self, path: str) -> str:
         try:
             return self._observer.content(path)
         except PermissionError:
@@ -37,12 +63,17 @@ class Surroundings:
 
     def changed(self, reads: Reads) -> list[str]:
         """The paths that now hold something else. A build looks once at each."""
-        return [path for path, was in reads if self._recall(path, was not in KINDS) != was]
+        return list({path: None for path, was in reads if self._recall(path, was) != was})
 
-    def _recall(self, path: str, whole: bool) -> str:
+    def _recall(self, path: str, was: str) -> str:
+        whole = kind_of(was) not in (FILE, FOLDER, NOTHING)
         if (path, whole) not in self._found:
-            self._found[path, whole] = self.look(path, whole=whole)
+            self._found[path, whole] = self.content(path) if whole else self.status(path)
         return self._found[path, whole]
+
+
+def is_private(result: ActionResult) -> bool:
+    return (PRIVATE, "") in result.reads
 
 
 def for_remote(result: ActionResult) -> ActionResult:

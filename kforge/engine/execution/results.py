@@ -82,7 +82,7 @@ class Results:
             if not self.disk.put_file(blob.digest, path):
                 return
         self.disk.store(key.digest, result)
-        if remote := self._remote_for(recipe):
+        if not reads.is_private(result) and (remote := self._remote_for(recipe)):
             remote.upload(key.digest, reads.for_remote(result), key.messages)
 
     def share(self, key: Key, recipe: Recipe, result: ActionResult) -> None:
@@ -93,7 +93,8 @@ class Results:
             if remote and remote.lookup(key.digest, recipe.outputs) is None:
                 remote.upload(key.digest, reads.for_remote(result), key.messages)
 
-        self._threads().submit(upload_if_missing)
+        if not reads.is_private(result):
+            self._threads().submit(upload_if_missing)
 
     def place(self, path: str, blob: Blob) -> bool:
         """Copy a blob out of the disk cache. A link would let an edit of it damage the cache."""

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kforge.engine.analysis.graph import Caption, Recipe
+from kforge.engine.analysis.graph import ALWAYS, IF_LISTED, Caption, Recipe
 from kforge.engine.cache.digest import digest_of_file
 from kforge.engine.cache.protocol import ActionResult, Blob
 from kforge.engine.events import Events
@@ -51,7 +51,6 @@ class _Job(NamedTuple):
     recipe: Recipe
     caption: Caption
     inputs: list[str]
-    watched: bool  # whether to note all that its command looks at
 
 
 class Runner:
@@ -63,10 +62,10 @@ class Runner:
         self._sandboxes = sandbox.Sandboxes()
         self._lock = threading.Lock()
         self._workers = Workers(files, results, settings, events)
-        self._landlock = Landlock(
-            (*sandbox.around(sandbox.SYSTEM_READABLE, self._workspace), *settings.readable),
-            (*sandbox.around(sandbox.SYSTEM_WRITABLE, self._workspace), *settings.writable),
-        )
+        readable = (*sandbox.around(sandbox.SYSTEM_READABLE, self._workspace), *settings.readable)
+        writable = (*sandbox.around(sandbox.SYSTEM_WRITABLE, self._workspace), *settings.writable)
+        self._landlock, self._readable = Landlock(readable, writable), (*readable, *writable)
+        self._unwatchable: set[str] = set()  # the causes that the user has been told of
         if not self._landlock.available and not os.path.exists(f"{STATE}/no-landlock"):
             events.warn(
                 "this kernel has no Landlock, so an action that names a file by its absolute path "
@@ -79,18 +78,16 @@ class Runner:
         inputs = files.inputs(action)
         self._results.bring(inputs)
         names = {path: name for path in inputs if (name := files.opaque_name(path))}
-        unlisted = not recipe.depfile and any(map(files.is_installed, names))
-        watched = unlisted or "watched" in recipe.tags or bool(recipe.opened)
-        job = _Job(action, recipe, files.graph.caption(action), inputs, watched)
+        job = _Job(action, recipe, files.graph.caption(action), inputs)
         fetched = {path: files.externals.fetch(name) for path, name in names.items()}
         trees = [path for each in fetched.values() for path in (each.path, *each.readable)]
         portable = len(trees) == len(fetched) and all(map(os.path.isdir, trees))
         ran = self._run_remotely(job, names) if portable else None
-        ran = ran or self._run_here(job, fetched, trees)
+        ran = ran or self._run_here(job, fetched, trees, watched=recipe.watch == ALWAYS)
         ran = self._checked(job, ran)
-        outside = ran.listed and Footprint(files, recipe, inputs, fetched).has_outside(ran.listed)
-        if outside and ran.keep:
-            return self._checked(job, self._run_here(job._replace(watched=True), fetched, trees))
+        listed = ran.listed if ran.keep and recipe.watch == IF_LISTED else None
+        if listed and Footprint(files, recipe, inputs, fetched).has_outside(listed):
+            return self._checked(job, self._run_here(job, fetched, trees, watched=True))
         return ran
 
     def close(self) -> None:
@@ -98,7 +95,35 @@ class Runner:
         self._workers.close()
         self._sandboxes.close()
 
-    def _run_here(self, job: _Job, opaque: Mapping[str, Fetched], trees: list[str]) -> Ran:
+    def _run_here(
+        self, job: _Job, opaque: Mapping[str, Fetched], trees: list[str], *, watched: bool
+    ) -> Ran:
+        watch = Watch(confined=self._confines(job.recipe)) if watched else None
+        ran = self._attempt(job, opaque, trees, watch) or self._attempt(job, opaque, trees, None)
+        assert ran
+        if watch and watch.blind:
+            self._warn_unwatchable(job, watch.blind)
+            return ran._replace(keep=False)
+        return ran
+
+    def _warn_unwatchable(self, job: _Job, cause: str) -> None:
+        with self._lock:
+            if cause not in self._unwatchable:
+                self._unwatchable.add(cause)
+                self._events.warn(
+                    f"kforge cannot see what {job.caption.label} reads: {cause}. "
+                    "Such commands run in every build\n"
+                    '  fix: if they declare all that they read, tag their targets "no-watch" '
+                    "or pass --trust_declared_inputs"
+                )
+
+    def _confines(self, recipe: Recipe) -> bool:
+        return is_sandboxed(recipe) and self._landlock.available
+
+    def _attempt(
+        self, job: _Job, opaque: Mapping[str, Fetched], trees: list[str], watch: Watch | None
+    ) -> Ran | None:
+        """None if the command was stopped, as it works only unwatched."""
         recipe, files = job.recipe, self._files
         with self._root(job) as (root, private):
             if recipe.argv[0] == builtin.PROGRAM:
@@ -106,14 +131,13 @@ class Runner:
                     builtin.run_builtin(root, recipe.argv[1:])
                 return self._collect(job, root, Exit(0, ""))
             ruleset = None
-            if is_sandboxed(recipe) and self._landlock.available:
+            if self._confines(recipe):
                 plain = [files.locate(path) for path in job.inputs if path not in opaque]
                 ruleset = self._landlock.ruleset(plain, trees, root)
             try:
                 stdout = recipe.stdout and f"{root}/{recipe.stdout}"
                 env, cwd = environment(recipe, root, private), f"{root}/{recipe.cwd}"
                 tree.make_folder(cwd)  # no input need lie in it
-                watch = Watch() if job.watched else None
                 command = process.Command(
                     recipe.argv, env, cwd, stdout, recipe.timeout, ruleset, watch
                 )
@@ -122,6 +146,8 @@ class Runner:
             finally:
                 if ruleset is not None:
                     os.close(ruleset)
+            if watch and watch.in_the_way:
+                return None
             end = end._replace(log=end.log.replace(root + "/", ""))
             home = root.removeprefix(f"{self._workspace}/") + "/" if root == private else ""
             for path in filter(None, (*recipe.outputs, recipe.depfile)):
@@ -135,17 +161,11 @@ class Runner:
             ran = self._collect(job, root, end)
             if watch is None:
                 return ran._replace(listed=read if recipe.depfile else None)
-            if not ran.keep:
+            if not ran.keep or watch.blind:
                 return ran
-            if not watch.complete:
-                what = (
-                    f"kforge cannot see what {job.caption.label} reads here, so it runs every time"
-                )
-                self._events.warn(what)
-                return ran._replace(keep=False)
             footprint = Footprint(files, recipe, job.inputs, opaque)
             try:
-                reads = footprint.reads(watch, confined=ruleset is not None and not recipe.opened)
+                reads = footprint.reads(watch, None if ruleset is None else self._readable)
             except ChangedError as error:
                 return self._spoiled(job, ran, str(error))
             return ran._replace(result=ran.result._replace(reads=reads))
@@ -225,8 +245,11 @@ class Runner:
             ran = self._collect(job, ".", Exit(0, done.result.log))
         else:
             ran = Ran(done.result, "external" not in job.recipe.tags, shown=done.shown)
-        reads = ((CLUSTER, self._files.surroundings.cluster),) if job.watched else ()
-        return ran._replace(result=ran.result._replace(reads=reads), remote=True)
+        if job.recipe.watch == ALWAYS:
+            cluster = self._files.surroundings.cluster
+            result = ran.result._replace(reads=((CLUSTER, cluster),))
+            ran = ran._replace(result=result, keep=ran.keep and bool(cluster))
+        return ran._replace(remote=True)
 
     def _missed(self, job: _Job, end: Exit) -> str | None:
         """An undeclared file that a failed command complains about."""

@@ -10,7 +10,6 @@ It starts without site-packages, so beyond the standard library it has `landlock
 
 from __future__ import annotations
 
-import array  # noqa: F401 (or `send_fds` would import it in a thread that cannot open files)
 import contextlib
 import ctypes
 import errno
@@ -151,7 +150,7 @@ def _start_confined(
     def start() -> None:
         try:
             if watcher is not None:
-                _send_listener(watcher)
+                _await_tracer(watcher)
             if ruleset >= 0:
                 landlock.restrict(ruleset)
             try:
@@ -171,17 +170,11 @@ def _start_confined(
     return outcome[0]
 
 
-def _send_listener(channel: int) -> None:
-    """From here on, this thread waits for kforge whenever it names a file."""
-    with socket.socket(fileno=os.dup(channel)) as watcher:
-        listener = seccomp.announce_calls()
-        if listener is None:
-            watcher.send(b".")
-            return
-        try:
-            socket.send_fds(watcher, [b"."], [listener])
-        finally:
-            os.close(listener)  # so that calls fail, and do not hang, once kforge has gone
+def _await_tracer(channel: int) -> None:
+    """Have kforge trace this thread, and so the command. Says whether its calls will be seen."""
+    os.write(channel, b"%d" % threading.get_native_id())
+    traced = os.read(channel, 1) == b"1"
+    os.write(channel, b"1" if traced and seccomp.stop_at_calls() else b"0")
 
 
 def _pids() -> list[int]:

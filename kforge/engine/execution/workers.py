@@ -9,7 +9,7 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kforge.engine.analysis.graph import Recipe
+from kforge.engine.analysis.graph import ALWAYS, Recipe
 from kforge.engine.cache.protocol import ActionResult, Blob, RemoteCommand, RemoteExecutor
 from kforge.engine.events import Events
 from kforge.engine.execution import builtin
@@ -21,6 +21,11 @@ from kforge.engine.state.observer import split_content
 
 _LOCAL_TAGS = frozenset({"local", "no-sandbox", "no-remote", "no-remote-exec", "exclusive"})
 _UNCACHED_TAGS = frozenset({"no-cache", "no-remote-cache", "external"})
+_UNNAMED_WORKERS = (
+    "no platform property names the workers, so commands that may use their programs, such as "
+    "genrules, run in every build\n"
+    "  fix: name their image or pool, as in --remote_default_exec_properties=pool=NAME"
+)
 
 
 class Offloaded(NamedTuple):
@@ -58,6 +63,8 @@ class Workers:
             outcome = self._executor.execute(self._command(action, recipe, opaque), show)
         if outcome is None:
             return None
+        if not self._is_repeatable(recipe):
+            self._events.warn(_UNNAMED_WORKERS)
         result = outcome.result
         if outcome.exit_code:
             self._failures[action] = result.log
@@ -78,6 +85,10 @@ class Workers:
         if self._executor:
             self._executor.close()
 
+    def _is_repeatable(self, recipe: Recipe) -> bool:
+        """Workers go unwatched, so only their name says what else a command read there."""
+        return recipe.watch != ALWAYS or bool(self._files.surroundings.cluster)
+
     def _command(self, action: int, recipe: Recipe, opaque: Mapping[str, str]) -> RemoteCommand:
         files = self._files
         return RemoteCommand(
@@ -95,5 +106,5 @@ class Workers:
                 for path, name in opaque.items()
             },
             timeout=recipe.timeout,
-            cacheable=_UNCACHED_TAGS.isdisjoint(recipe.tags),
+            cacheable=_UNCACHED_TAGS.isdisjoint(recipe.tags) and self._is_repeatable(recipe),
         )

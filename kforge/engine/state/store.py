@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 # Both marshal and hash(), which signatures use, belong to one version of Python.
 _HEADER = b"kforge state %d %x\n" % (FORMAT_VERSION, sys.hexversion)

@@ -37,7 +37,7 @@ class Blobs:
         self._sending: dict[Digest, Future[None]] = {}
         self._present: set[Digest] = {EMPTY}
         self._damaged: set[Digest] = set()
-        self._batch_bytes: dict[Pool, Future[int]] = {}
+        self._batch_bytes: int | None = None
 
     def fetch(self, digests: Collection[Digest]) -> None:
         """Copy blobs into the local store. Raises, after trying all, if one did not arrive."""
@@ -71,14 +71,16 @@ class Blobs:
         digests: set[Digest],
         moving: dict[Digest, Future[None]],
         pool: Pool,
-        move: Callable[[Sequence[Digest], Clock], None],
+        move: Callable[[Sequence[Digest], int, Clock], None],
     ) -> dict[Digest, BaseException]:
         if not digests:
             return {}
-        limit = self._batch_limit(pool)
+        if self._batch_bytes is None:
+            self._batch_bytes = pool.submit(lambda _: self._transport.batch_bytes()).result()
+        limit = self._batch_bytes
         with self._lock:
             for batch in _batches(digests - moving.keys(), limit):
-                moving.update(dict.fromkeys(batch, pool.submit(partial(move, batch))))
+                moving.update(dict.fromkeys(batch, pool.submit(partial(move, batch, limit))))
             futures = {digest: moving[digest] for digest in digests}
         errors = {digest: error for digest, f in futures.items() if (error := f.exception())}
         with self._lock:
@@ -86,13 +88,6 @@ class Blobs:
                 if moving.get(digest) is future:
                     del moving[digest]
         return errors
-
-    def _batch_limit(self, pool: Pool) -> int:
-        """It may take a request. Each pool makes its own, as one may stop without the other."""
-        with self._lock:
-            if pool not in self._batch_bytes:
-                self._batch_bytes[pool] = pool.submit(lambda _: self._transport.batch_bytes())
-        return self._batch_bytes[pool].result()
 
     def _find_missing(self, digests: Sequence[Digest]) -> set[Digest]:
         def ask(some: Sequence[Digest], clock: Clock) -> set[Digest]:
@@ -106,14 +101,14 @@ class Blobs:
         ]
         return {digest for answer in answers for digest in answer.result()}
 
-    def _read(self, batch: Sequence[Digest], clock: Clock) -> None:
+    def _read(self, batch: Sequence[Digest], limit: int, clock: Clock) -> None:
         awaited, corrupt = set(batch), set[Digest]()
         if EMPTY in awaited:
             self._keep(EMPTY, [])
             awaited.remove(EMPTY)
-        clock.allow(min(sum(map(size_of, batch)), self._transport.batch_bytes()))
+        clock.allow(min(sum(map(size_of, batch)), limit))
         try:
-            for digest, chunks in self._transport.read(sorted(awaited)) if awaited else ():
+            for digest, chunks in self._transport.read(sorted(awaited), limit) if awaited else ():
                 if digest in awaited:
                     intact = self._keep(digest, _capped(clock.pace(chunks), size_of(digest)))
                     (awaited.remove if intact else corrupt.add)(digest)
@@ -134,10 +129,10 @@ class Blobs:
             raise Fatal(f"cannot store a download: {error.strerror}") from None
 
     def _write(
-        self, sources: Mapping[Digest, Source], batch: Sequence[Digest], clock: Clock
+        self, sources: Mapping[Digest, Source], batch: Sequence[Digest], limit: int, clock: Clock
     ) -> None:
         self._transport.write(
-            {digest: _Outgoing(digest, sources[digest], clock) for digest in batch}
+            {digest: _Outgoing(digest, sources[digest], clock) for digest in batch}, limit
         )
         with self._lock:
             self._present.update(batch)

@@ -45,11 +45,13 @@ class FolderTransport:
                     continue
             yield digest
 
-    def read(self, digests: Sequence[Digest]) -> Iterator[tuple[Digest, Iterable[bytes]]]:
+    def read(
+        self, digests: Sequence[Digest], limit: int
+    ) -> Iterator[tuple[Digest, Iterable[bytes]]]:
         for digest in digests:
             yield digest, self._chunks(self._path("cas", digest), CHUNK_BYTES)
 
-    def write(self, blobs: Mapping[Digest, Iterable[bytes]]) -> None:
+    def write(self, blobs: Mapping[Digest, Iterable[bytes]], limit: int) -> None:
         for digest, chunks in blobs.items():
             self._replace(self._path("cas", digest), chunks)
 

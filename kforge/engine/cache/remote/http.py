@@ -79,11 +79,13 @@ class HttpTransport:
             if size != str(size_of(digest)):
                 yield digest
 
-    def read(self, digests: Sequence[Digest]) -> Iterator[tuple[Digest, Iterable[bytes]]]:
+    def read(
+        self, digests: Sequence[Digest], limit: int
+    ) -> Iterator[tuple[Digest, Iterable[bytes]]]:
         for digest in digests:
             yield digest, self._get(f"cas/{hash_of(digest)}")
 
-    def write(self, blobs: Mapping[Digest, Iterable[bytes]]) -> None:
+    def write(self, blobs: Mapping[Digest, Iterable[bytes]], limit: int) -> None:
         for digest, chunks in blobs.items():
             self._put(f"cas/{hash_of(digest)}", chunks, size_of(digest))
 

@@ -25,14 +25,11 @@ class GrpcTransport:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._instance = channel.instance
-        self._batch_bytes: int | None = None
 
     def batch_bytes(self) -> int:
-        if self._batch_bytes is None:
-            stated = self._stated_batch_limit()
-            room = max(0, stated - _FRAMING_BYTES) if stated > 0 else _MOST_BATCH_BYTES
-            self._batch_bytes = min(room, _MOST_BATCH_BYTES)
-        return self._batch_bytes
+        stated = self._stated_batch_limit()
+        room = max(0, stated - _FRAMING_BYTES) if stated > 0 else _MOST_BATCH_BYTES
+        return min(room, _MOST_BATCH_BYTES)
 
     def get_result(self, key: Digest) -> bytes:
         request = pb.GetActionResultRequest(
@@ -59,8 +56,10 @@ class GrpcTransport:
         reply = self._channel.call(f"{_CAS}FindMissingBlobs", request, pb.FindMissingBlobsResponse)
         return map(digest_from_message, reply.missing_blob_digests)
 
-    def read(self, digests: Sequence[Digest]) -> Iterator[tuple[Digest, Iterable[bytes]]]:
-        if size_of(digests[0]) > self.batch_bytes():
+    def read(
+        self, digests: Sequence[Digest], limit: int
+    ) -> Iterator[tuple[Digest, Iterable[bytes]]]:
+        if size_of(digests[0]) > limit:
             yield digests[0], self.read_stream(self._resource(f"blobs/{digests[0]}"))
             return
         request = pb.BatchReadBlobsRequest(
@@ -78,10 +77,10 @@ class GrpcTransport:
         for reply in self._channel.receive(f"{BYTESTREAM}Read", request, pb.ReadResponse):
             yield reply.data
 
-    def write(self, blobs: Mapping[Digest, Iterable[bytes]]) -> None:
+    def write(self, blobs: Mapping[Digest, Iterable[bytes]], limit: int) -> None:
         request = pb.BatchUpdateBlobsRequest(instance_name=self._instance)
         for digest, chunks in blobs.items():
-            if size_of(digest) > self.batch_bytes():
+            if size_of(digest) > limit:
                 self._write_stream(digest, chunks)
             else:
                 request.requests.add(digest=digest_to_message(digest), data=b"".join(chunks))

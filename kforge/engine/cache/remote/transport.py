@@ -34,7 +34,7 @@ class Transport(Protocol):
     wants_actions: bool  # whether a result must be preceded by its Action and Command
 
     def batch_bytes(self) -> int:
-        """How much one `read` or `write` may carry; 0 for one blob at a time."""
+        """Asks for the `limit` of a `read` or `write`, or 0. A larger blob goes alone."""
 
     def get_result(self, key: Digest) -> bytes:
         """A serialised ActionResult. Raises Absent."""
@@ -43,10 +43,12 @@ class Transport(Protocol):
 
     def missing(self, digests: Sequence[Digest]) -> Iterable[Digest]: ...
 
-    def read(self, digests: Sequence[Digest]) -> Iterator[tuple[Digest, Iterable[bytes]]]:
+    def read(
+        self, digests: Sequence[Digest], limit: int
+    ) -> Iterator[tuple[Digest, Iterable[bytes]]]:
         """The chunks of each blob. An absent one is left out, or raises Absent if it is alone."""
 
-    def write(self, blobs: Mapping[Digest, Iterable[bytes]]) -> None:
+    def write(self, blobs: Mapping[Digest, Iterable[bytes]], limit: int) -> None:
         """Store the blobs. One whose chunks end in an exception must not appear."""
 
     def close(self) -> None: ...
