@@ -15,18 +15,10 @@ import numpy as np
 
 from kforge.checking.oracle import Inputs, Oracle
 from kforge.checking.storage import Array
-from kforge.contract.dtypes import DType
+from kforge.contract.dtypes import DTYPES, DType
 from kforge.errors import KforgeError
 
 _ROUNDOFF = 2.0**-24  # of f32 arithmetic, which is expected of f16 and bf16 kernels too
-
-# One unit in the last place, relative; and the least magnitude that must be told from zero.
-_ULP = {
-    "f64": (2.0**-52, 2.0**-1022),
-    "f32": (2.0**-23, 2.0**-126),
-    "f16": (2.0**-10, 2.0**-24),
-    "bf16": (2.0**-7, 2.0**-126),
-}
 
 # A kernel's `precision`: the roundoff, the least step, and the largest value.
 _PRECISIONS = {
@@ -75,7 +67,7 @@ def derive_bounds(
         # Once a sum dwarfs its terms, their roundings stop cancelling.
         noise = noise + min(lengths[i] ** 2 / 2**21, lengths[i] / 2) * _ROUNDOFF * size
         noise = noise + 8 * (rounding[i] + _ROUNDOFF * floors[i])
-        ulp, tiny = _ULP[dtypes[i].name]
+        ulp, tiny = dtypes[i].epsilon, _least_told_from_zero(dtypes[i])
         total = noise * (_F64_NOISE if dtypes[i].name == "f64" else 1) + ulp * size + tiny
         return np.where(probe.overflowed[i], np.nan, total)
 
@@ -246,6 +238,12 @@ class _Probe:
 def _factors(size: float) -> Array:
     """Any _POOL of these in a row are independent. Drawing new ones would take most of the time."""
     return 1 + size * np.random.default_rng(0).standard_normal(2 * _POOL)
+
+
+def _least_told_from_zero(dtype: DType) -> float:
+    """The arithmetic, which is at least f32's, may flush its own subnormals."""
+    flushed = min(dtype.least_normal, DTYPES["f32"].least_normal)
+    return max(dtype.least_normal * dtype.epsilon, flushed)
 
 
 def _finite(values: Array) -> Array:

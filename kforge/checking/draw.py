@@ -14,10 +14,10 @@ import numpy as np
 from kforge.checking.cases import Case
 from kforge.checking.oracle import Oracle
 from kforge.checking.scalars import choose_scalars
-from kforge.checking.storage import LARGEST, Array, Bytes, decode, encode
+from kforge.checking.storage import Array, Bytes, decode, encode, largest
 from kforge.checking.styles import Style
 from kforge.contract.contract import Contract
-from kforge.contract.dtypes import DType, integer_range
+from kforge.contract.dtypes import DType
 from kforge.contract.expression import Values
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
@@ -170,7 +170,7 @@ class _Tensor:
         finite = array if any_sign else array[np.isfinite(array)]
         offset = style.offset if any_sign or (np.any(finite < 0) and np.any(finite > 0)) else 0
         reach = 6.0 if any_sign else float(np.abs(finite).max(initial=0))
-        room = LARGEST.get(self.dtype.name, LARGEST["f16"]) / (reach + abs(offset) or 1)
+        room = largest(self.dtype) / (reach + abs(offset) or 1)
         array = array + offset if offset else array
         array *= min(style.scale, max(room, 1.0))
         if style.spread:
@@ -180,13 +180,13 @@ class _Tensor:
 
     def _integers(self) -> Array:
         if self.style.limits and self.dtype.kind == "int":
-            least, end = integer_range(self.dtype).start, integer_range(self.dtype).stop
+            least, end = self.dtype.integers.start, self.dtype.integers.stop
             # Each is exact in float64, in which the oracle is asked whether it has wrapped.
             values = [least, -1 if least else 2, 0, 1, end - 1 if end < 1 << 53 else end // 2]
             return np.asarray(self.rng.choice(values, self.shape))
         # At 8 bits, sums of products do not overflow. Wider values leave room for a short sum.
         bits = min(self.style.bits, max(8 * self.dtype.size - 6, 8))
-        allowed, most = integer_range(self.dtype), (1 << bits) - 1
+        allowed, most = self.dtype.integers, (1 << bits) - 1
         low, high = max(allowed[0], -most), min(allowed[-1], most)
         return np.asarray(self.rng.integers(low, high + 1, self.shape))
 
@@ -194,7 +194,7 @@ class _Tensor:
         """What lies outside the range, once it is rounded, is drawn again inside it."""
         dtype = self.dtype
         if dtype.kind in ("int", "bool"):
-            allowed = integer_range(dtype)
+            allowed = dtype.integers
             low, high = math.ceil(max(low, allowed[0])), math.floor(min(high, allowed[-1]))
         if low > high:
             raise KforgeError(

@@ -12,7 +12,7 @@ from kforge.checking.cases import HEAVY, LAST_SMALL, Case, Layout, Theme
 from kforge.checking.space import Sizes, Space, elements
 from kforge.checking.styles import variants
 from kforge.contract.contract import Contract, Types
-from kforge.contract.dtypes import DTYPES, integer_range
+from kforge.contract.dtypes import DTYPES
 from kforge.contract.expression import Expression, Values
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
@@ -206,7 +206,7 @@ class _Plan:
             return [0, 1]
         # A size takes the small values anyway.
         values = [v for v in _INTEGERS if v < 0 or scalar.name not in self._names]
-        return [v for v in dict.fromkeys([*values, 2 * usual + 1]) if v in integer_range(dtype)]
+        return [v for v in dict.fromkeys([*values, 2 * usual + 1]) if v in dtype.integers]
 
     def _for_values(self, theme: Theme, number: int) -> _Wish:
         """In turn: medium sizes, whole tiles, and rows long enough to be taken in parts."""

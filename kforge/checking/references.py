@@ -16,10 +16,10 @@ from kforge.checking.fold import choose_folds, count
 from kforge.checking.limits import TooDear, line_limit, memory_limit
 from kforge.checking.oracle import Inputs, Oracle, OracleError
 from kforge.checking.specials import scalar_matters, stray_row, unused_slices
-from kforge.checking.storage import LARGEST, Array, decode, encode
+from kforge.checking.storage import Array, decode, encode, largest
 from kforge.checking.styles import INTEGER_BITS, Style, styles
 from kforge.contract.contract import Contract
-from kforge.contract.dtypes import DType, integer_range
+from kforge.contract.dtypes import DType
 from kforge.errors import KforgeError
 
 
@@ -180,7 +180,7 @@ class _Maker:
         """Whether integer results are near their limits, or change when computed in wider types."""
         for result, dtype in zip(attempt.results, self._dtypes, strict=True):
             is_wide = dtype.kind == "int" and dtype.size >= 4 and not attempt.style.limits
-            if is_wide and np.any(np.abs(result / integer_range(dtype)[-1]) > 0.5):
+            if is_wide and np.any(np.abs(result / dtype.integers[-1]) > 0.5):
                 return True
         return any(
             wide.shape != result.shape or not np.allclose(wide, result, rtol=1e-9, atol=0)
@@ -279,7 +279,7 @@ def oracle_results(
 
 def _overflows(result: Array, dtype: DType) -> Array:
     return np.asarray(
-        ~(np.abs(result) < LARGEST[dtype.name] / 4) if dtype.kind == "float" else False
+        ~(np.abs(result) < largest(dtype) / 4) if dtype.kind == "float" else False
     )
 
 
@@ -288,9 +288,9 @@ def _compact(result: Array, bound: Array | None, dtype: DType) -> tuple[Array, A
     """In float32 where that is enough, with its rounding added to the bound."""
     if dtype.kind != "float" or dtype.name == "f64":
         return result, bound
-    result = np.where(np.abs(result) > LARGEST[dtype.name], result * np.inf, result)
+    result = np.where(np.abs(result) > largest(dtype), result * np.inf, result)
     if bound is None:
         return result, None
     narrow = result.astype(np.float32)
     widened = bound + np.nan_to_num(np.abs(narrow - result), nan=0.0)
-    return narrow, np.asarray(np.minimum(widened, LARGEST["f32"]), np.float32)
+    return narrow, np.asarray(np.minimum(widened, np.finfo(np.float32).max), np.float32)

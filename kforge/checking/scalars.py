@@ -9,7 +9,7 @@ import numpy as np
 
 from kforge.checking.cases import Case
 from kforge.contract.contract import Contract
-from kforge.contract.dtypes import DTYPES, integer_range
+from kforge.contract.dtypes import DTYPES
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 
@@ -56,7 +56,7 @@ def _choices(
             yield not usual
         else:
             steps = [1, 2, 3, 7, *[-1] * (usual > 1)]
-            yield min(usual + int(rng.choice(steps)), integer_range(dtype)[-1])
+            yield min(usual + int(rng.choice(steps)), dtype.integers[-1])
     if usual is not None:
         yield usual
     marks = [1, *(mark for condition in contract.where for mark in condition.literals())]

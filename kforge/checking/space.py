@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from kforge.contract.contract import Contract
-from kforge.contract.dtypes import DTYPES, integer_range
+from kforge.contract.dtypes import DTYPES
 from kforge.contract.expression import Expression, Values
 
 Sizes = dict[str, Any]
@@ -136,5 +136,5 @@ class Space:
     def _range(self, name: str) -> range:
         scalar = next((p for p in self.contract.signature.scalars if p.name == name), None)
         if scalar:
-            return integer_range(DTYPES[scalar.dtype])
+            return DTYPES[scalar.dtype].integers
         return range(int(name not in self.contract.may_be_zero), 1 << 62)

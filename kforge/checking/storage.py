@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kforge.contract.dtypes import DType
+from kforge.contract.dtypes import DTYPES, DType
 
 Array = NDArray[Any]
 Bytes = NDArray[np.uint8]
 
-# f64's limit leaves room to square an error.
-LARGEST = {"f64": 1e150, "f32": 3.4e38, "bf16": 3.38e38, "f16": 65504.0}
+
+def largest(dtype: DType) -> float:
+    """That a check uses. A block's scale is an f16, and f64 needs room to square an error."""
+    return min((DTYPES["f16"] if dtype.kind == "block" else dtype).largest, 1e150)
 
 
 @np.errstate(all="ignore")

@@ -2,26 +2,26 @@
 
 package(default_visibility = ["//visibility:public"])
 
+py_library(name = "dtypes", srcs = ["__init__.py", "dtypes.py"])
+
 py_library(
     name = "contract",
     srcs = [
-        "__init__.py",
         "backends.py",
         "contract.py",
         "domain.py",
-        "dtypes.py",
         "expression.py",
         "route.py",
         "signature.py",
     ],
-    deps = ["//kforge:errors"],
+    deps = [":dtypes", "//kforge:errors"],
 )
 
 py_library(
     name = "render",
     srcs = ["render.py"],
     data = glob(["templates/*"]),
-    deps = ["//toolchains/python:jinja2"],
+    deps = [":dtypes", "//toolchains/python:jinja2"],
 )
 
 py_binary(

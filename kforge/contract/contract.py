@@ -76,6 +76,7 @@ class Contract:
             if data["version"] != VERSION:
                 raise KforgeError("another version of kforge wrote this op", fix="build it again")
             _check_name(data["name"])
+            _check_types(data["types"])
             contract = Contract(
                 label=data["label"],
                 name=data["name"],
@@ -256,6 +257,12 @@ def _check_name(name: str) -> None:
             f'an op cannot be called "{name}": C or kforge already uses {name} or kf_{name}',
             fix="rename it",
         )
+
+
+def _check_types(types: Mapping[str, Sequence[str]]) -> None:
+    for name in itertools.chain(*types.values()):
+        if name not in DTYPES:
+            raise KforgeError(f'types: "{name}" is no type', fix=f"use one of {' '.join(DTYPES)}")
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import jinja2
 
+from kforge.contract.dtypes import DTYPES
+
 _ESCAPES = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n", ord("?"): "\\?"}
 
 
@@ -41,4 +43,5 @@ def _environment(folder: Path) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["quoted"] = quoted
+    environment.globals["DTYPES"] = list(DTYPES.values())
     return environment

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from kforge.contract.dtypes import DTYPES, integer_range
+from kforge.contract.dtypes import DTYPES
 from kforge.contract.expression import Expression
 from kforge.errors import KforgeError, did_you_mean
 
 MAX_RANK = 8
-_OVERFLOW = {"f32": 2**128 - 2**103, "f64": 2**1024 - 2**970}  # the least that rounds to infinity
 _EXAMPLE = 'write it like "(x: f32[T, D], *, eps: f32 = 1e-5) -> (y: f32[T, D])"'
 _PARAMETER = re.compile(
     r"(?:(?P<inout>inout) )?(?P<name>\w+) ?: ?(?P<dtype>\w+) ?"
@@ -224,10 +223,8 @@ def _default(name: str, dtype: str, text: str) -> Scalar:
     except (SyntaxError, ValueError):
         value = None
     kind = DTYPES[dtype].kind
-    if kind == "float" and type(value) in (int, float) and abs(value) < _OVERFLOW[dtype]:
-        return float(value)
-    if kind != "float" and isinstance(value, int) and value in integer_range(DTYPES[dtype]):
-        return bool(value) if kind == "bool" else int(value)
+    if DTYPES[dtype].holds(value):
+        return float(value) if kind == "float" else bool(value) if kind == "bool" else int(value)
     raise KforgeError(
         f'the default of "{name}", {text}, is not a value of {dtype}',
         fix="write a finite number, or leave the default out" if kind == "float" else "",

@@ -2,7 +2,6 @@
 
 load(":providers.bzl", "OpInfo")
 
-_TYPES = ["f64", "f32", "f16", "bf16", "i64", "i32", "i8", "u8", "bool", "q8_0", "q4_0"]
 _MAX_COMBINATIONS = 64
 
 # One thread gives the same sums on every machine, and leaves the cores to other actions.
@@ -78,9 +77,6 @@ def _check_types(types):
     for variable, choices in types.items():
         if not choices or len(choices) != len({choice: None for choice in choices}):
             fail("types: %s must list one or more types, each once" % variable)
-        for choice in choices:
-            if choice not in _TYPES:
-                fail("types: %r is no type\n  fix: use one of %s" % (choice, " ".join(_TYPES)))
     type_combinations(types)
 
 def _check_shapes(shapes):

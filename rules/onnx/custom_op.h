@@ -11,6 +11,14 @@ typedef union {
   int64_t whole;
 } KfNumber;
 
+// A row of kforge/contract/dtypes.py.
+typedef struct {
+  int onnx;  // an ONNXTensorElementDataType
+  DLDataType dlpack;
+  int bytes;            // of an element or a block
+  int64_t least, most;  // of an integer attribute
+} KfOnnxType;
+
 // One parameter of the op's signature.
 typedef struct {
   const char* name;
@@ -40,7 +48,7 @@ typedef struct {
   bool on_gpu;
   int count;
   const KfParameter* parameters;
-  const KfType* types;
+  const int* types;  // places in kfo_types
   KfPacked run, infer;
   void (*shapes)(KfShapes*);
   // A GPU's copy of an inout. It returns NULL, or what went wrong.
@@ -48,6 +56,8 @@ typedef struct {
   const int32_t* kernels;  // values of KfContext.kernel to try in turn, up to a -1
 } KfOperator;
 
+extern const KfOnnxType kfo_types[];  // up to one of no bytes
+extern const char kfo_block_shapes[];  // for a message
 extern const char kfo_domain[];
 extern const KfOperator kfo_operators[];
 extern const int kfo_operator_count;

@@ -9,9 +9,7 @@
 typedef union {
   double f64;
   float f32;
-  int64_t i64;
-  int32_t i32;
-  uint8_t byte;  // i8, u8 or bool
+  int64_t whole;  // a narrower integer is its first bytes, as every target is little-endian
 } Scalar;
 
 // Several threads may run it at once, so nothing changes it.
@@ -66,7 +64,7 @@ static Found read_tensor_attribute(const OrtApi* api, const OrtKernelInfo* info,
   ONNXTensorElementDataType type;
   void* data;
   const bool is_double = kfo_succeeds(api, read_shape(api, value, &rank, shape, &type)) &&
-                         rank == 0 && type == kfo_types[KF_F64].onnx &&
+                         rank == 0 && type == ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE &&
                          kfo_succeeds(api, api->GetTensorMutableData(value, &data));
   if (is_double) memcpy(&number->real, data, sizeof number->real);
   api->ReleaseValue(value);
@@ -92,18 +90,10 @@ static Found read_attribute(const OrtApi* api, const OrtKernelInfo* info, const 
   return read_tensor_attribute(api, info, name, number);
 }
 
-static bool holds(KfType type, int64_t value) {
-  return type == KF_I32    ? value == (int32_t)value
-         : type == KF_I8   ? value == (int8_t)value
-         : type == KF_U8   ? value == (uint8_t)value
-         : type == KF_BOOL ? value == (bool)value
-                           : true;
-}
-
 static OrtStatus* set_attribute(Node* node, const OrtKernelInfo* info, int index) {
   const KfParameter* parameter = &node->spec->parameters[index];
-  const KfType type = node->spec->types[index];
-  const bool is_real = type == KF_F64 || type == KF_F32;
+  const KfOnnxType* type = &kfo_types[node->spec->types[index]];
+  const bool is_real = type->dlpack.code == kDLFloat;
   KfNumber number;
   const Found found = read_attribute(node->api, info, parameter->name, &number);
   if (found == ABSENT && !parameter->has_default) {
@@ -115,15 +105,12 @@ static OrtStatus* set_attribute(Node* node, const OrtKernelInfo* info, int index
   }
   if (found == ABSENT) number = parameter->fallback;
   if (found == WHOLE && is_real) number.real = (double)number.whole;
-  if (!holds(type, number.whole)) {
+  if (!is_real && (number.whole < type->least || number.whole > type->most)) {
     return refuse(node, ORT_INVALID_ARGUMENT, "the attribute %s is out of range: %" PRId64,
                   parameter->name, number.whole);
   }
-  node->attributes[index] = type == KF_F64   ? (Scalar){.f64 = number.real}
-                            : type == KF_F32 ? (Scalar){.f32 = (float)number.real}
-                            : type == KF_I64 ? (Scalar){.i64 = number.whole}
-                            : type == KF_I32 ? (Scalar){.i32 = (int32_t)number.whole}
-                                             : (Scalar){.byte = (uint8_t)number.whole};
+  node->attributes[index] = !is_real ? (Scalar){.whole = number.whole}
+  : type->bytes == sizeof(double) ? (Scalar){.f64 = number.real} : (Scalar){.f32 = (float)number.real};
   return NULL;
 }
 
@@ -154,14 +141,12 @@ static int64_t elements(const DLTensor* tensor) {
 // [..., BLOCKS, BYTES] of uint8 becomes [..., WEIGHTS] of the type whose blocks have that size.
 static OrtStatus* as_blocks(const Node* node, const char* name, DLTensor* tensor) {
   const int64_t bytes = tensor->ndim < 2 ? 0 : tensor->shape[tensor->ndim - 1];
-  const KfType type = bytes == kfo_types[KF_Q8_0].bytes ? KF_Q8_0 : KF_Q4_0;
-  if (bytes != kfo_types[type].bytes) {
-    return refuse(node, ORT_INVALID_ARGUMENT,
-                  "%s is quantised, so its shape must end in [blocks, 34] for q8_0 or "
-                  "[blocks, 18] for q4_0",
-                  name);
+  const KfOnnxType* type = kfo_types;
+  while (type->bytes && !(type->dlpack.code == KF_DL_BLOCK && type->bytes == bytes)) type++;
+  if (!type->bytes) {
+    return refuse(node, ORT_INVALID_ARGUMENT, "%s is quantised, so its shape must end in %s", name, kfo_block_shapes);
   }
-  tensor->dtype = kfo_types[type].dlpack;
+  tensor->dtype = type->dlpack;
   tensor->shape[--tensor->ndim - 1] *= KF_BLOCK_WEIGHTS;
   return NULL;
 }
@@ -170,23 +155,23 @@ static OrtStatus* read_input(const Node* node, OrtKernelContext* context, int in
                              DLTensor* tensor) {
   const OrtApi* api = node->api;
   const KfParameter* parameter = &node->spec->parameters[index];
-  const KfType type = node->spec->types[index];
+  const KfOnnxType* type = &kfo_types[node->spec->types[index]];
   const OrtValue* value = NULL;
   KFO_TRY(api->KernelContext_GetInput(context, parameter->input, &value));
   if (!value) return refuse(node, ORT_INVALID_ARGUMENT, "%s is missing", parameter->name);
   size_t rank;
   ONNXTensorElementDataType given;
   KFO_TRY(read_shape(api, value, &rank, tensor->shape, &given));
-  if (given != kfo_types[type].onnx) {
+  if ((int)given != type->onnx) {
     return refuse(node, ORT_INVALID_ARGUMENT, "%s has ONNX's type %d, and not %d", parameter->name,
-                  given, kfo_types[type].onnx);
+                  given, type->onnx);
   }
   if (rank > KF_MAX_RANK) {
     return refuse(node, ORT_INVALID_ARGUMENT, "%s has %zu dimensions; the limit is %d",
                   parameter->name, rank, KF_MAX_RANK);
   }
   tensor->ndim = (int32_t)rank;
-  tensor->dtype = kfo_types[type].dlpack;
+  tensor->dtype = type->dlpack;
   if (parameter->role == KF_SCALAR_INPUT && elements(tensor) != 1) {
     return refuse(node, ORT_INVALID_ARGUMENT, "%s must be a single value, but has %" PRId64,
                   parameter->name, elements(tensor));

@@ -23,24 +23,6 @@ typedef struct {
   const KfOperator* spec;
 } KfCustomOp;
 
-static const struct {
-  ONNXTensorElementDataType onnx;
-  DLDataType dlpack;
-  int bytes;  // of an element or a block
-} kfo_types[] = {
-    [KF_F64] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE, {kDLFloat, 64, 1}, 8},
-    [KF_F32] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, {kDLFloat, 32, 1}, 4},
-    [KF_F16] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16, {kDLFloat, 16, 1}, 2},
-    [KF_BF16] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16, {kDLBfloat, 16, 1}, 2},
-    [KF_I64] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, {kDLInt, 64, 1}, 8},
-    [KF_I32] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, {kDLInt, 32, 1}, 4},
-    [KF_I8] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8, {kDLInt, 8, 1}, 1},
-    [KF_U8] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, {kDLUInt, 8, 1}, 1},
-    [KF_BOOL] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, {6, 8, 1}, 1},
-    [KF_Q8_0] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, {KF_DL_BLOCK, 8, 1}, 34},
-    [KF_Q4_0] = {ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, {KF_DL_BLOCK, 4, 1}, 18},
-};
-
 enum { KF_BLOCK_WEIGHTS = 32 };
 
 // The API version to use with this runtime. GetApi would print a complaint for one that it lacks.

@@ -114,7 +114,7 @@ void kfo_set_shape(KfShapes* shapes, int index, const KfSize* sizes, int like) {
   for (int axis = like >= 0; axis < parameter->rank; axis++)
     shape.sizes[shape.rank++] = sizes[axis];
   shape.type = parameter->typed_like >= 0 ? shape_of(shapes, parameter->typed_like).type
-                                          : kfo_types[shapes->spec->types[index]].onnx;
+                                          : (ONNXTensorElementDataType)kfo_types[shapes->spec->types[index]].onnx;
 
   OrtTensorTypeAndShapeInfo* info;
   shapes->status = shapes->api->CreateTensorTypeAndShapeInfo(&info);

@@ -14,15 +14,14 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from kforge.checking.staging import Mistake
 from kforge.checking.subject import open_rig
-from kforge.contract.dtypes import DTYPES
+from kforge.contract.dtypes import BY_DLPACK, DTYPES
 from kforge.contract.route import Route
 from kforge.contract.signature import Parameter
 from kforge.hosts.onnx.host import Host, Refusal, Tensor
 from kforge.hosts.onnx.operators import Operator
-from kforge.hosts.onnx.values import attribute, element_type, stored_shape
 from kforge.runtime.abi import CUDA, DRY_RUN, Context, DLTensor, Status
+from kforge.hosts.onnx.values import attribute, stored_shape
 
-_BY_DLPACK = {dtype.dlpack: dtype for dtype in DTYPES.values()}
 _IR_VERSION, _OPSET = 8, 17  # Every supported runtime reads these.
 
 
@@ -99,11 +98,11 @@ class Caller:
 def _tensor(parameter: Parameter, address: int) -> Tensor:
     if not parameter.is_tensor:
         dtype = DTYPES[parameter.dtype]
-        return Tensor(parameter.name, element_type(dtype), (), address, dtype.size)
+        return Tensor(parameter.name, dtype.onnx, (), address, dtype.size)
     given = DLTensor.from_address(address)
-    dtype, shape = _BY_DLPACK[given.code, given.bits], given.shape[: given.ndim]
+    dtype, shape = BY_DLPACK[given.code, given.bits], given.shape[: given.ndim]
     size = math.prod(shape) // dtype.block * dtype.size
-    return Tensor(parameter.name, element_type(dtype), stored_shape(dtype, shape), given.data, size)
+    return Tensor(parameter.name, dtype.onnx, stored_shape(dtype, shape), given.data, size)
 
 
 def _model(node: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> ModelProto:

@@ -8,12 +8,12 @@ from typing import Any
 from onnx import NodeProto, TypeProto, helper
 
 from kforge.contract.contract import EXTENT
-from kforge.contract.dtypes import DTYPES, DType, integer_range
+from kforge.contract.dtypes import DTYPES, DType
 from kforge.contract.expression import Expression
 from kforge.contract.signature import Parameter, Scalar
 from kforge.errors import KforgeError, did_you_mean
 from kforge.hosts.onnx.operators import Operator
-from kforge.hosts.onnx.values import Size, attribute, element_type, shape_of, type_name, type_text
+from kforge.hosts.onnx.values import Size, attribute, shape_of, type_name, type_text
 
 
 def complete_custom(
@@ -54,7 +54,7 @@ def _scalars(operator: Operator, given: Mapping[str, Any]) -> dict[str, Scalar]:
         if value is None:
             raise KforgeError(f"the attribute {p.name} is missing", fix=f"add {p.name} = ...")
         is_real = dtype.kind == "float" and type(value) in (int, float)
-        if not (is_real or (isinstance(value, int) and value in integer_range(dtype))):
+        if not (is_real or (isinstance(value, int) and value in dtype.integers)):
             raise KforgeError(f"the attribute {p.name} must be a value of {p.dtype}, not {value!r}")
         scalars[p.name] = float(value) if is_real else value
     return scalars
@@ -108,7 +108,7 @@ class _Call:
             whole = self._shapes[like]
             shape = None if whole is None else whole[: len(whole) - len(like.dims) + 1] + shape[1:]
         dtype = self._contract.dtype(output, self._types)
-        return helper.make_tensor_type_proto(element_type(dtype), shape)
+        return helper.make_tensor_type_proto(dtype.onnx, shape)
 
     def _dtype(self, parameter: Parameter) -> DType:
         """Binds the parameter's type variable, unless an earlier input has."""
@@ -118,7 +118,7 @@ class _Call:
         last = (shape_of(value) or [None])[-1]
         for dtype in choices:
             fits = dtype.kind != "block" or last == dtype.size
-            if fits and element_type(dtype) == value.tensor_type.elem_type:
+            if fits and dtype.onnx == value.tensor_type.elem_type:
                 if parameter.dtype in self._contract.types:
                     self._types[parameter.dtype] = dtype.name
                 return dtype

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kforge.contract.contract import EXTENT, Binding, blaming
-from kforge.contract.dtypes import DTYPES
+from kforge.contract.dtypes import DTYPES, DType
 from kforge.contract.expression import Expression
 from kforge.contract.render import one_line, quoted, render_file
 from kforge.contract.signature import Parameter
@@ -46,7 +46,8 @@ class Table:
             if p.default is not None:
                 fields["has_default"] = "true"
                 is_real = DTYPES[p.dtype].kind == "float"
-                fields["fallback"] = _real(p.default) if is_real else _whole(int(p.default))
+                number = f"real = {p.default!r}" if is_real else f"whole = {_whole(int(p.default))}"
+                fields["fallback"] = f"{{.{number}}}"
             yield ", ".join(f".{key} = {value}" for key, value in fields.items() if value != "")
 
     def sizes(self) -> Iterator[tuple[str, str]]:
@@ -76,7 +77,7 @@ class Table:
             distinct = {}
             for types in self._operator.types_on(device):
                 dtypes = [self._contract.dtype(p, types) for p in self._all]
-                distinct[tuple(dtype.numpy for dtype in dtypes)] = [d.code for d in dtypes]
+                distinct[tuple(dtype.onnx for dtype in dtypes)] = [d.code for d in dtypes]
             for codes in distinct.values():
                 yield {"on_gpu": device == "cuda", "types": codes, "kernels": self._kernels(device)}
 
@@ -105,12 +106,14 @@ def _place(parameter: Parameter | None, among: Sequence[Parameter]) -> int:
     return among.index(parameter) if parameter in among else -1
 
 
-def _real(value: float) -> str:
-    return f"{{.real = {value!r}}}"
-
-
 def _whole(value: int) -> str:
-    return f"{{.whole = {'INT64_MIN' if value == -(2**63) else value}}}"
+    """ONNX's integer attributes are int64."""
+    return "INT64_MIN" if value == -(2**63) else str(min(value, 2**63 - 1))
+
+
+def _limits(dtype: DType) -> str:
+    values = dtype.integers if dtype.kind in ("int", "bool") else [0]
+    return f"{_whole(values[0])}, {_whole(values[-1])}"
 
 
 def main(argv: Sequence[str]) -> int:
@@ -124,7 +127,7 @@ def main(argv: Sequence[str]) -> int:
         print(error, file=sys.stderr)
         return 1
     tables = [Table(operator) for operator in operators]
-    text = render_file(_TEMPLATE, label=one_line(label), domain=operators[0].domain, tables=tables)
+    text = render_file(_TEMPLATE, label=one_line(label), domain=operators[0].domain, tables=tables, limits=_limits)
     Path(output).write_text(text, encoding="utf-8")
     return 0
 

@@ -14,25 +14,12 @@ from kforge.errors import KforgeError, did_you_mean
 
 Size = int | str | None  # a number, a name, or unknown
 
-ELEMENT_TYPES = {
-    "f64": TensorProto.DOUBLE,
-    "f32": TensorProto.FLOAT,
-    "f16": TensorProto.FLOAT16,
-    "bf16": TensorProto.BFLOAT16,
-    "i64": TensorProto.INT64,
-    "i32": TensorProto.INT32,
-    "i16": TensorProto.INT16,
-    "i8": TensorProto.INT8,
-    "u64": TensorProto.UINT64,
-    "u32": TensorProto.UINT32,
-    "u16": TensorProto.UINT16,
-    "u8": TensorProto.UINT8,
-    "bool": TensorProto.BOOL,
+# A graph may hold an integer of any width, whether or not an op can.
+ELEMENT_TYPES = {dtype.name: dtype.onnx for dtype in DTYPES.values() if dtype.kind != "block"} | {
+    f"{sign[0]}{bits}": helper.np_dtype_to_tensor_dtype(np.dtype(f"{sign}{bits}"))
+    for sign in ("int", "uint")
+    for bits in (64, 32, 16)
 }
-
-
-def element_type(dtype: DType) -> int:
-    return ELEMENT_TYPES["u8" if dtype.kind == "block" else dtype.name]
 
 
 def stored_shape(dtype: DType, shape: Sequence[int]) -> list[int]:

@@ -7,22 +7,10 @@ from typing import Any
 from xml.sax.saxutils import escape
 
 from kforge.contract.contract import Contract
+from kforge.contract.dtypes import DTYPES
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 
-_TYPES = {
-    "f64": "double",
-    "f32": "float",
-    "f16": "Half",
-    "bf16": "BFloat16",
-    "i64": "long",
-    "i32": "int",
-    "i8": "sbyte",
-    "u8": "byte",
-    "bool": "bool",
-    "q8_0": "Q8Block",
-    "q4_0": "Q4Block",
-}
 _RUNTIMES = {"x86_64": "linux-x64", "aarch64": "linux-arm64"}
 
 # Those of C# that a signature may use: it already refuses the keywords of C, C++ and Python.
@@ -68,7 +56,7 @@ def _op(contract: Contract) -> dict[str, Any]:
     variables = [f"T{name}" for name in contract.types]
     method, generic = _pascal_case(contract.name), f"<{', '.join(variables)}>" * bool(variables)
     notes = [
-        f"T{n} is one of {', '.join(map(_TYPES.__getitem__, c))}."
+        f"T{n} is one of {', '.join(DTYPES[each].dotnet for each in c)}."
         for n, c in contract.types.items()
     ]
     notes += contract.demands
@@ -87,7 +75,7 @@ def _op(contract: Contract) -> dict[str, Any]:
 
 
 def _parameter(p: Parameter) -> dict[str, Any]:
-    element = _TYPES.get(p.dtype, f"T{p.dtype}")
+    element = DTYPES[p.dtype].dotnet if p.dtype in DTYPES else f"T{p.dtype}"
     view = "ReadOnlyTensor" if p.role == "input" else "Tensor"
     default = "" if p.default is None else f" = {str(p.default).lower()}" + "f" * (p.dtype == "f32")
     name = "@" * (p.name in _KEYWORDS) + p.name

@@ -12,7 +12,6 @@ from kforge.contract.dtypes import DTYPES
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 
-_SCALARS = {"float": "float", "int": "int", "bool": "bool"}
 _IMPORTED = {*sys.stdlib_module_names, "ml_dtypes", "numpy", "torch"}
 
 
@@ -64,7 +63,7 @@ def _stub(contract: Contract, for_numpy: bool) -> dict[str, Any]:
         if p.is_tensor:
             return f"{p.name}: _Tensor"
         default = "" if p.default is None else f" = {p.default!r}"
-        return f"{p.name}: _builtins.{_SCALARS[DTYPES[p.dtype].kind]}{default}"
+        return f"{p.name}: _builtins.{DTYPES[p.dtype].kind}{default}"
 
     results = [_array(contract, p) if for_numpy else "_Like" for p in signature.outputs]
     options = {"stream": "stream: _builtins.int | None = None"}
@@ -89,6 +88,6 @@ def _several(types: Sequence[str]) -> str:
 
 def _array(contract: Contract, tensor: Parameter) -> str:
     dtype, *others = contract.choices(tensor)
-    if others or dtype.kind == "block" or dtype.name == "bf16":
+    if others or dtype.kind == "block" or not dtype.in_numpy:
         return "_NDArray[_Any]"
     return f"_NDArray[_np.{'bool_' if dtype.kind == 'bool' else dtype.numpy}]"

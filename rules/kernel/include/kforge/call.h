@@ -10,20 +10,12 @@
 
 #define KF_UNUSED __attribute__((unused))
 
-typedef enum {
-  KF_F64,
-  KF_F32,
-  KF_F16,
-  KF_BF16,
-  KF_I64,
-  KF_I32,
-  KF_I8,
-  KF_U8,
-  KF_BOOL,
-  KF_Q8_0,
-  KF_Q4_0,
-  KF_UNKNOWN_TYPE,
-} KfType;
+// A row of kforge/contract/dtypes.py. Generated code has the table, and KfType, which indexes it.
+typedef struct {
+  const char* name;
+  DLDataType dtype;
+  int32_t bytes, block, alignment;  // `block` elements take `bytes`
+} KfElement;
 
 // A call whose arguments have passed the op's contract.
 typedef struct {

@@ -1,4 +1,5 @@
 // The checks that generated entry points are made of. Nothing here allocates.
+// They define KfType and kfi_types before they include this.
 #ifndef KFORGE_ENTRY_H_
 #define KFORGE_ENTRY_H_
 
@@ -57,25 +58,6 @@ KF_INLINE int32_t kfi_begin(KfEntry* entry, const char* op, KfContext* given, Kf
 }
 
 // ---- Types
-
-static const struct {
-  const char* name;
-  DLDataType dtype;
-  int32_t bytes, block;  // `block` elements take `bytes`
-} kfi_types[] = {
-    [KF_F64] = {"f64", {kDLFloat, 64, 1}, 8, 1},
-    [KF_F32] = {"f32", {kDLFloat, 32, 1}, 4, 1},
-    [KF_F16] = {"f16", {kDLFloat, 16, 1}, 2, 1},
-    [KF_BF16] = {"bf16", {kDLBfloat, 16, 1}, 2, 1},
-    [KF_I64] = {"i64", {kDLInt, 64, 1}, 8, 1},
-    [KF_I32] = {"i32", {kDLInt, 32, 1}, 4, 1},
-    [KF_I8] = {"i8", {kDLInt, 8, 1}, 1, 1},
-    [KF_U8] = {"u8", {kDLUInt, 8, 1}, 1, 1},
-    [KF_BOOL] = {"bool", {6, 8, 1}, 1, 1},
-    [KF_Q8_0] = {"q8_0", {KF_DL_BLOCK, 8, 1}, 34, 32},
-    [KF_Q4_0] = {"q4_0", {KF_DL_BLOCK, 4, 1}, 18, 32},
-    [KF_UNKNOWN_TYPE] = {"a type that kforge does not have", {0, 0, 0}, 1, 1},
-};
 
 static inline KfType kfi_type_of(const DLTensor* tensor) {
   int type = 0;
@@ -157,8 +139,7 @@ static inline int32_t kfi_check_tensor(KfEntry* entry, const DLTensor* tensor,
     return kfi_refuse(entry, KF_BAD_SHAPE, "%s must be %s, but has shape [%s]", name,
                       declared->type, kfi_shape_text(tensor).text);
   }
-  const bool blocks = kfi_types[type].block > 1;
-  if (blocks && tensor->shape[tensor->ndim - 1] % kfi_types[type].block) {
+  if (kfi_types[type].block > 1 && tensor->shape[tensor->ndim - 1] % kfi_types[type].block) {
     return kfi_refuse(entry, KF_BAD_SHAPE, "%s has shape [%s], but a row of %s is blocks of %d",
                       name, kfi_shape_text(tensor).text, kfi_types[type].name,
                       kfi_types[type].block);
@@ -169,7 +150,7 @@ static inline int32_t kfi_check_tensor(KfEntry* entry, const DLTensor* tensor,
     return kfi_refuse(entry, KF_BAD_LAYOUT, "%s is strided; it must be contiguous and row-major",
                       name);
   }
-  if ((uintptr_t)kfi_data(tensor) & (blocks ? 1 : kfi_types[type].bytes - 1)) {
+  if ((uintptr_t)kfi_data(tensor) & (kfi_types[type].alignment - 1)) {
     return kfi_refuse(entry, KF_BAD_LAYOUT, "%s is not aligned to its elements", name);
   }
   return KF_OK;
@@ -223,8 +204,7 @@ KF_INLINE int32_t kfi_check_same_device(KfEntry* entry, const DLTensor* a, const
 // The address after a tensor's last byte.
 KF_INLINE uintptr_t kfi_end(const DLTensor* tensor, KfType type) {
   const uint64_t count = kfi_product(tensor->shape, tensor->ndim);
-  return (uintptr_t)kfi_data(tensor) +
-         (kfi_types[type].block > 1 ? count / 32 : count) * kfi_types[type].bytes;
+  return (uintptr_t)kfi_data(tensor) + (kfi_types[type].block > 1 ? count / kfi_types[type].block : count) * kfi_types[type].bytes;
 }
 
 // The oracle check never passes one buffer twice, so no kernel is known to be right if they
