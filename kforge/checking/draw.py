@@ -18,7 +18,7 @@ from kforge.checking.storage import Array, Bytes, decode, encode, largest
 from kforge.checking.styles import Style
 from kforge.contract.contract import Contract
 from kforge.contract.dtypes import DType
-from kforge.contract.expression import Values
+from kforge.contract.evaluation import Values
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 

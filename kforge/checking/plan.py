@@ -13,7 +13,8 @@ from kforge.checking.space import Sizes, Space, elements
 from kforge.checking.styles import variants
 from kforge.contract.contract import Contract, Types
 from kforge.contract.dtypes import DTYPES
-from kforge.contract.expression import Expression, Values
+from kforge.contract.evaluation import Values
+from kforge.contract.expression import Expression
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 

@@ -278,9 +278,7 @@ def oracle_results(
 
 
 def _overflows(result: Array, dtype: DType) -> Array:
-    return np.asarray(
-        ~(np.abs(result) < largest(dtype) / 4) if dtype.kind == "float" else False
-    )
+    return np.asarray(~(np.abs(result) < largest(dtype) / 4) if dtype.kind == "float" else False)
 
 
 @np.errstate(all="ignore")

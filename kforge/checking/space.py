@@ -10,7 +10,8 @@ from typing import Any
 
 from kforge.contract.contract import Contract
 from kforge.contract.dtypes import DTYPES
-from kforge.contract.expression import Expression, Values
+from kforge.contract.evaluation import Values
+from kforge.contract.expression import Expression
 
 Sizes = dict[str, Any]
 

@@ -2,7 +2,10 @@
 
 package(default_visibility = ["//visibility:public"])
 
-py_library(name = "dtypes", srcs = ["__init__.py", "dtypes.py"])
+# These need only the standard library, so wheels carry them.
+py_library(name = "vendored", srcs = ["__init__.py", "dtypes.py", "evaluation.py"])
+
+exports_files(["dtypes.py", "evaluation.py"])
 
 py_library(
     name = "contract",
@@ -14,14 +17,14 @@ py_library(
         "route.py",
         "signature.py",
     ],
-    deps = [":dtypes", "//kforge:errors"],
+    deps = [":vendored", "//kforge:errors"],
 )
 
 py_library(
     name = "render",
     srcs = ["render.py"],
     data = glob(["templates/*"]),
-    deps = [":dtypes", "//toolchains/python:jinja2"],
+    deps = [":vendored", "//toolchains/python:jinja2"],
 )
 
 py_binary(

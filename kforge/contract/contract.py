@@ -14,12 +14,12 @@ from typing import Any
 
 from kforge.contract.domain import Domain
 from kforge.contract.dtypes import DTYPES, DType
-from kforge.contract.expression import Expression, Values
+from kforge.contract.evaluation import EXTENT, Values
+from kforge.contract.expression import Expression
 from kforge.contract.signature import Parameter, Scalar, Signature, require_identifier
 from kforge.errors import KforgeError, did_you_mean
 
 VERSION = 1
-EXTENT = "kfi_extent"  # stands for a tensor's real extent in `Binding.value`
 
 _MOST_ELEMENTS = 2**31 - 1  # in a tensor, unless a larger shape is declared, and so checked
 _MOST_DECLARED = 2**34

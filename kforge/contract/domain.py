@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from kforge.contract.expression import Expression, Values
+from kforge.contract.evaluation import Values
+from kforge.contract.expression import Expression
 from kforge.errors import KforgeError
 
 Limit = Expression | float | None

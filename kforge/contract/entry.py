@@ -11,8 +11,9 @@ from functools import cached_property
 from typing import Any
 
 from kforge.contract.backends import Backend
-from kforge.contract.contract import EXTENT, Binding, Contract
+from kforge.contract.contract import Binding, Contract
 from kforge.contract.dtypes import DTYPES
+from kforge.contract.evaluation import EXTENT
 from kforge.contract.expression import Expression
 from kforge.contract.render import one_line, quoted, render
 from kforge.contract.route import Route

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import math
-import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any
 
 from kforge.contract.dtypes import DTYPES
+from kforge.contract.evaluation import OPERATORS, Values, evaluate, operation
 from kforge.errors import KforgeError
 
 MAX_LENGTH = 300
@@ -19,34 +19,9 @@ _SYNTAX = (
     "and aligned(TENSOR, BYTES)"
 )
 
-Values = Mapping[str, Any]
-
-
-def _divide(left: Any, right: Any) -> Any:
-    if not right:
-        return 0
-    return left / right if isinstance(left, float) or isinstance(right, float) else left // right
-
-
-# Dividing by zero gives 0 and leaves the whole dividend as the remainder, here and in C.
-_ARITHMETIC: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.Div: ("/", _divide),
-    ast.FloorDiv: ("/", _divide),
-    ast.Mod: ("%", lambda left, right: left % right if right else left),
-    ast.Pow: ("", operator.pow),
-    ast.LShift: ("", operator.lshift),
-    ast.RShift: ("", operator.rshift),
-}
-_COMPARISONS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Eq: ("==", operator.eq),
-    ast.NotEq: ("!=", operator.ne),
-    ast.Lt: ("<", operator.lt),
-    ast.LtE: ("<=", operator.le),
-    ast.Gt: (">", operator.gt),
-    ast.GtE: (">=", operator.ge),
+_C_OPERATORS = {
+    **{"add": "+", "sub": "-", "mul": "*", "neg": "-", "not": "!", "and": "&&", "or": "||"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
 }
 
 
@@ -76,7 +51,7 @@ class Expression:
         return Expression(ast.unparse(tree), tree)
 
     def __call__(self, values: Values) -> Any:
-        return _evaluate(self.tree, values)
+        return evaluate(self.tree, values)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -150,7 +125,7 @@ def _aligned(call: Any) -> tuple[str, Expression]:
 def _lacks_c(node: ast.AST) -> bool:
     if isinstance(node, ast.Constant):
         return isinstance(node.value, str) and node.value not in DTYPES
-    return isinstance(node, ast.BinOp) and not _ARITHMETIC[type(node.op)][0]
+    return isinstance(node, ast.BinOp) and operation(node)[0] not in ("div", "mod", *_C_OPERATORS)
 
 
 def _simplify(node: ast.expr) -> ast.expr:
@@ -164,7 +139,7 @@ def _simplify(node: ast.expr) -> ast.expr:
             return node
         case ast.UnaryOp(op=ast.USub() | ast.Not()):
             return ast.UnaryOp(node.op, _simplify(node.operand))
-        case ast.BinOp() if type(node.op) in _ARITHMETIC:
+        case ast.BinOp() if type(node.op) in OPERATORS:
             return ast.BinOp(_simplify(node.left), node.op, _simplify(node.right))
         case ast.BoolOp():
             return ast.BoolOp(node.op, [_simplify(value) for value in node.values])
@@ -179,7 +154,7 @@ def _simplify(node: ast.expr) -> ast.expr:
             tests = [_simplify(ast.Compare(node.left, [ast.Eq()], [item])) for item in items]
             either = ast.BoolOp(ast.Or(), tests) if tests else ast.Constant(False)
             return either if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), either)
-        case ast.Compare(ops=[op], comparators=[right]) if type(op) in _COMPARISONS:
+        case ast.Compare(ops=[op], comparators=[right]) if type(op) in OPERATORS:
             return ast.Compare(_simplify(node.left), [op], [_simplify(right)])
         case ast.Call(func=ast.Name(id="min" | "max"), args=[_, *_], keywords=[]):
             return reduce(lambda a, b: ast.Call(node.func, [a, b], []), map(_simplify, node.args))
@@ -195,30 +170,6 @@ def _names(node: ast.AST) -> list[str]:
         arguments = node.args[1:] if _callee(node) == "aligned" else node.args
         return [name for argument in arguments for name in _names(argument)]
     return [name for child in ast.iter_child_nodes(node) for name in _names(child)]
-
-
-def _evaluate(node: ast.expr, values: Values) -> Any:
-    match node:
-        case ast.Name():
-            return values[node.id]
-        case ast.Constant():
-            return node.value
-        case ast.BinOp():
-            apply = _ARITHMETIC[type(node.op)][1]
-            return apply(_evaluate(node.left, values), _evaluate(node.right, values))
-        case ast.Compare():
-            apply = _COMPARISONS[type(node.ops[0])][1]
-            return apply(_evaluate(node.left, values), _evaluate(node.comparators[0], values))
-        case ast.BoolOp():
-            combine = all if isinstance(node.op, ast.And) else any
-            return combine(_evaluate(value, values) for value in node.values)
-        case ast.UnaryOp():
-            operand = _evaluate(node.operand, values)
-            return not operand if isinstance(node.op, ast.Not) else -operand
-    assert isinstance(node, ast.Call)
-    if _callee(node) == "aligned":
-        return True  # Whoever evaluates sizes goes on to choose the addresses.
-    return (min if _callee(node) == "min" else max)(_evaluate(arg, values) for arg in node.args)
 
 
 @dataclass(frozen=True)
@@ -237,39 +188,29 @@ class _Printer:
                 return str(truth).lower()
             case ast.Constant():
                 return repr(node.value)
-            case ast.BinOp():
-                return self._arithmetic(node)
-            case ast.Compare():
-                return self._comparison(node)
-            case ast.BoolOp():
-                symbol = " && " if isinstance(node.op, ast.And) else " || "
-                return symbol.join(self._within(value, ast.BoolOp) for value in node.values)
-            case ast.UnaryOp():
-                return ("!" if isinstance(node.op, ast.Not) else "-") + self._within(node.operand)
-        assert isinstance(node, ast.Call)
-        return f"KF_{_callee(node).upper()}({', '.join(map(self.show, node.args))})"
-
-    def _comparison(self, node: ast.Compare) -> str:
-        sides = (node.left, node.comparators[0])
-        left, right = (self._within(side, ast.BoolOp, ast.Compare) for side in sides)
-        return f"{left} {_COMPARISONS[type(node.ops[0])][0]} {right}"
-
-    def _arithmetic(self, node: ast.BinOp) -> str:
-        symbol = _ARITHMETIC[type(node.op)][0]
-        is_float = self._is_float(node)
-        if symbol in "/%":
-            function = ("kfi_float_" if is_float else "kfi_") + ("div" if symbol == "/" else "mod")
-            return f"{function}({self.show(node.left)}, {self.show(node.right)})"
-        widen = not is_float and any(name in self.unbounded for name in _names(node))
-        cast = "(kfi_wide)" if widen else ""
-        return f"{cast}{self._within(node.left)} {symbol} {self._within(node.right)}"
+        name, operands = operation(node)
+        if name in ("div", "mod"):
+            function = f"kfi_float_{name}" if self._is_float(node) else f"kfi_{name}"
+            return f"{function}({', '.join(map(self.show, operands))})"
+        if isinstance(node, ast.Call):
+            return f"KF_{name.upper()}({', '.join(map(self.show, operands))})"
+        symbol = _C_OPERATORS[name]
+        if isinstance(node, ast.UnaryOp):
+            return symbol + self._within(node.operand)
+        if isinstance(node, ast.BinOp):
+            widen = not self._is_float(node) and any(n in self.unbounded for n in _names(node))
+            return "(kfi_wide)" * widen + f" {symbol} ".join(map(self._within, operands))
+        looser = (ast.BoolOp, type(node))
+        return f" {symbol} ".join(self._within(operand, *looser) for operand in operands)
 
     def _is_float(self, node: ast.expr) -> bool:
-        return any(
-            (isinstance(part, ast.Name) and part.id in self.floats)
-            or (isinstance(part, ast.Constant) and isinstance(part.value, float))
-            for part in ast.walk(node)
-        )
+        if isinstance(node, ast.Name):
+            return node.id in self.floats
+        if isinstance(node, ast.Constant):
+            return isinstance(node.value, float)
+        name, operands = operation(node)
+        is_truth = isinstance(node, ast.Compare | ast.BoolOp) or name in ("not", "aligned")
+        return not is_truth and any(map(self._is_float, operands))
 
     def _within(self, node: ast.expr, *looser: type) -> str:
         """An operand, in parentheses if it is one of `looser` (by default, any operator)."""

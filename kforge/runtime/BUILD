@@ -15,7 +15,7 @@ py_library(
         "streams.py",
         "tensors.py",
     ],
-    deps = [":abi", "//toolchains/python:ml_dtypes", "//toolchains/python:numpy"],
+    deps = [":abi", "//kforge/contract:vendored", "//toolchains/python:ml_dtypes", "//toolchains/python:numpy"],
 )
 
 filegroup(
@@ -23,5 +23,5 @@ filegroup(
     srcs = glob(
         ["*.py"],
         exclude = ["__init__.py", "building.py"],
-    ),
+    ) + ["//kforge/contract:dtypes.py", "//kforge/contract:evaluation.py"],
 )

@@ -6,38 +6,36 @@ import importlib
 from functools import cache
 from typing import Any
 
+from ..contract.evaluation import OPERATIONS
 from . import shapes
 from .function import Function
 
 torch: Any = importlib.import_module("torch")  # kforge is type-checked without it
 
-_SCHEMA_TYPES = {"f64": "float", "f32": "float", "bool": "bool"}  # the others are integers
+_SYMBOLIC = {**OPERATIONS, "min": torch.sym_min, "max": torch.sym_max}
 
 
 def register(namespace: str, op: shapes.Op, function: Function) -> Any:
     """Where the arguments do not give the outputs' shapes, the outputs are arguments too."""
     if not (namespace.isascii() and namespace.isidentifier()):
         raise ValueError(f"the namespace must be a name such as my_ops, not {namespace!r}")
-    outputs = [p for p in op["parameters"] if p["role"] == "output"]
-    returned, given = (outputs, []) if op["infers"] else ([], outputs)
-    positional = [p for p in op["parameters"] if p["role"] in ("input", "inout")]
-    attributes = [p for p in op["parameters"] if p["role"] == "attribute"]
-    defaults = {p["name"]: p["default"] for p in attributes if "default" in p}
-    has_tensor = any(p["tensor"] for p in positional)
+    outputs, attributes = op.with_role("output"), op.with_role("attribute")
+    returned, given = (outputs, []) if op.infers else ([], outputs)
+    positional = op.with_role("input", "inout")
+    defaults: dict[str, Any] = {p.name: p.default for p in attributes}
+    has_tensor = any(p.tensor for p in positional)
     on_threads = cache(function.on_threads)
 
     def allocate(*arguments: Any, **named: Any) -> Any:
         if not returned:
             return None
-        values = defaults | named | {p["name"]: arguments[i] for i, p in enumerate(positional)}
-        tensors = {p["name"]: values[p["name"]] for p in positional if p["tensor"]}
+        values = defaults | named | {p.name: arguments[i] for i, p in enumerate(positional)}
+        tensors = {p.name: values[p.name] for p in positional if p.tensor}
         values |= {name: (t.shape, str(t.dtype).split(".")[1]) for name, t in tensors.items()}
         device = next((tensor.device for tensor in tensors.values()), "cpu")
         results = tuple(
             torch.empty(shape, dtype=getattr(torch, name), device=device)
-            for shape, name in shapes.infer(
-                op, values, {"min": torch.sym_min, "max": torch.sym_max}
-            )
+            for shape, name in shapes.infer(op, values, _SYMBOLIC)
         )
         return results[0] if len(results) == 1 else results
 
@@ -52,9 +50,9 @@ def register(namespace: str, op: shapes.Op, function: Function) -> Any:
     declared += ["*", *map(_declare, attributes)] if attributes else []
     results = "Tensor" if len(returned) == 1 else f"({', '.join(['Tensor'] * len(returned))})"
     definition = torch.library.custom_op(
-        f"{namespace}::{op['name']}",
+        f"{namespace}::{op.name}",
         run,
-        mutates_args=[p["name"] for p in positional + given if p["role"] != "input"],
+        mutates_args=[p.name for p in positional + given if p.role != "input"],
         schema=f"({', '.join(declared)}) -> {results}",
     )
     definition.register_fake(allocate)
@@ -62,8 +60,9 @@ def register(namespace: str, op: shapes.Op, function: Function) -> Any:
 
 
 def _declare(parameter: shapes.Parameter) -> str:
-    name = parameter["name"]
-    if parameter["tensor"]:
-        return f"Tensor {name}" if parameter["role"] == "input" else f"Tensor(a_{name}!) {name}"
-    default = f"={parameter['default']!r}" if "default" in parameter else ""
-    return f"{_SCHEMA_TYPES.get(parameter['dtype'], 'SymInt')} {name}{default}"
+    name = parameter.name
+    if parameter.tensor:
+        return f"Tensor {name}" if parameter.role == "input" else f"Tensor(a_{name}!) {name}"
+    kind = parameter.choices[0].kind
+    default = "" if parameter.default is None else f"={parameter.default!r}"
+    return f"{'SymInt' if kind == 'int' else kind} {name}{default}"

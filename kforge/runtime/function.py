@@ -8,27 +8,20 @@ import inspect
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import shapes, streams
+from ..contract.dtypes import DType
+from . import streams
 from .abi import CPU, MAX_RANK, Context, DLTensor, Status
 from .errors import ArgumentTypeError, CallError
 from .kinds import KINDS, DLPackTensors
+from .shapes import Op
 from .tensors import REMEMBERED, Allocator, Layout, as_blocks
 
-_SCALAR_TYPES: Mapping[str, Any] = {
-    "f64": ctypes.c_double,
-    "f32": ctypes.c_float,
-    "i64": ctypes.c_int64,
-    "i32": ctypes.c_int32,
-    "i8": ctypes.c_int8,
-    "u8": ctypes.c_uint8,
-    "bool": ctypes.c_bool,
-}
 _ARRAYS = KINDS[np.ndarray]
 _BLANK_CONTEXT = bytes(Context())  # copying it is quicker than the constructor
 
@@ -40,48 +33,46 @@ class Function:
     that the tensors' library is working on. The GIL is released during the call.
     """
 
-    def __init__(self, library: ctypes.CDLL, op: Mapping[str, Any]) -> None:
-        self.__name__: str = op["name"]
-        self.__doc__ = f"{op['name']}{op['signature']}"
-        self.threads, self._infers = 0, op["infers"]
-        self._arguments = [p for p in op["parameters"] if p["role"] != "output"]
-        self._outputs = [p["name"] for p in op["parameters"] if p["role"] == "output"]
-        self._positional = sum(p["role"] != "attribute" for p in self._arguments)
-        self._defaults = [p.get("default") for p in self._arguments[self._positional :]]
+    def __init__(self, library: ctypes.CDLL, op: Op) -> None:
+        self.__name__: str = op.name
+        self.__doc__ = f"{op.name}{op.signature}"
+        self.threads, self._infers = 0, op.infers
+        self._arguments = op.with_role("input", "inout", "attribute")
+        self._outputs = [p.name for p in op.with_role("output")]
+        self._positional = sum(p.role != "attribute" for p in self._arguments)
+        self._defaults = [p.default for p in self._arguments[self._positional :]]
         self._usual = -1 if None in self._defaults else self._positional  # needs no keyword
         self._tensors = [
-            (i, p["name"], p["role"] == "inout", shapes.takes_bytes_as_blocks(op, p))
+            (i, p.name, p.role == "inout", p.takes_bytes_as_blocks)
             for i, p in enumerate(self._arguments)
-            if p["tensor"]
+            if p.tensor
         ]
-        sizes = shapes.names_in_shapes(op)
         self._scalars = [
-            (i, p["name"], _converter(p["dtype"]), p["name"] in sizes)
+            (i, p.name, _converter(p.choices[0]), p.name in op.names_in_shapes)
             for i, p in enumerate(self._arguments)
-            if not p["tensor"]
+            if not p.tensor
         ]
-        conditions = [*op["where"], *(text for kernel in op["kernels"] for text in kernel["where"])]
-        self._aligned = "aligned" in "".join(conditions)
+        self._aligned = op.needs_alignment
         self._allocators: dict[tuple[Any, ...], list[tuple[str, Allocator]]] = {}
 
         self._types = [
-            ctypes.c_void_p if p["tensor"] else _SCALAR_TYPES[p["dtype"]] for p in op["parameters"]
+            ctypes.c_void_p if p.tensor else _c_type(p.choices[0]) for p in op.parameters
         ]
         prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *self._types)
-        self._entry = prototype((f"kf_{op['name']}", library))
+        self._entry = prototype((f"kf_{op.name}", library))
         self._library = library
-        self._infer_entry = library[f"kf_{op['name']}_infer"]
+        self._infer_entry = library[f"kf_{op.name}_infer"]
 
     @property
     def __signature__(self) -> inspect.Signature:
         parameter = inspect.Parameter
         listed = [
             parameter(
-                p["name"],
+                p.name,
                 parameter.KEYWORD_ONLY
-                if p["role"] == "attribute"
+                if p.role == "attribute"
                 else parameter.POSITIONAL_OR_KEYWORD,
-                default=p.get("default", parameter.empty),
+                default=parameter.empty if p.default is None else p.default,
             )
             for p in self._arguments
         ]
@@ -178,9 +169,9 @@ class Function:
             )
         values = list(given)
         for parameter in self._arguments[len(given) :]:
-            values.append(named.pop(parameter["name"], parameter.get("default")))
+            values.append(named.pop(parameter.name, parameter.default))
             if values[-1] is None:
-                raise ArgumentTypeError(f"{self.__doc__} needs the argument {parameter['name']!r}")
+                raise ArgumentTypeError(f"{self.__doc__} needs the argument {parameter.name!r}")
         return tuple(values)
 
     def _given(self, out: Any) -> list[Any]:
@@ -265,17 +256,21 @@ def _real(value: Any) -> float:
     return float(value)
 
 
-def _converter(dtype: str) -> Callable[[Any], Any]:
+def _c_type(dtype: DType) -> Any:
+    return getattr(ctypes, f"c_{dtype.c.removesuffix('_t')}")
+
+
+def _converter(dtype: DType) -> Callable[[Any], Any]:
     """ctypes would silently truncate what does not fit."""
-    c_type = _SCALAR_TYPES[dtype]
+    integers = dtype.integers
 
     def whole(value: Any) -> int:
         try:
             number = operator.index(bool(value) if isinstance(value, np.bool_) else value)
         except TypeError:
-            raise ArgumentTypeError(f"must be {dtype}, not {type(value).__name__}") from None
-        if c_type(number).value != number:
-            raise CallError(f"is {number}, which does not fit in {dtype}")
+            raise ArgumentTypeError(f"must be {dtype.name}, not {type(value).__name__}") from None
+        if number not in integers:
+            raise CallError(f"is {number}, which does not fit in {dtype.name}")
         return number
 
-    return _real if dtype.startswith("f") else whole
+    return _real if dtype.kind == "float" else whole

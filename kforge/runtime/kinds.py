@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ..contract.dtypes import BY_NUMPY
 from .abi import CPU, CUDA, CUDA_HOST, DLTensor, Status
 from .errors import ArgumentTypeError, CallError
 from .tensors import (
-    DTYPES,
     REMEMBERED,
     Allocator,
     Arrays,
@@ -216,12 +216,12 @@ KINDS = _Kinds()  # by the tensor's type
 @lru_cache(REMEMBERED)
 def _torch_layout(shape: tuple[int, ...], dtype: Any, device: Any) -> Layout:
     name = str(dtype).removeprefix("torch.")
-    if name not in DTYPES:
+    if name not in BY_NUMPY:
         raise unknown_type(dtype)
     if device.type not in ("cpu", "cuda"):
         raise CallError(f"is on the device {device}, which no kernel takes", Status.BAD_DEVICE)
     place = (CUDA, device.index) if device.type == "cuda" else (CPU, 0)
-    return layout_of(tuple(shape), DTYPES[name], place)
+    return layout_of(tuple(shape), BY_NUMPY[name].dlpack, place)
 
 
 def _require_current(stream: int | None, current: int | None) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 from .abi import read_manifest
 from .errors import LoadError
 from .function import Function
+from .shapes import Op
 
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
@@ -28,18 +29,19 @@ class Library:
         try:
             code = _open(self.__path)
             self.manifest: dict[str, Any] = read_manifest(code)
+            self.__ops = [Op.from_json(op) for op in self.manifest["ops"]]
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             raise LoadError(f"cannot load {path}: {reason}") from None
-        for op in self.manifest["ops"]:
-            vars(self)[op["name"]] = Function(code, op).on_threads(threads)
+        for op in self.__ops:
+            vars(self)[op.name] = Function(code, op).on_threads(threads)
 
     def threads(self, count: int) -> Library:
         """The same ops on this many threads; 0 leaves the choice to OpenMP."""
         twin = object.__new__(Library)
         vars(twin).update(vars(self))
-        for op in self.manifest["ops"]:
-            vars(twin)[op["name"]] = getattr(self, op["name"]).on_threads(count)
+        for op in self.__ops:
+            vars(twin)[op.name] = getattr(self, op.name).on_threads(count)
         return twin
 
     def torch(self, namespace: str) -> SimpleNamespace:
@@ -49,13 +51,12 @@ class Library:
         """
         from .custom_ops import register
 
-        ops = {op["name"]: op for op in self.manifest["ops"]}
         return SimpleNamespace(
-            **{name: register(namespace, op, getattr(self, name)) for name, op in ops.items()}
+            **{op.name: register(namespace, op, getattr(self, op.name)) for op in self.__ops}
         )
 
     def __getattr__(self, name: str) -> Function:
-        if "manifest" not in vars(self):
+        if "_Library__ops" not in vars(self):
             raise AttributeError(name)
         raise AttributeError(f"{self.__path.name} has no op {name!r}; it has {self.__names()}")
 
@@ -63,7 +64,7 @@ class Library:
         return f"<kforge library {self.__path}: {self.__names()}>"
 
     def __names(self) -> str:
-        return ", ".join(op["name"] for op in self.manifest["ops"])
+        return ", ".join(op.name for op in self.__ops)
 
 
 def _open(path: Path) -> ctypes.CDLL:

@@ -1,123 +1,126 @@
-"""Works out an op's outputs from its manifest alone, so that sizes may be symbolic."""
+"""An op as its library's manifest describes it, and its outputs for sizes that may be symbolic."""
 
 from __future__ import annotations
 
 import ast
 import math
-import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from ..contract.dtypes import DTYPES, DType
+from ..contract.evaluation import EXTENT, Operations, evaluate
 from .abi import Status
 from .errors import ArgumentTypeError, CallError
-from .tensors import TYPE_NAMES, in_weights, q4_0, q8_0
 
-Op = Mapping[str, Any]  # from the manifest
-Parameter = Mapping[str, Any]
-Described = tuple[Sequence[Any], str]  # a shape, and a type's name as in TYPE_NAMES' values
-
-_EXTENT = "kfi_extent"  # in a dimension's `value`, the size of its tensor's axis
-_BLOCKS = {"q8_0": q8_0, "q4_0": q4_0}
+Described = tuple[Sequence[Any], str]  # a shape, and NumPy's name of a type
 
 
-def _is_zero(size: Any) -> bool:
-    """A symbolic size is taken not to be: asking would tie the trace to its present value."""
-    return isinstance(size, int) and size == 0
+class Parameter(NamedTuple):
+    name: str
+    role: str
+    dtype: str  # or a type variable
+    tensor: bool
+    choices: Sequence[DType]  # every type that it can have
+    default: float | None = None
+    shape: Sequence[str] = ()
+    folded: bool = False
+
+    @property
+    def takes_bytes_as_blocks(self) -> bool:
+        return DTYPES["u8"] not in self.choices and any(t.kind == "block" for t in self.choices)
 
 
-_OPERATORS: Mapping[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: lambda left, right: 0 if _is_zero(right) else left // right,
-    ast.FloorDiv: lambda left, right: 0 if _is_zero(right) else left // right,
-    ast.Mod: lambda left, right: left if _is_zero(right) else left % right,
-}
+class Dim(NamedTuple):
+    """It is `value`, in which EXTENT is the size of that tensor's axis."""
+
+    name: str
+    tensor: str
+    axis: int
+    value: str
 
 
-def choices(op: Op, parameter: Parameter) -> Sequence[str]:
-    """Every type that the parameter can have."""
-    listed: Sequence[str] = op["types"].get(parameter["dtype"], [parameter["dtype"]])
-    return listed
+class Op(NamedTuple):
+    name: str
+    signature: str
+    parameters: Sequence[Parameter]
+    dims: Sequence[Dim]
+    infers: bool  # whether the arguments give the outputs' shapes and types
+    needs_alignment: bool
+
+    @staticmethod
+    def from_json(op: Mapping[str, Any]) -> Op:
+        def parameter(p: Mapping[str, Any]) -> Parameter:
+            names = op["types"].get(p["dtype"], [p["dtype"]])
+            if unknown := [name for name in names if name not in DTYPES]:
+                raise ValueError(f"it uses the type {unknown[0]}, which this kforge lacks")
+            fields = {key: p[key] for key in Parameter._fields if key in p}
+            return Parameter(**fields, choices=[DTYPES[name] for name in names])
+
+        conditions = [*op["where"], *(text for kernel in op["kernels"] for text in kernel["where"])]
+        return Op(
+            op["name"],
+            op["signature"],
+            [parameter(p) for p in op["parameters"]],
+            [Dim(*map(dim.__getitem__, Dim._fields)) for dim in op["dims"]],
+            op["infers"],
+            "aligned" in "".join(conditions),
+        )
+
+    def with_role(self, *roles: str) -> list[Parameter]:
+        return [p for p in self.parameters if p.role in roles]
+
+    @property
+    def names_in_shapes(self) -> set[str]:
+        return set(re.findall(r"\w+", " ".join(dim for p in self.parameters for dim in p.shape)))
 
 
-def takes_bytes_as_blocks(op: Op, parameter: Parameter) -> bool:
-    types = choices(op, parameter)
-    return "u8" not in types and any(name in _BLOCKS for name in types)
-
-
-def names_in_shapes(op: Op) -> set[str]:
-    dims = [dim for p in op["parameters"] for dim in p.get("shape", [])]
-    return set(re.findall(r"\w+", " ".join(dims)))
-
-
-def infer(op: Op, given: Mapping[str, Any], extremes: Mapping[str, Any]) -> list[Described]:
+def infer(op: Op, given: Mapping[str, Any], operations: Operations) -> list[Described]:
     """The outputs. Only the arguments' ranks and types are checked.
 
-    Args:
-      op: one that `infers`.
-      given: a Described for each tensor argument, and a number for each scalar.
-      extremes: `min` and `max`, of two sizes.
+    `given` has a Described for each tensor argument, and a number for each scalar.
     """
-    values, types, extents = dict(given), {}, {}
+    values, types, extents = dict(given), dict(DTYPES), {}
     leading: dict[str, list[Any]] = {}  # the axes that each `...T` stands for
-    for p in op["parameters"]:
-        if p["tensor"] and p["role"] != "output":
-            shape, types[p["dtype"]] = _checked(op, p, *given[p["name"]])
-            if p["folded"]:
-                folded = len(shape) - len(p["shape"]) + 1
-                leading.setdefault(p["shape"][0], shape[:folded])
+    for p in op.with_role("input", "inout"):
+        if p.tensor:
+            shape, types[p.dtype] = _checked(op, p, *given[p.name])
+            if p.folded:
+                folded = len(shape) - len(p.shape) + 1
+                leading.setdefault(p.shape[0], shape[:folded])
                 shape = [math.prod(shape[:folded]), *shape[folded:]]
-            extents[p["name"]] = shape
-    for dim in op["dims"]:
-        values[_EXTENT] = extents[dim["tensor"]][dim["axis"]]
-        values[dim["name"]] = _size(dim["value"], values, extremes)
+            extents[p.name] = shape
+
+    def size(text: str) -> Any:
+        return evaluate(ast.parse(text, mode="eval").body, values, operations)
+
+    for dim in op.dims:
+        values[EXTENT] = extents[dim.tensor][dim.axis]
+        values[dim.name] = size(dim.value)
 
     def describe(output: Parameter) -> Described:
-        shape = [_size(dim, values, extremes) for dim in output["shape"]]
-        if output["folded"]:
-            shape[:1] = leading.get(output["shape"][0], shape[:1])
-        if any(isinstance(size, int) and size < 0 for size in shape):
-            message = f"{op['name']}: {output['name']} would have the shape {shape}"
+        shape = [size(dim) for dim in output.shape]
+        if output.folded:
+            shape[:1] = leading.get(output.shape[0], shape[:1])
+        if any(isinstance(extent, int) and extent < 0 for extent in shape):
+            message = f"{op.name}: {output.name} would have the shape {shape}"
             raise CallError(message, Status.BAD_SHAPE)
-        return shape, TYPE_NAMES[types.get(output["dtype"]) or output["dtype"]]
+        return shape, types[output.dtype].numpy
 
-    return [describe(p) for p in op["parameters"] if p["role"] == "output"]
+    return [describe(p) for p in op.with_role("output")]
 
 
-def _checked(op: Op, p: Parameter, shape: Sequence[Any], name: str) -> tuple[list[Any], str]:
+def _checked(op: Op, p: Parameter, shape: Sequence[Any], name: str) -> tuple[list[Any], DType]:
     """The argument's shape and type, in the signature's terms."""
-    known = {TYPE_NAMES[each]: each for each in choices(op, p) if each in TYPE_NAMES}
-    if name == "uint8" and len(shape) > 1 and takes_bytes_as_blocks(op, p):
-        for choice in choices(op, p):
-            if choice in _BLOCKS and shape[-1] == _BLOCKS[choice].itemsize:
-                shape, known = in_weights(tuple(shape[:-1])), {name: choice}
-                break
-    subject, rank = f"{op['name']}: {p['name']} must be", len(p["shape"])
-    if name not in known:
-        message = f"{subject} {' or '.join(choices(op, p))}, but is {name}"
+    dtype = next((t for t in p.choices if t.numpy == name and t.kind != "block"), None)
+    if name == "uint8" and len(shape) > 1 and p.takes_bytes_as_blocks:
+        dtype = next((t for t in p.choices if t.kind == "block" and shape[-1] == t.size), None)
+        shape = [*shape[:-2], shape[-2] * dtype.block] if dtype else shape
+    subject, rank = f"{op.name}: {p.name} must be", len(p.shape)
+    if not dtype:
+        message = f"{subject} {' or '.join(t.name for t in p.choices)}, but is {name}"
         raise ArgumentTypeError(message, Status.BAD_DTYPE)
-    if len(shape) < rank - 1 if p["folded"] else len(shape) != rank:
-        declared = f"{p['dtype']}[{'...' * p['folded']}{', '.join(p['shape'])}]"
+    if len(shape) < rank - 1 if p.folded else len(shape) != rank:
+        declared = f"{p.dtype}[{'...' * p.folded}{', '.join(p.shape)}]"
         raise CallError(f"{subject} {declared}, but has shape {list(shape)}", Status.BAD_SHAPE)
-    return list(shape), known[name]
-
-
-def _size(text: str, values: Mapping[str, Any], extremes: Mapping[str, Any]) -> Any:
-    def evaluate(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(value):
-                return value
-            case ast.Name(name):
-                return values[name]
-            case ast.UnaryOp(sign, operand):
-                return -evaluate(operand) if isinstance(sign, ast.USub) else evaluate(operand)
-            case ast.BinOp(left, operation, right):
-                return _OPERATORS[type(operation)](evaluate(left), evaluate(right))
-            case ast.Call(ast.Name(name), arguments):
-                return reduce(extremes[name], map(evaluate, arguments))
-        raise CallError(f'cannot read the dimension "{text}"')
-
-    return evaluate(ast.parse(text, mode="eval").body)
+    return list(shape), dtype

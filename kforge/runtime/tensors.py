@@ -11,31 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from ..contract.dtypes import BLOCKS_BY_SIZE, BY_DLPACK, BY_NUMPY, DType
 from .abi import CPU, DLTensor, Status
 from .errors import ArgumentTypeError, CallError
 
 # An array of these holds a quantised tensor, with one element for each block of 32 weights.
 q8_0 = np.dtype([("d", "<f2"), ("qs", "i1", 32)])
 q4_0 = np.dtype([("d", "<f2"), ("qs", "u1", 16)])
-BLOCK_WEIGHTS = 32
 
-# Each of the signature's types, as NumPy, PyTorch and the array API all spell it.
-TYPE_NAMES = {
-    **{f"f{bits}": f"float{bits}" for bits in (64, 32, 16)},
-    **{f"i{bits}": f"int{bits}" for bits in (64, 32, 8)},
-    **{"bf16": "bfloat16", "u8": "uint8", "bool": "bool"},
-}
-
-DType = tuple[int, int]  # DLPack's code and bits
-
-DTYPES: dict[str, DType] = {
-    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
-    **{"bfloat16": (4, 16), "bool": (6, 8)},
-}
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-_BLOCKS_BY_SIZE = {q8_0.itemsize: (128, 8), q4_0.itemsize: (128, 4)}
+_BYTES = BY_NUMPY["uint8"].dlpack
 _ALIGNMENT = 256
 REMEMBERED = 4096  # shapes
 
@@ -45,7 +29,10 @@ pack_address = struct.Struct("P").pack
 class Layout:
     """All that a DLTensor says about a contiguous tensor, apart from its address."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, device: tuple[int, int]) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: tuple[int, int], device: tuple[int, int]
+    ) -> None:
+        """The last two are in DLPack's terms."""
         self.shape, self.dtype, self.device = shape, dtype, device
         self._extents = (ctypes.c_int64 * len(shape))(*shape)  # `tail` points to it
         described = DLTensor(None, *device, len(shape), *dtype, 1, self._extents)
@@ -53,7 +40,7 @@ class Layout:
 
     @property
     def type_name(self) -> str:
-        return _NAMES[self.dtype]
+        return BY_DLPACK[self.dtype].numpy
 
 
 layout_of = lru_cache(REMEMBERED)(Layout)
@@ -69,14 +56,14 @@ def as_blocks(exported: Exported) -> Exported:
     """Reads bytes of the shape [..., blocks, 34] as q8_0, and [..., blocks, 18] as q4_0."""
     described, layout, owner = exported
     shape = layout.shape
-    if layout.dtype != DTYPES["uint8"] or len(shape) < 2 or shape[-1] not in _BLOCKS_BY_SIZE:
+    if layout.dtype != _BYTES or len(shape) < 2 or shape[-1] not in BLOCKS_BY_SIZE:
         return exported
-    blocks = layout_of(in_weights(shape[:-1]), _BLOCKS_BY_SIZE[shape[-1]], layout.device)
+    blocks = _in_weights(shape[:-1], BLOCKS_BY_SIZE[shape[-1]], layout.device)
     return described[: -len(layout.tail)] + blocks.tail, blocks, owner
 
 
-def in_weights(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*shape[:-1], BLOCK_WEIGHTS * shape[-1])
+def _in_weights(shape: tuple[int, ...], dtype: DType, device: tuple[int, int]) -> Layout:
+    return layout_of((*shape[:-1], dtype.block * shape[-1]), dtype.dlpack, device)
 
 
 def strided() -> CallError:
@@ -126,7 +113,7 @@ class Arrays:
     def allocator(self, like: Any, layout: Layout, aligned: bool) -> Allocator:
         """Makes outputs for calls on tensors like this one, to which it holds no reference."""
         empty: Any = _aligned_empty if aligned else np.empty
-        shape, dtype = layout.shape, _numpy_type(layout.type_name)
+        shape, dtype = layout.shape, _numpy_type(BY_DLPACK[layout.dtype])
 
         def allocate(stream: int | None) -> tuple[Any, bytes]:
             array = empty(shape, dtype)
@@ -138,20 +125,20 @@ class Arrays:
 @lru_cache(REMEMBERED)
 def _array_layout(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Layout:
     if dtype in (q8_0, q4_0) and shape:
-        return layout_of(in_weights(shape), _BLOCKS_BY_SIZE[dtype.itemsize], (CPU, 0))
-    if not (dtype.isnative and dtype.name in DTYPES):
+        return _in_weights(shape, BLOCKS_BY_SIZE[dtype.itemsize], (CPU, 0))
+    if not (dtype.isnative and dtype.name in BY_NUMPY):
         raise unknown_type(dtype)
-    return layout_of(shape, DTYPES[dtype.name], (CPU, 0))
+    return layout_of(shape, BY_NUMPY[dtype.name].dlpack, (CPU, 0))
 
 
-def _numpy_type(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
+def _numpy_type(dtype: DType) -> np.dtype[Any]:
+    if not dtype.in_numpy:
         try:
             import ml_dtypes  # noqa: F401 (importing it teaches NumPy the name)
         except ImportError:
-            raise CallError("is bf16, which NumPy needs the package ml_dtypes for") from None
-    dtype: np.dtype[Any] = np.dtype(name)
-    return dtype
+            message = f"is {dtype.name}, which NumPy needs the package ml_dtypes for"
+            raise CallError(message) from None
+    return np.dtype(dtype.numpy)
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

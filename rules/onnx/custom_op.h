@@ -56,7 +56,7 @@ typedef struct {
   const int32_t* kernels;  // values of KfContext.kernel to try in turn, up to a -1
 } KfOperator;
 
-extern const KfOnnxType kfo_types[];  // up to one of no bytes
+extern const KfOnnxType kfo_types[];   // up to one of no bytes
 extern const char kfo_block_shapes[];  // for a message
 extern const char kfo_domain[];
 extern const KfOperator kfo_operators[];

@@ -109,8 +109,9 @@ static OrtStatus* set_attribute(Node* node, const OrtKernelInfo* info, int index
     return refuse(node, ORT_INVALID_ARGUMENT, "the attribute %s is out of range: %" PRId64,
                   parameter->name, number.whole);
   }
-  node->attributes[index] = !is_real ? (Scalar){.whole = number.whole}
-  : type->bytes == sizeof(double) ? (Scalar){.f64 = number.real} : (Scalar){.f32 = (float)number.real};
+  node->attributes[index] = !is_real                        ? (Scalar){.whole = number.whole}
+                            : type->bytes == sizeof(double) ? (Scalar){.f64 = number.real}
+                                                            : (Scalar){.f32 = (float)number.real};
   return NULL;
 }
 
@@ -144,7 +145,8 @@ static OrtStatus* as_blocks(const Node* node, const char* name, DLTensor* tensor
   const KfOnnxType* type = kfo_types;
   while (type->bytes && !(type->dlpack.code == KF_DL_BLOCK && type->bytes == bytes)) type++;
   if (!type->bytes) {
-    return refuse(node, ORT_INVALID_ARGUMENT, "%s is quantised, so its shape must end in %s", name, kfo_block_shapes);
+    return refuse(node, ORT_INVALID_ARGUMENT, "%s is quantised, so its shape must end in %s", name,
+                  kfo_block_shapes);
   }
   tensor->dtype = type->dlpack;
   tensor->shape[--tensor->ndim - 1] *= KF_BLOCK_WEIGHTS;

@@ -113,8 +113,9 @@ void kfo_set_shape(KfShapes* shapes, int index, const KfSize* sizes, int like) {
   if (shapes->status || shape.rank + parameter->rank > KF_MAX_RANK) return;
   for (int axis = like >= 0; axis < parameter->rank; axis++)
     shape.sizes[shape.rank++] = sizes[axis];
-  shape.type = parameter->typed_like >= 0 ? shape_of(shapes, parameter->typed_like).type
-                                          : (ONNXTensorElementDataType)kfo_types[shapes->spec->types[index]].onnx;
+  shape.type = parameter->typed_like >= 0
+                   ? shape_of(shapes, parameter->typed_like).type
+                   : (ONNXTensorElementDataType)kfo_types[shapes->spec->types[index]].onnx;
 
   OrtTensorTypeAndShapeInfo* info;
   shapes->status = shapes->api->CreateTensorTypeAndShapeInfo(&info);

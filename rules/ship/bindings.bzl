@@ -27,11 +27,11 @@ def python_package(ctx, folder, ops, library):
     """The Files of the package `folder`. `library` is the path from there to the shared library."""
     outputs = {name: ctx.actions.declare_file(folder + "/" + name) for name in ("__init__.py", "__init__.pyi", "torch.py")}
     files = _generate(ctx, "python", ops, {"module": folder.rpartition("/")[2], "library": library}, outputs)
-    for name in ("py.typed", "_runtime/__init__.py"):
+    for name in ("py.typed", "_kforge/__init__.py", "_kforge/contract/__init__.py", "_kforge/runtime/__init__.py"):
         files.append(ctx.actions.declare_file(folder + "/" + name))
         ctx.actions.write(files[-1], "")
     for source in ctx.files._python_runtime:
-        files.append(ctx.actions.declare_file(folder + "/_runtime/" + source.basename))
+        files.append(ctx.actions.declare_file("/".join([folder, "_kforge"] + source.path.split("/")[-2:])))
         ctx.actions.symlink(output = files[-1], target_file = source)
     return files
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import NodeProto, TypeProto, helper
 
-from kforge.contract.contract import EXTENT
 from kforge.contract.dtypes import DTYPES, DType
+from kforge.contract.evaluation import EXTENT
 from kforge.contract.expression import Expression
 from kforge.contract.signature import Parameter, Scalar
 from kforge.errors import KforgeError, did_you_mean

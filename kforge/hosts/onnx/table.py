@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kforge.contract.contract import EXTENT, Binding, blaming
+from kforge.contract.contract import Binding, blaming
 from kforge.contract.dtypes import DTYPES, DType
+from kforge.contract.evaluation import EXTENT
 from kforge.contract.expression import Expression
 from kforge.contract.render import one_line, quoted, render_file
 from kforge.contract.signature import Parameter
@@ -127,7 +128,9 @@ def main(argv: Sequence[str]) -> int:
         print(error, file=sys.stderr)
         return 1
     tables = [Table(operator) for operator in operators]
-    text = render_file(_TEMPLATE, label=one_line(label), domain=operators[0].domain, tables=tables, limits=_limits)
+    text = render_file(
+        _TEMPLATE, label=one_line(label), domain=operators[0].domain, tables=tables, limits=_limits
+    )
     Path(output).write_text(text, encoding="utf-8")
     return 0
 

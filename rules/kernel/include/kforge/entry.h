@@ -204,7 +204,9 @@ KF_INLINE int32_t kfi_check_same_device(KfEntry* entry, const DLTensor* a, const
 // The address after a tensor's last byte.
 KF_INLINE uintptr_t kfi_end(const DLTensor* tensor, KfType type) {
   const uint64_t count = kfi_product(tensor->shape, tensor->ndim);
-  return (uintptr_t)kfi_data(tensor) + (kfi_types[type].block > 1 ? count / kfi_types[type].block : count) * kfi_types[type].bytes;
+  return (uintptr_t)kfi_data(tensor) +
+         (kfi_types[type].block > 1 ? count / kfi_types[type].block : count) *
+             kfi_types[type].bytes;
 }
 
 // The oracle check never passes one buffer twice, so no kernel is known to be right if they
