@@ -11,16 +11,8 @@ from pathlib import Path
 from kforge.compiler import algebra, values
 from kforge.compiler.ir import VALUE_TYPES, Buffer, Const, Expr, Names, Var
 from kforge.compiler.source import Span
+from kforge.contract.evaluation import operation
 from kforge.contract.signature import Parameter, Signature
-
-_OPERATORS: dict[type, str] = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.Div: "div",
-    ast.FloorDiv: "div",
-    ast.Mod: "mod",
-}
 
 
 @dataclass(frozen=True)
@@ -75,15 +67,10 @@ def of_op(name: str, text: str, types: Mapping[str, str]) -> Interface:
 
 def integer(node: ast.expr, scope: Mapping[str, Expr], span: Span) -> Expr:
     """A dimension, or arithmetic in a `where`."""
-    match node:
-        case ast.Name():
-            return scope[node.id]
-        case ast.Constant(value=int() as number):
-            return Const(number)
-        case ast.UnaryOp():
-            return algebra.sub(algebra.ZERO, integer(node.operand, scope, span))
-        case ast.BinOp():
-            operands = [integer(side, scope, span) for side in (node.left, node.right)]
-            return values.apply(_OPERATORS[type(node.op)], operands, span)
-    assert isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
-    return values.apply(node.func.id, [integer(x, scope, span) for x in node.args], span)
+    if isinstance(node, ast.Name):
+        return scope[node.id]
+    if isinstance(node, ast.Constant) and isinstance(node.value, int):
+        return Const(node.value)
+    name, operands = operation(node)
+    args = [integer(operand, scope, span) for operand in operands]
+    return algebra.sub(algebra.ZERO, *args) if name == "neg" else values.apply(name, args, span)

@@ -11,20 +11,22 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kforge.compiler.source import Span
+from kforge.contract.dtypes import DTYPES
 
 Type = Literal["bool", "int", "f32", "f64"]
 
 # The type of a model's weight, which is known only once a checkpoint is loaded.
 ANY_FLOAT = "any float"
 
+_COMPUTES_IN: dict[str, Type] = {"bool": "bool", "int": "int", "float": "f32", "block": "f32"}
+
 # What reading an element of each storage type gives. All integers compute in 64 bits.
 VALUE_TYPES: dict[str, Type] = {
-    "bool": "bool",
-    **dict.fromkeys(("i64", "i32", "i8", "u8"), "int"),
-    **dict.fromkeys(("f32", "f16", "bf16", "q8_0", "q4_0", ANY_FLOAT), "f32"),
-    "f64": "f64",
-}
-QUANTIZED = ("q8_0", "q4_0")
+    name: "f64" if name == "f64" else _COMPUTES_IN[dtype.kind] for name, dtype in DTYPES.items()
+} | {ANY_FLOAT: _COMPUTES_IN["float"]}
+QUANTIZED = tuple(name for name, dtype in DTYPES.items() if dtype.kind == "block")
+# Floats that are stored in fewer bits than they compute in.
+NARROW_FLOATS = tuple(n for n, dtype in DTYPES.items() if dtype.kind == "float" and dtype.size < 4)
 READ_ONLY_TYPES = (*QUANTIZED, ANY_FLOAT)
 
 

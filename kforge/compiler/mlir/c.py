@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kforge.compiler import algebra
 from kforge.compiler.ir import VALUE_TYPES, Cast, Const, Expr, Op, Select, Var
+from kforge.contract.dtypes import DTYPES
 
-TYPES = {
-    **{"bool": "bool", "int": "int64_t", "f32": "float", "f64": "double"},
-    **{"i64": "int64_t", "i32": "int32_t", "i8": "int8_t", "u8": "uint8_t"},
-}
+TYPES = {name: dtype.c for name, dtype in DTYPES.items() if dtype.is_builtin} | {"int": "int64_t"}
 
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/"},

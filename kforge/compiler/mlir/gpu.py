@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from kforge.compiler import algebra
 from kforge.compiler.ir import Buffer, Nest, Reduce
-from kforge.compiler.mlir import memory
 from kforge.compiler.mlir.expressions import Point
 from kforge.compiler.mlir.memory import Storage
 from kforge.compiler.mlir.statements import Statements
 from kforge.compiler.mlir.writer import Value, Writer
+from kforge.contract.dtypes import DTYPES
 
 WARP = 32
 THREADS = 128
@@ -55,7 +55,7 @@ class GpuEmitter(Statements):
         attributions = []
         for room in nest.private:
             if room.shared:
-                shape = f"{algebra.show(room.elements)}x{memory.stored_element(room.buffer.dtype)}"
+                shape = f"{algebra.show(room.elements)}x{DTYPES[room.buffer.dtype].mlir}"
                 value = Value(
                     out.name(room.buffer.name), f"memref<{shape}, #gpu.address_space<workgroup>>"
                 )

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kforge.compiler import algebra
-from kforge.compiler.ir import QUANTIZED, VALUE_TYPES, Buffer, Const, Expr
+from kforge.compiler.ir import NARROW_FLOATS, QUANTIZED, VALUE_TYPES, Buffer, Const, Expr
 from kforge.compiler.mlir.writer import Value, Writer, vector_of
+from kforge.contract.dtypes import DTYPES
 
 ELEMENTS = {"bool": "i1", "int": "index", "f32": "f32", "f64": "f64"}
 
 _BLOCK_ELEMENTS_LOG2 = 5
-_BLOCK_BYTES = {"q8_0": 34, "q4_0": 18}
 _SCALE_BYTES = 2
 
 
@@ -22,27 +22,23 @@ class Storage(NamedTuple):
     offset: Value | None = None
 
 
-def stored_element(dtype: str) -> str:
-    return "i8" if dtype in ("bool", "u8", *QUANTIZED) else dtype
-
-
 def stored_size(buffer: Buffer) -> Expr:
     """The length of the buffer's memref."""
     elements = algebra.mul(*buffer.shape)
     if buffer.dtype not in QUANTIZED:
         return elements
     blocks = algebra.div(elements, Const(1 << _BLOCK_ELEMENTS_LOG2))
-    return algebra.mul(blocks, Const(_BLOCK_BYTES[buffer.dtype]))
+    return algebra.mul(blocks, Const(DTYPES[buffer.dtype].size))
 
 
 def memref_type(dtype: str) -> str:
-    return f"memref<?x{stored_element(dtype)}>"
+    return f"memref<?x{DTYPES[dtype].mlir}>"
 
 
 def load(out: Writer, storage: Storage, dtype: str, position: Value, lanes: int) -> Value:
     if dtype in QUANTIZED:
         return _dequantize(out, storage, dtype, position, lanes)
-    return widen(out, _load(out, storage, stored_element(dtype), position, lanes), dtype)
+    return widen(out, _load(out, storage, DTYPES[dtype].mlir, position, lanes), dtype)
 
 
 def store(out: Writer, storage: Storage, dtype: str, position: Value, value: Value) -> None:
@@ -75,7 +71,7 @@ def _load(out: Writer, storage: Storage, element: str, position: Value, lanes: i
 def _dequantize(out: Writer, storage: Storage, dtype: str, position: Value, lanes: int) -> Value:
     """A block is an f16 scale and 32 integers. q4_0 keeps the last 16 in the high nibbles."""
     number = out.arith("arith.shrui", position, _BLOCK_ELEMENTS_LOG2)
-    block = out.arith("arith.muli", number, _BLOCK_BYTES[dtype])
+    block = out.arith("arith.muli", number, DTYPES[dtype].size)
     pair = _load(out, storage, "i8", block, _SCALE_BYTES)
     half = out.pure(f"vector.bitcast {pair} : {pair.type} to vector<1xf16>", "f16")
     scale = out.pure(f"vector.extract {half}[0] : f16 from vector<1xf16>", "f16")
@@ -100,17 +96,21 @@ def widen(out: Writer, value: Value, dtype: str) -> Value:
         return out.arith("arith.cmpi ne,", value, 0)
     if VALUE_TYPES[dtype] == "int":
         return out.convert(
-            "arith.index_castui" if dtype == "u8" else "arith.index_cast", value, "index"
+            "arith.index_castui" if DTYPES[dtype].is_unsigned else "arith.index_cast",
+            value,
+            "index",
         )
-    return out.convert("arith.extf", value, "f32") if dtype in ("f16", "bf16") else value
+    return out.convert("arith.extf", value, "f32") if dtype in NARROW_FLOATS else value
 
 
 def narrow(out: Writer, value: Value, dtype: str) -> Value:
     if dtype == "bool":
         return out.convert("arith.extui", value, "i8")
     if VALUE_TYPES[dtype] == "int":
-        return out.convert("arith.index_cast", value, stored_element(dtype))
-    return out.convert("arith.truncf", value, dtype) if dtype in ("f16", "bf16") else value
+        return out.convert("arith.index_cast", value, DTYPES[dtype].mlir)
+    return (
+        out.convert("arith.truncf", value, DTYPES[dtype].mlir) if dtype in NARROW_FLOATS else value
+    )
 
 
 def cast(out: Writer, value: Value, dtype: str) -> Value:

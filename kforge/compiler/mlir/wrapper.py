@@ -11,6 +11,7 @@ from kforge.compiler.interface import Interface
 from kforge.compiler.ir import QUANTIZED, Buffer, Const, Expr, Kernel, Nest, Var
 from kforge.compiler.mlir import c, memory
 from kforge.compiler.source import CompileError, Span
+from kforge.contract.dtypes import DTYPES
 from kforge.errors import KforgeError
 
 _SHAPED = re.compile(r"(?:memref|tensor)<(?P<sizes>(?:(?:\?|\d+)x)*)(?P<element>\w+)>")
@@ -105,9 +106,9 @@ def _dtype(var: Var, interface: Interface) -> str:
 def _expected(item: Buffer | Var, interface: Interface) -> str:
     if isinstance(item, Var):
         dtype = interface.scalar_dtypes.get(item, "index")
-        return "i1" if dtype == "bool" else memory.stored_element(dtype)
+        return "i1" if dtype == "bool" else DTYPES[dtype].mlir
     sizes = (f"{size.value if isinstance(size, Const) else '?'}x" for size in item.shape)
-    return f"memref<{''.join(sizes)}{memory.stored_element(item.dtype)}>"
+    return f"memref<{''.join(sizes)}{DTYPES[item.dtype].mlir}>"
 
 
 def _agrees(written: str, item: Buffer | Var, interface: Interface) -> bool:
@@ -116,7 +117,7 @@ def _agrees(written: str, item: Buffer | Var, interface: Interface) -> bool:
     if item.dtype in QUANTIZED:
         raise KforgeError(f"MLIR has no type for {item.dtype}", fix="write this kernel in .tl")
     shaped = _SHAPED.fullmatch(written)
-    if not shaped or shaped["element"] != memory.stored_element(item.dtype):
+    if not shaped or shaped["element"] != DTYPES[item.dtype].mlir:
         return False
     sizes = shaped["sizes"].split("x")[:-1]
     return len(sizes) == len(item.shape) and all(map(_size_agrees, sizes, item.shape))

@@ -13,6 +13,7 @@ from kforge.compiler.algebra import ONE, ZERO
 from kforge.compiler.ir import Cast, Const, Expr, Op
 from kforge.compiler.python.builder import Builder, floor_div
 from kforge.compiler.values import COMPARISONS, Tensor, Value
+from kforge.contract.dtypes import DTYPES
 
 TRUE, FALSE = Const(1, "bool"), Const(0, "bool")
 
@@ -47,13 +48,12 @@ def where(out: Builder, condition: object, x: object, y: object) -> Value:
 
 
 def wrapped(out: Builder, result: Value, operands: Sequence[Value]) -> Value:
-    """Arrays of narrow integers give one of the wider of their types, which wraps."""
+    """Arrays of narrow integers give one of whichever of their types holds the others, which wraps."""
     if not isinstance(result, Tensor) or result.element.type != "int":
         return result
     dtypes = {dtype for operand in operands for dtype in out.integer_dtypes(operand)}
-    if "i32" in dtypes:
-        dtypes -= {"i8", "u8"}
-    dtype = dtypes.pop() if len(dtypes) == 1 else "i64"
+    ends = [DTYPES[each].integers[end] for each in dtypes for end in (0, -1)]
+    dtype = next((each for each in dtypes if all(map(DTYPES[each].holds, ends))), "i64")
     return result if dtype == out.dtype(result) else astype(out, result, dtype)
 
 

@@ -12,12 +12,11 @@ from kforge.compiler.python import arithmetic, indexing
 from kforge.compiler.python.builder import Builder, Shape, aligned, as_tuple, floor_div, unwrapped
 from kforge.compiler.python.objects import DType, External, describe
 from kforge.compiler.values import Tensor, Value
+from kforge.contract.dtypes import BY_NUMPY
 
-DTYPES = {
-    **{"float64": "f64", "double": "f64", "float32": "f32", "single": "f32"},
-    **{"float16": "f16", "half": "f16", "bfloat16": "bf16"},
-    **{"int64": "i64", "intp": "i64", "int_": "i64", "int": "i64", "int32": "i32"},
-    **{"int8": "i8", "uint8": "u8", "bool": "bool", "bool_": "bool"},
+DTYPES = {name: dtype.name for name, dtype in BY_NUMPY.items()} | {
+    **{"double": "f64", "single": "f32", "half": "f16"},
+    **{"intp": "i64", "int_": "i64", "int": "i64", "bool_": "bool"},
 }
 _MAX_PIECES = 64
 _ALL = slice(None)
@@ -30,7 +29,7 @@ def read_dtype(out: Builder, dtype: object, default: str = "") -> str:
     if name is None or name == "float":
         return default if name is None and default else out.real
     if not isinstance(name, str) or name not in DTYPES:
-        fix = "use float64, float32, float16, bfloat16, int64, int32, int8, uint8 or bool"
+        fix = f"use one of {', '.join(BY_NUMPY)}"
         raise out.error(f"{describe(dtype)} is not a supported dtype", fix=fix)
     return DTYPES[name]
 

@@ -15,9 +15,8 @@ from kforge.compiler.ir import Buffer, Const, Expr, Op, Var
 from kforge.compiler.python.builder import floor_div
 from kforge.compiler.source import Span
 from kforge.contract.dtypes import DTYPES
+from kforge.contract.evaluation import operation
 from kforge.contract.expression import Expression
-
-_COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq"}
 
 
 @dataclass(frozen=True)
@@ -86,14 +85,10 @@ def read(
 def _comparisons(text: str, scope: Mapping[str, Expr], span: Span) -> Iterator[Expr]:
     """Those parts of a condition that compare integers."""
     for part in Expression.parse(text).conjuncts():
-        node = part.tree
-        if not isinstance(node, ast.Compare) or not set(part.names) <= set(scope):
-            continue
-        sides = [node.left, *node.comparators]
-        for op, *pair in zip(node.ops, sides, sides[1:], strict=False):
-            if type(op) in _COMPARISONS and all(Expression.of(x).is_arithmetic for x in pair):
-                args = tuple(integer(side, scope, span) for side in pair)
-                yield Op(_COMPARISONS[type(op)], args, "bool")
+        if isinstance(part.tree, ast.Compare) and set(part.names) <= set(scope):
+            name, sides = operation(part.tree)
+            if name != "ne" and all(Expression.of(side).is_arithmetic for side in sides):
+                yield Op(name, tuple(integer(side, scope, span) for side in sides), "bool")
 
 
 def _rewritten(expr: Expr, known: Mapping[Var, Expr]) -> Expr:

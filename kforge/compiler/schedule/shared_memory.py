@@ -27,10 +27,10 @@ from kforge.compiler.ir import (
     Var,
 )
 from kforge.compiler.schedule import tiling
+from kforge.contract.dtypes import DTYPES
 
 # Under the 48 KiB that every GPU gives a block without being asked.
 _BYTES = 32 * 1024
-_ELEMENT_BYTES = {"f64": 8, "i64": 8, "f32": 4, "i32": 4, "f16": 2, "bf16": 2}
 
 
 class SharedMemory:
@@ -65,7 +65,7 @@ class SharedMemory:
         rooms: list[Private] = []
         fits: Expr = Const(1, "bool")
         for room in chosen:
-            limit = _BYTES // len(chosen) // _ELEMENT_BYTES.get(room.buffer.dtype, 1)
+            limit = _BYTES // len(chosen) // DTYPES[room.buffer.dtype].size
             needed = algebra.constant(room.elements)
             if needed is not None and needed > limit:
                 why = f"a block's part has {needed} elements, and at most {limit} fit"

@@ -26,12 +26,13 @@ from kforge.compiler.text.syntax import (
     glued,
     infix,
 )
+from kforge.contract.dtypes import DTYPES
 
+# What C lacks is held as its bits.
 _TYPES = {
-    **{"f64": "double", "f32": "float", "f16": "_Float16", "bf16": "uint16_t", "bool": "bool"},
-    **{"i64": "int64_t", "i32": "int32_t", "i8": "int8_t", "u8": "uint8_t"},
-    **{"q8_0": "uint8_t", "q4_0": "uint8_t"},
-}
+    name: dtype.c if dtype.is_builtin else f"uint{8 * dtype.size if dtype.block == 1 else 8}_t"
+    for name, dtype in DTYPES.items()
+} | {"f16": "_Float16"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _OF_INTEGERS = {"div": "floor_div", "mod": "floor_mod", "abs": "llabs", "max": "max", "min": "min"}
 _LIBM = {name: name for name in (*FUNCTIONS, "floor", "ceil", "pow")} | {

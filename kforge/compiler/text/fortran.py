@@ -10,6 +10,7 @@ from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ONE
 from kforge.compiler.interface import Interface
 from kforge.compiler.ir import (
+    NARROW_FLOATS,
     QUANTIZED,
     VALUE_TYPES,
     Buffer,
@@ -37,17 +38,13 @@ from kforge.compiler.text.syntax import (
     glued,
     infix,
 )
+from kforge.contract.dtypes import DTYPES
 
 _KINDS = {
     **{"f32": "c_float", "f64": "c_double", "i64": "c_int64_t", "i32": "c_int32_t"},
     **{"i16": "c_int16_t", "i8": "c_int8_t", "bool": "c_bool"},
 }
-_TYPES = {
-    **{"f64": "real(f64)", "f32": "real(f32)", "bool": "logical(bool)"},
-    **{"i64": "integer(i64)", "i32": "integer(i32)"},
-    **dict.fromkeys(("f16", "bf16"), "integer(i16)"),
-    **dict.fromkeys(("i8", "u8", *QUANTIZED), "integer(i8)"),
-}
+_TYPES = {name: "{}({})".format(*dtype.fortran) for name, dtype in DTYPES.items()}
 _INFIX = INFIX | {"ne": ("/=", RELATION)}
 _OF_INTEGERS = {"div": "floor_div", "mod": "modulo", "and": "iand", "or": "ior", "xor": "ieor"}
 _OWN = ("max", "min", "floor", "ceil", "round", "log2")
@@ -237,23 +234,26 @@ class Fortran(Printer):
     def convert(self, value: Code, source: str, dtype: str) -> Code:
         if source == dtype:
             return value
-        if dtype in ("f16", "bf16"):
+        if dtype in NARROW_FLOATS:
             return Code(f"to_{dtype}({value.text})")
         if dtype == "bool":
             return infix("/=", RELATION, value, Code("0"))
+        family, kind = DTYPES[dtype].fortran
         if source == "bool":
-            return Code(f"merge(1_{dtype}, 0_{dtype}, {value.text})")
-        if dtype in ("f32", "f64"):
-            return Code(f"real({value.text}, {dtype})")
-        return Code(f"int({value.text}, {'i8' if dtype == 'u8' else dtype})")
+            return Code(f"merge(1_{kind}, 0_{kind}, {value.text})")
+        if DTYPES[dtype].is_unsigned:  # A float may be too large for the signed kind that holds it.
+            value = self.convert(value, source, "i64")
+        return Code(f"{'real' if family == 'real' else 'int'}({value.text}, {kind})")
 
     def widen(self, value: Code, dtype: str) -> Code:
-        if dtype in ("f16", "bf16"):
+        if dtype in NARROW_FLOATS:
             return Code(f"from_{dtype}({value.text})")
         if dtype == "bool":
             return Code(f"logical({value.text})")
         wide = self.convert(value, dtype, storage_type(VALUE_TYPES[dtype]))
-        return Code(f"iand({wide.text}, 255_i64)") if dtype == "u8" else wide
+        if DTYPES[dtype].is_unsigned:
+            return Code(f"iand({wide.text}, {DTYPES[dtype].integers[-1]}_i64)")
+        return wide
 
 
 def _in_full(expr: Expr, code: Code) -> str:

@@ -14,6 +14,7 @@ from typing import ClassVar
 from kforge.compiler import algebra, checks, walk
 from kforge.compiler.interface import Interface
 from kforge.compiler.ir import (
+    QUANTIZED,
     Alloc,
     Assign,
     Block,
@@ -271,7 +272,7 @@ class Printer(ABC):
                 return self.widen(name, stored) if stored else name
             case Const():
                 return self.literal(expr)
-            case Load(buffer, indices) if buffer.dtype in ("q8_0", "q4_0"):
+            case Load(buffer, indices) if buffer.dtype in QUANTIZED:
                 position = self.argument(algebra.flatten(indices, buffer.shape))
                 return Code(f"read_{buffer.dtype}({self.names[buffer]}, {position})")
             case Load(buffer, indices):
