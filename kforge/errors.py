@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 
 
 class KforgeError(Exception):
@@ -42,6 +43,14 @@ def from_os_error(error: OSError) -> KforgeError:
     fix = "free some space (kforge clean --cache trims the cache), and try again" if full else ""
     where = error.filename if isinstance(error.filename, str) else ""
     return KforgeError(error.strerror or str(error), where=where, fix=fix)
+
+
+def run_tool(main: Callable[..., None]) -> None:
+    """Calls an action's `main` with the command line's arguments, and exits if it fails."""
+    try:
+        main(*sys.argv[1:])
+    except KforgeError as error:
+        sys.exit(str(error))
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -18,7 +18,7 @@ from kforge.checking.references import Reference, finite_only, is_everyday, orac
 from kforge.checking.results import Result, condense
 from kforge.checking.staging import POISON, Mistake, Sample
 from kforge.checking.storage import Array
-from kforge.contract.contract import Contract, Tolerance
+from kforge.contract.contract import Contract
 from kforge.contract.route import Route
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
@@ -46,7 +46,7 @@ class Call:
 class Referee:
     def __init__(self, contract: Contract, oracle: Oracle, route: Route) -> None:
         self._contract, self._oracle, self._precision = contract, oracle, route.precision
-        self._tolerance = Tolerance.from_json(route.tolerance) or contract.tolerance
+        self._tolerance = route.tolerance or contract.tolerance
         self._results = contract.signature.results
 
     def judge(self, call: Call, samples: Mapping[str, Sample]) -> float | None:

@@ -6,7 +6,6 @@ Inputs are not stored: a case's seed gives them again.
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from kforge.checking.references import Reference, references
 from kforge.checking.storage import Array
 from kforge.checking.styles import Slices, Style
 from kforge.contract.contract import Contract
-from kforge.errors import KforgeError
+from kforge.errors import KforgeError, run_tool
 
 VERSION = 3
 
@@ -73,18 +72,11 @@ def read_suite(path: str | Path) -> Suite:
     return [(Case(**item["case"]), list(map(reference, item["runs"]))) for item in index["cases"]]
 
 
-def main(argv: Sequence[str]) -> int:
-    contract_path, suite_path = argv
-    try:
-        contract = Contract.read(contract_path)
-        oracle = Oracle(contract)
-        suite = [(case, references(contract, oracle, case)) for case in op_cases(contract)]
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
-    write_suite(suite_path, suite)
-    return 0
+def main(contract_path: str, suite_path: str) -> None:
+    contract = Contract.read(contract_path)
+    oracle = Oracle(contract)
+    write_suite(suite_path, [(c, references(contract, oracle, c)) for c in op_cases(contract)])
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run_tool(main)

@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from kforge.compiler import interface
 from kforge.compiler.interface import Interface
 from kforge.compiler.mlir import module, wrapper
 from kforge.compiler.nests.choices import Choices
 from kforge.compiler.python import kernel
+from kforge.compiler.request import Request, Texts
 from kforge.compiler.schedule import schedule_fused
 from kforge.compiler.text.c import C
 from kforge.compiler.text.fortran import Fortran
 
 
-def read(request: Mapping[str, Any]) -> tuple[Choices, Interface]:
-    wanted = interface.read(request["contract"], request["types"])
-    program = kernel.read(request["sources"], wanted, request["where"], request["params"])
+def read(request: Request) -> tuple[Choices, Interface]:
+    wanted = interface.read(request.contract, request.types)
+    program = kernel.read(request.sources, wanted, request.where, request.params)
     return Choices(program), wanted
 
 
-def translate(choices: Choices, wanted: Interface, request: Mapping[str, Any]) -> dict[str, str]:
-    """Each output's text, by the request's name for it."""
-    via, backend, fp = request["via"], request["backend"], request["fp"]
-    body = choices.choose(request["fusion"]).body
+def translate(choices: Choices, wanted: Interface, request: Request) -> Texts:
+    via, backend, fp = request.via, request.backend, request.fp
+    body = choices.choose(request.fusion).body
     fused = choices.program.with_body(body, ordered=fp == "strict")
     if via != "mlir":
         printer = C if via == "c" else Fortran
-        return {"source": printer(fused, wanted, list(request["params"])).file()}
+        return {"source": printer(fused, wanted, list(request.params)).file()}
     scheduled = schedule_fused(fused, backend, choices.warnings)
     return {
         "mlir": module.emit({wrapper.symbol(wanted): scheduled}, backend, fp),

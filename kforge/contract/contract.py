@@ -64,7 +64,6 @@ class Contract:
     domains: tuple[Domain, ...]
     tolerance: Tolerance | None
     oracle: Sequence[str]  # the oracle's file, then the files that it imports
-    data: Mapping[str, Any]  # the JSON that it was read from
 
     @staticmethod
     def read(path: str | Path) -> Contract:
@@ -87,10 +86,20 @@ class Contract:
                 domains=(),
                 tolerance=Tolerance.from_json(data["tolerance"]),
                 oracle=data["oracle"],
-                data=data,
             )
             contract._validate()
             return contract.narrowed(data.get("domain", {}))
+
+    def to_json(self) -> dict[str, object]:
+        """The reverse of `from_json`."""
+        return {
+            "version": VERSION,
+            **{key: getattr(self, key) for key in ("label", "name", "types", "shapes", "oracle")},
+            "signature": self.signature.text,
+            "where": [condition.text for condition in self.where],
+            "domain": {domain.tensor: domain.to_json() for domain in self.domains},
+            "tolerance": self.tolerance and vars(self.tolerance),
+        }
 
     def narrowed(self, domain: Mapping[str, object]) -> Contract:
         """With a `domain` attribute added to what holds already."""

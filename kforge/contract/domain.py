@@ -48,10 +48,18 @@ class Domain:
 
         return value(self.low, -math.inf), value(self.high, math.inf)
 
+    def to_json(self) -> str | list[str | float | None]:
+        """The reverse of `parse`."""
+        return "given" if self.given else self._limits if self._limits != [None, None] else "finite"
+
+    @property
+    def _limits(self) -> list[str | float | None]:
+        return [x.text if isinstance(x, Expression) else x for x in (self.low, self.high)]
+
     def __str__(self) -> str:
         if self.given:
             return f"{self.tensor} holds only such values as the oracle's inputs() gives"
-        low, high = (x.text if isinstance(x, Expression) else x for x in (self.low, self.high))
+        low, high = self._limits
         limits = [f"at least {low}"] * (low is not None) + [f"at most {high}"] * (high is not None)
         return f"{self.tensor} is {' and '.join(['finite', *limits])}"
 

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import itertools
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from kforge.contract.backends import Backend
 from kforge.contract.contract import Binding, Contract
 from kforge.contract.dtypes import DTYPES
 from kforge.contract.evaluation import EXTENT
 from kforge.contract.expression import Expression
-from kforge.contract.render import one_line, quoted, render
-from kforge.contract.route import Route
+from kforge.contract.render import one_line, quoted
+from kforge.contract.route import Route, Symbol
 from kforge.contract.signature import Parameter
 
 
-def entry_source(label: str, entries: Sequence[Entry], manifest: Mapping[str, Any]) -> str:
-    lines = json.dumps(manifest, indent=1).splitlines(keepends=True)
-    return render("entry.c", label=label, ops=entries, manifest=lines)
-
-
-def entry_header(label: str, entries: Sequence[Entry], abi: str) -> str:
-    """`abi` is the text of abi.h, so that the header stands alone."""
-    guard = f"KFORGE_{re.sub('[^A-Za-z0-9]+', '_', label).strip('_')}_H_"
-    return render("header.h", label=label, guard=guard, ops=entries, abi=abi)
+class _Tensor(NamedTuple):
+    name: str
+    role: str
+    most: int  # elements
+    declared: str  # the name of its KfDeclared
+    declaration: str
+    type: str
+    types: str  # the last arguments of kfi_check_tensor
+    binds: str  # the type variable that it gives a value, if any
+    verified: list[tuple[int, Expression]]  # the axes that no dimension is read from
+    description: str  # the last arguments of kfi_describe
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,6 @@ class Entry:
     @property
     def name(self) -> str:
         return self.contract.name
-
-    @property
-    def signature(self) -> str:
-        return one_line(self.contract.data["signature"])
 
     @property
     def notes(self) -> list[str]:
@@ -77,60 +74,48 @@ class Entry:
 
     # ---- The checks
 
-    @property
-    def infers(self) -> bool:
-        return self.contract.infers_outputs
-
     @cached_property
-    def tensors(self) -> list[dict[str, Any]]:
+    def tensors(self) -> list[_Tensor]:
         return [self._tensor(p) for p in self.contract.signature.tensors]
 
     @property
-    def inputs(self) -> list[dict[str, Any]]:
-        return [tensor for tensor in self.tensors if tensor["role"] != "output"]
+    def inputs(self) -> list[_Tensor]:
+        return [tensor for tensor in self.tensors if tensor.role != "output"]
 
     @property
-    def outputs(self) -> list[dict[str, Any]]:
-        return [tensor for tensor in self.tensors if tensor["role"] == "output"]
+    def outputs(self) -> list[_Tensor]:
+        return [tensor for tensor in self.tensors if tensor.role == "output"]
+
+    def bound(self, binding: Binding) -> str:
+        tensor = binding.tensor
+        extent = f"kfi_extent({tensor.name}, &{self._declared(tensor)}, {binding.axis})"
+        return self.c(binding.value, {EXTENT: extent})
 
     @property
-    def results(self) -> list[str]:
-        return [p.name for p in self.contract.signature.results]
-
-    @property
-    def bindings(self) -> list[dict[str, str]]:
-        def value(binding: Binding) -> str:
-            tensor = binding.tensor
-            extent = f"kfi_extent({tensor.name}, &{self._declared(tensor)}, {binding.axis})"
-            return self._c(binding.value, {EXTENT: extent})
-
-        return [{"name": b.name, "c": value(b)} for b in self.contract.bindings]
-
-    @property
-    def derived(self) -> list[dict[str, str]]:
+    def derived(self) -> list[Expression]:
         """The sizes that arithmetic or a scalar could make negative."""
         read = {b.name for b in self.contract.bindings if b.value.text == EXTENT}
-        return [self._both(size) for size in self._sizes if size.text not in read]
+        return [size for size in self._sizes if size.text not in read]
 
     @property
-    def positive(self) -> list[dict[str, str]]:
+    def positive(self) -> list[Expression]:
         """The sizes that the kernels were never checked with at zero."""
         may_be_zero = self.contract.may_be_zero
-        return [self._both(size) for size in self._sizes if may_be_zero.isdisjoint(size.names)]
+        return [size for size in self._sizes if may_be_zero.isdisjoint(size.names)]
 
     @property
-    def where_sizes(self) -> list[dict[str, str]]:
-        return [self._condition(c) for c in self.contract.where if not c.alignments()]
+    def where_sizes(self) -> list[Expression]:
+        return [c for c in self.contract.where if not c.alignments()]
 
     @property
-    def where_addresses(self) -> list[dict[str, str]]:
-        return [self._condition(c) for c in self.contract.where if c.alignments()]
+    def where_addresses(self) -> list[Expression]:
+        return [c for c in self.contract.where if c.alignments()]
 
     @property
-    def apart(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    def apart(self) -> list[tuple[_Tensor, _Tensor]]:
         pairs = itertools.combinations(self.tensors, 2)
-        ordered = [(a, b) if b["role"] == "input" else (b, a) for a, b in pairs]
-        return [(written, other) for written, other in ordered if written["role"] != "input"]
+        ordered = [(a, b) if b.role == "input" else (b, a) for a, b in pairs]
+        return [(written, other) for written, other in ordered if written.role != "input"]
 
     # ---- The dispatch
 
@@ -145,11 +130,7 @@ class Entry:
 
     @property
     def symbols(self) -> list[str]:
-        return list(dict.fromkeys(s["symbol"] for route in self.kernels for s in route.symbols))
-
-    @property
-    def routes(self) -> list[dict[str, Any]]:
-        return [self._route(route) for route in self.kernels]
+        return list(dict.fromkeys(s.symbol for route in self.kernels for s in route.symbols))
 
     @property
     def devices(self) -> str:
@@ -163,7 +144,7 @@ class Entry:
     def declined(self) -> str:
         signature = self.contract.signature
         values = [*signature.dims, *signature.scalar_names("int"), *self.contract.types]
-        return self._message("no kernel takes this call", values, ending=": %s")
+        return self.message("no kernel takes this call", values, ending=": %s")
 
     @property
     def _devices(self) -> list[str]:
@@ -178,20 +159,13 @@ class Entry:
     def _is_on(self, device: str) -> str:
         return f"kf_device == {next(b.device_type for b in self.backends if b.device == device)}"
 
-    def _c(self, expression: Expression, spelling: Mapping[str, str] | None = None) -> str:
+    def c(self, expression: Expression, spelling: Mapping[str, str] | None = None) -> str:
         signature = self.contract.signature
         return expression.c(
             spelling, signature.scalar_names("float"), signature.scalar_names("int")
         )
 
-    def _both(self, expression: Expression) -> dict[str, str]:
-        return {"text": expression.text, "c": self._c(expression)}
-
-    def _condition(self, condition: Expression) -> dict[str, str]:
-        complaint = self._message(f"{condition.text} is false", condition.names)
-        return {"c": self._c(condition), "complaint": complaint}
-
-    def _message(self, text: str, names: Sequence[str], ending: str = "") -> str:
+    def message(self, text: str, names: Sequence[str], ending: str = "") -> str:
         """The arguments of a printf that shows `text` and the values of `names`."""
         formats, values = [], []
         for name in names:
@@ -210,7 +184,7 @@ class Entry:
     def _declared(self, tensor: Parameter) -> str:
         return f"kf_{self.name}_takes_{tensor.name}"
 
-    def _tensor(self, tensor: Parameter) -> dict[str, Any]:
+    def _tensor(self, tensor: Parameter) -> _Tensor:
         tensors = self.contract.signature.tensors
         is_variable = tensor.dtype in self.contract.types
         binds = is_variable and tensor is next(p for p in tensors if p.dtype == tensor.dtype)
@@ -222,42 +196,39 @@ class Entry:
             types = f"{either}, {quoted(_either(dtype.name for dtype in choices))}"
         read = [b.axis for b in self.contract.bindings if b.tensor is tensor]
         fields = [quoted(tensor.name), quoted(tensor.type_text), len(tensor.dims), tensor.folded]
-        return {
-            "name": tensor.name,
-            "role": tensor.role,
-            "most": self.contract.most_elements(tensor),
-            "declared": self._declared(tensor),
-            "declaration": ", ".join(f if isinstance(f, str) else json.dumps(f) for f in fields),
-            "type": code,
-            "types": types,
-            "binds": tensor.dtype if binds else "",
-            "verified": [
-                (axis, self._both(dim))
+        return _Tensor(
+            name=tensor.name,
+            role=tensor.role,
+            most=self.contract.most_elements(tensor),
+            declared=self._declared(tensor),
+            declaration=", ".join(f if isinstance(f, str) else json.dumps(f) for f in fields),
+            type=code,
+            types=types,
+            binds=tensor.dtype if binds else "",
+            verified=[
+                (axis, dim)
                 for axis, dim in enumerate(tensor.dims)
                 if not (axis in read and dim.text in self.dims)
             ],
-            "description": self._description(tensor),
-        }
+            description=self._description(tensor),
+        )
 
     def _description(self, output: Parameter) -> str:
-        """The last arguments of kfi_describe."""
-        extents = ", ".join(map(self._c, output.dims)) or "0"
+        extents = ", ".join(map(self.c, output.dims)) or "0"
         folded = [p for p in self.contract.signature.arguments if p.folded and output.folded]
         like = next((p for p in folded if p.dims[0] == output.dims[0]), None)
         return f"(int64_t[]){{{extents}}}, " + (
             f"{like.name}, {len(like.dims)}" if like else "NULL, 0"
         )
 
-    def _route(self, route: Route) -> dict[str, Any]:
-        when = [f"({self._c(c)})" for c in self.contract.conditions(route.when) if c.text != "True"]
-        tests = []
-        for symbol in route.symbols:
-            types = [f"{name} == {DTYPES[dtype].code}" for name, dtype in symbol["types"].items()]
-            test = " && ".join([self._is_on(route.device), *types, *when])
-            tests.append((test, symbol["symbol"]))
-        params = [f"{name}={value}" for name, value in route.params.items()]
-        comment = one_line(" ".join([route.kernel, *params]))
-        return {"kernel": route.kernel, "comment": comment, "tests": tests}
+    def test(self, route: Route, symbol: Symbol) -> str:
+        """Whether a call is for this compile of the route."""
+        types = [f"{name} == {DTYPES[dtype].code}" for name, dtype in symbol.types.items()]
+        when = [f"({self.c(c)})" for c in self.contract.conditions(route.when) if c.text != "True"]
+        return " && ".join([self._is_on(route.device), *types, *when])
+
+    def comment(self, route: Route) -> str:
+        return one_line(" ".join([route.kernel, *(f"{k}={v}" for k, v in route.params.items())]))
 
 
 def _c_type(parameter: Parameter) -> str:

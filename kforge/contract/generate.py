@@ -3,75 +3,83 @@
 from __future__ import annotations
 
 import json
-import sys
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from kforge.contract.backends import Backend
 from kforge.contract.contract import Contract, blaming
-from kforge.contract.entry import Entry, entry_header, entry_source
+from kforge.contract.entry import Entry
 from kforge.contract.glue import Recipe, glue
 from kforge.contract.manifest import manifest
-from kforge.contract.require import require_checks, routes_of
+from kforge.contract.render import render
+from kforge.contract.require import Part, require_checks
 from kforge.contract.route import Route
-from kforge.errors import KforgeError
+from kforge.errors import run_tool
 
-Job = Mapping[str, Any]
+Texts = dict[str, str]  # by the job's names for its outputs
 
 
-def main(argv: Sequence[str]) -> int:
-    kind, path = argv
+def main(kind: str, path: str) -> None:
     job = json.loads(Path(path).read_bytes())
-    try:
-        with blaming(job["label"]):
-            outputs = _kernel(job) if kind == "kernel" else _library(job)
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
-    for name, text in outputs.items():
-        Path(job["outputs"][name]).write_text(text, encoding="utf-8")
-    return 0
-
-
-def _kernel(job: Job) -> dict[str, str]:
-    """The glue, and an unchecked entry point. Every variant of the kernel is checked through it."""
-    contract = Contract.read(job["contract"])
-    backend = Backend(**job["recipe"].pop("backend"))
-    prelude, caller = glue(contract, Recipe(job["label"], backend, **job["recipe"]))
-    routes = [Route.from_json(job["route"])]
-    entries = [Entry(contract, routes, [backend])]
-    return {
-        "prelude": prelude,
-        "glue": caller,
-        "entry": entry_source(job["label"], entries, manifest([(contract, routes)])),
-        "header": entry_header(job["label"], entries, Path(job["abi"]).read_text()),
-    }
-
-
-def _library(job: Job) -> dict[str, str]:
-    ops = [(Contract.read(op["contract"]), routes_of(op["parts"])) for op in job["ops"]]
-    if job["checked"]:
-        cleared = iter(
-            require_checks(
-                [route for _, routes in ops for route in routes], job["label"], job["waivers"]
+    label, abi = job["label"], Path(job["abi"]).read_text()
+    with blaming(label):
+        if kind == "kernel":
+            backend = Backend(**job["recipe"].pop("backend"))
+            recipe = Recipe(label, backend, **job["recipe"])
+            texts = _kernel(
+                Contract.read(job["contract"]), recipe, Route.from_json(job["route"]), abi
             )
-        )
-        ops = [(contract, [next(cleared) for _ in routes]) for contract, routes in ops]
-    described = manifest(ops)
-    backends = [Backend(**facts) for facts in job["backends"]]
-    entries = [Entry(contract, routes, backends) for contract, routes in ops]
-    record = [
-        {"op": op["name"], "kernel": kernel["kernel"], **kernel["checked"]}
-        for op in described["ops"]
-        for kernel in op["kernels"]
-    ]
+        else:
+            backends = [Backend(**facts) for facts in job["backends"]]
+            entries = [
+                Entry(
+                    Contract.read(op["contract"]),
+                    [route for part in op["parts"] for route in Part(**part).read()],
+                    backends,
+                )
+                for op in job["ops"]
+            ]
+            if job["checked"]:
+                entries = _cleared(label, entries, job["waivers"])
+            texts = _entry_points(label, entries, abi) | {"record": _record(entries)}
+    for name, text in texts.items():
+        Path(job["outputs"][name]).write_text(text, encoding="utf-8")
+
+
+def _kernel(contract: Contract, recipe: Recipe, route: Route, abi: str) -> Texts:
+    """The glue, and an unchecked entry point. Every variant of the kernel is checked through it."""
+    prelude, caller = glue(contract, recipe)
+    entry = Entry(contract, [route], [recipe.backend])
+    return {"prelude": prelude, "glue": caller} | _entry_points(recipe.label, [entry], abi)
+
+
+def _cleared(
+    label: str, entries: Sequence[Entry], waivers: Mapping[str, str] | None
+) -> list[Entry]:
+    routes = iter(require_checks([r for entry in entries for r in entry.kernels], label, waivers))
+    return [replace(entry, kernels=[next(routes) for _ in entry.kernels]) for entry in entries]
+
+
+def _entry_points(label: str, entries: Sequence[Entry], abi: str) -> Texts:
+    """`abi` is the text of abi.h, so that the header stands alone."""
+    lines = manifest((entry.contract, entry.kernels) for entry in entries).splitlines(keepends=True)
+    guard = f"KFORGE_{re.sub('[^A-Za-z0-9]+', '_', label).strip('_')}_H_"
     return {
-        "entry": entry_source(job["label"], entries, described),
-        "header": entry_header(job["label"], entries, Path(job["abi"]).read_text()),
-        "record": json.dumps({"version": 1, "kernels": record}, indent=1) + "\n",
+        "entry": render("entry.c", label=label, ops=entries, manifest=lines),
+        "header": render("header.h", label=label, guard=guard, ops=entries, abi=abi),
     }
+
+
+def _record(entries: Sequence[Entry]) -> str:
+    kernels = [
+        {"op": entry.name, "kernel": route.kernel, **route.checked.to_json()}
+        for entry in entries
+        for route in entry.kernels
+    ]
+    return json.dumps({"version": 1, "kernels": kernels}, indent=1) + "\n"
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run_tool(main)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from kforge.contract.backends import Backend
 from kforge.contract.contract import Contract
 from kforge.contract.dtypes import DTYPES
 from kforge.contract.expression import Expression
-from kforge.contract.render import one_line, render
-from kforge.contract.signature import Parameter, parse_scratch
+from kforge.contract.render import render
+from kforge.contract.signature import Parameter, Scalar, parse_scratch
 from kforge.errors import KforgeError
 
 
@@ -24,7 +23,7 @@ class Recipe:
     call: str
     where: Sequence[str]
     scratch: Sequence[tuple[str, str]]
-    params: Mapping[str, Any]
+    params: Mapping[str, Scalar | str]
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def glue(contract: Contract, recipe: Recipe) -> tuple[str, str]:
     caller = render(
         "glue.c",
         **common,
-        signature=one_line(contract.data["signature"]),
+        signature=signature,
         call=recipe.call.strip().removesuffix(";"),
         shielded=[name for name in recipe.params if not name.isupper()],
         arguments=arguments,

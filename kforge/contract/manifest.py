@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 import tokenize
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from kforge.contract.contract import Contract
 from kforge.contract.route import Route
@@ -17,11 +17,11 @@ VERSION = 1
 _MOST_DATA = 4 << 20
 
 
-def manifest(ops: Iterable[tuple[Contract, Sequence[Route]]]) -> dict[str, Any]:
-    return {"version": VERSION, "ops": [_op(contract, routes) for contract, routes in ops]}
+def manifest(ops: Iterable[tuple[Contract, Sequence[Route]]]) -> str:
+    return json.dumps({"version": VERSION, "ops": [_op(*op) for op in ops]}, indent=1)
 
 
-def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, Any]:
+def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, object]:
     parameters = [
         {"name": p.name, "role": p.role, "dtype": p.dtype, "tensor": p.is_tensor}
         | ({} if p.default is None else {"default": p.default})
@@ -33,7 +33,7 @@ def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, Any]:
         for b in contract.bindings
     ]
     return {
-        **contract.data,
+        **contract.to_json(),
         "parameters": parameters,
         "dims": dims,
         "infers": contract.infers_outputs,
@@ -43,18 +43,13 @@ def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, Any]:
     }
 
 
-def _kernel(route: Route) -> dict[str, Any]:
-    # Only what is the same on every machine of a kind, so that libraries stay reproducible.
-    verdict = route.checked or {"status": "unchecked"}
-    checked = {
-        key: verdict[key] for key in ("status", "device", "reason", "allowed") if verdict.get(key)
+def _kernel(route: Route) -> dict[str, object]:
+    fields = {k: v for k, v in vars(route).items() if k not in ("emulated", "matrix", "number")}
+    return fields | {
+        "symbols": [symbol._asdict() for symbol in route.symbols],
+        "tolerance": route.tolerance and vars(route.tolerance),
+        "checked": route.checked.to_json(),
     }
-    fields = {
-        key: value
-        for key, value in vars(route).items()
-        if key not in ("emulated", "matrix", "number")
-    }
-    return fields | {"checked": checked}
 
 
 def _encoded(path: str) -> list[str]:

@@ -11,24 +11,33 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from kforge.contract.route import Route
-from kforge.errors import KforgeError
+from kforge.contract.route import UNCHECKED, Checked, Route
+from kforge.errors import KforgeError, run_tool
 
 
-def routes_of(parts: Sequence[Mapping[str, Any]]) -> list[Route]:
-    """Each with its verdict. A part without one is unchecked."""
-    routes = []
-    for part in parts:
-        verdict = json.loads(Path(part["verdict"]).read_bytes()) if part["verdict"] else None
-        has_own = verdict and verdict["status"] in ("passed", "skipped")
-        for route in Route.read_all(part["routes"]):
-            checked = (route.checked if has_own else None) or verdict
-            routes.append(
-                replace(route, target=part["target"], matrix=part["matrix"], checked=checked)
+class Part(NamedTuple):
+    """A variant, or all that a tuning matrix ships, as rules/kernel/library.bzl describes it."""
+
+    routes: str
+    verdict: str | None
+    target: str
+    matrix: str
+
+    def read(self) -> list[Route]:
+        """Its routes, each with its own verdict if it has one and the whole has not failed."""
+        path = self.verdict
+        whole = Checked.from_json(json.loads(Path(path).read_bytes())) if path else UNCHECKED
+        return [
+            replace(
+                route,
+                target=self.target,
+                matrix=self.matrix,
+                checked=whole if whole.failed or route.checked == UNCHECKED else route.checked,
             )
-    return routes
+            for route in Route.read_all(self.routes)
+        ]
 
 
 def require_checks(
@@ -40,20 +49,20 @@ def require_checks(
     warnings: dict[str, None] = {}
     wanted: dict[str, str] = {}
     for route in routes:
-        verdict = route.checked or {"status": "failed", "reason": "it has no verdict"}
-        if verdict["status"] not in ("passed", "skipped"):
-            reason = textwrap.indent(verdict["reason"], "  ")
+        verdict = route.checked
+        if verdict.failed:
+            reason = textwrap.indent(verdict.reason or "it has no verdict", "  ")
             problems[f"{route.title} failed its check, so it cannot ship:\n{reason}"] = None
-        elif verdict["status"] == "skipped":
+        elif verdict.status == "skipped":
             names = [name for name in (route.target, route.matrix, route.kernel) if name]
             if waiver := next(filter(None, map((waivers or {}).get, names)), None):
-                route = replace(route, checked={**verdict, "allowed": waiver})
+                route = replace(route, checked=verdict._replace(allowed=waiver))
             if waiver or waivers is None:
-                warnings[f"warning: {route.title} was not checked: {verdict['reason']}"] = None
+                warnings[f"warning: {route.title} was not checked: {verdict.reason}"] = None
             else:
-                problems[
-                    f"{route.title} was not checked, so it cannot ship: {verdict['reason']}"
-                ] = None
+                problems[f"{route.title} was not checked, so it cannot ship: {verdict.reason}"] = (
+                    None
+                )
                 wanted[names[0]] = "REASON"
         cleared.append(route)
     if problems:
@@ -68,16 +77,12 @@ def require_checks(
     return cleared
 
 
-def main(parts: str, request: str) -> int:
+def main(parts: str, request: str) -> None:
     job = json.loads(request)
-    try:
-        require_checks(routes_of(json.loads(parts)), job["label"], job["waivers"])
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    routes = [route for part in json.loads(parts) for route in Part(**part).read()]
+    require_checks(routes, job["label"], job["waivers"])
     Path(job["stamp"]).touch()
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    run_tool(main)

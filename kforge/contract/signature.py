@@ -62,6 +62,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
+    text: str  # as it was written
     arguments: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
 
@@ -72,11 +73,15 @@ class Signature:
         if not sides or "->" in sides[1]:
             raise KforgeError(f'cannot read the signature "{text}"', fix=_EXAMPLE)
         signature = Signature(
+            text,
             tuple(_arguments(sides[1], variables)),
             tuple(_output(item, variables) for item in _split(sides[2] or "")),
         )
         signature._validate(variables)
         return signature
+
+    def __str__(self) -> str:
+        return " ".join(self.text.split())
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:

@@ -36,7 +36,7 @@ def _file(job, name):
 
 def _compiler(job, command, request, inputs, outputs):
     """Runs a command of kforge.compiler. `outputs` maps the request's names for them to Files."""
-    request = request | {name: file.path for name, file in outputs.items()}
+    request = request | {"outputs": {name: file.path for name, file in outputs.items()}}
     job.ctx.actions.run(
         executable = job.ctx.executable._tensor_compiler,
         arguments = [command, json.encode(request)],
@@ -91,7 +91,7 @@ def numbers(params):
 def _wrap(job, src, op, backend, types = {}):
     """The C function that calls a hand-written module, whose types it checks against the op."""
     wrapper = _file(job, "wrapper.c")
-    request = {"source": src.path, "contract": op.contract.path, "backend": backend, "types": types}
+    request = {"sources": [src.path], "contract": op.contract.path, "backend": backend, "types": types}
     _compiler(job, "wrap", request, [src, op.contract], {"wrapper": wrapper})
     return wrapper
 
@@ -127,7 +127,7 @@ def _split(job, module, wrapper):
         "device": _file(job, "device.mlir"),
         "launchers": _file(job, "launchers.c"),
     }
-    _compiler(job, "split", {"module": module.path, "wrapper": wrapper.path}, [module, wrapper], outputs)
+    _compiler(job, "split", {"sources": [module.path, wrapper.path]}, [module, wrapper], outputs)
     return struct(**outputs)
 
 def _to_llvm(job, module, wrapper, backend):

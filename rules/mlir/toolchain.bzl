@@ -27,7 +27,7 @@ def _mlir_toolchain_impl(ctx):
     tables = ctx.actions.declare_file("parser.tables")
     ctx.actions.run(
         executable = ctx.executable.compiler,
-        arguments = ["tables", json.encode({"output": tables.path})],
+        arguments = ["tables", json.encode({"tables": tables.path})],
         outputs = [tables],
         env = {"PYTHONHASHSEED": "0"},
         mnemonic = "TlTables",

@@ -64,7 +64,7 @@ def _onnx_model_impl(ctx):
         "nodes": nodes,
         "outputs": ctx.attr.outputs.items(),
         "backend": ctx.attr.backend,
-        "libraries": [{"description": each.description.path, "file": each.library.path} for each in libraries],
+        "libraries": [(each.description.path, each.library.path) for each in libraries],
     }))
     model = ctx.actions.declare_file(ctx.label.name + ".onnx")
     inputs = [file for each in libraries for file in each.described + [each.library] + shared_libraries(each.link)]

@@ -7,6 +7,7 @@ import pytest
 from kforge.compiler import interface, translation
 from kforge.compiler.nests.choices import Choices
 from kforge.compiler.python import kernel
+from kforge.compiler.request import Request
 from kforge.errors import KforgeError
 
 SIGNATURE = "(x: f32[M, N]) -> (y: f32[M, N])"
@@ -20,8 +21,8 @@ def to_c(tmp_path, monkeypatch):
         (tmp_path / "f.py").write_bytes(source.encode() if isinstance(source, str) else source)
         wanted = interface.of_op("f", signature, {})
         choices = Choices(kernel.read(["f.py"], wanted, where, params))
-        request = {"via": via, "backend": "cpu", "fp": "contract", "fusion": "auto"}
-        return translation.translate(choices, wanted, request | {"params": params or {}})["source"]
+        request = Request(via=via, params=params or {})
+        return translation.translate(choices, wanted, request)["source"]
 
     return run
 

@@ -13,7 +13,7 @@ import pytest
 from workspace import ROOT, Workspace
 
 from kforge.errors import KforgeError
-from kforge.hosts.onnx.model import Graph
+from kforge.hosts.onnx.model import Declared, Graph, Node
 from kforge.hosts.onnx.values import type_text
 from kforge.runtime.tensors import q8_0
 
@@ -101,7 +101,8 @@ def graph(tmp_path, monkeypatch):
             else {}
         )
         built = [{"W": each} for each in types["W"] if each != "bf16"] if types else [{}]
-        route = {"kernel": "k", "device": device, "symbols": [{"types": each} for each in built]}
+        symbols = [{"types": each, "symbol": "s"} for each in built]
+        route = {"kernel": "k", "device": device, "symbols": symbols}
         contract = {"version": 1, "label": "//a:f", "name": "f", "signature": signature}
         contract |= {"types": types, "shapes": [], "tolerance": None, "oracle": []}
         contract["where"] = ["D % 2 == 0 and eps > 0"] * (name == "Norm")
@@ -114,9 +115,10 @@ def graph(tmp_path, monkeypatch):
     (tmp_path / "ops").write_text(json.dumps(description))
 
     def build(inputs, *nodes, outputs=None, initializers=None, **settings):
-        declared = {"name": "g", "opset": 19, "backend": "", "libraries": [{"description": "ops"}]}
+        declared = {"name": "g", "opset": 19, "backend": "", "libraries": [("ops", "")]}
         declared |= {"inputs": inputs.items(), "outputs": (outputs or {}).items(), "nodes": nodes}
-        model = Graph(declared | settings | {"initializers": (initializers or {}).items()}).model()
+        declared["initializers"] = (initializers or {}).items()
+        model = Graph(Declared("", **declared | settings)).model()
         onnx.checker.check_model(model, full_check=True)
         return {value.name: type_text(value.type) for value in model.graph.value_info}
 
@@ -124,8 +126,7 @@ def graph(tmp_path, monkeypatch):
 
 
 def node(op_type, inputs, outputs, domain=None, **attributes):
-    fields = {"inputs": inputs.split(), "outputs": outputs.split(), "name": "", "domain": domain}
-    return fields | {"op_type": op_type, "attributes": attributes}
+    return Node(op_type, inputs.split(), outputs.split(), "", domain, attributes)
 
 
 def test_types_flow_through_both_kinds_of_node(graph):
@@ -161,7 +162,9 @@ def test_initializers_may_be_bf16_or_quantised(graph):
     np.save("h.npy", np.array([1.5, -2], ml_dtypes.bfloat16))
     declared = {"name": "g", "opset": 19, "backend": "", "libraries": [], "inputs": [], "nodes": []}
     declared |= {"initializers": [("q", "q.npy"), ("h", "h.npy")], "outputs": [("h", "bf16[2]")]}
-    q, h = map(onnx.numpy_helper.to_array, Graph(declared).model().graph.initializer)
+    q, h = map(
+        onnx.numpy_helper.to_array, Graph(Declared("", **declared)).model().graph.initializer
+    )
     assert (q.shape, np.argwhere(q).tolist(), h.tolist()) == ((3, 2, 34), [[1, 0, 7]], [1.5, -2])
 
 

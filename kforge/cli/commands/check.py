@@ -96,7 +96,7 @@ def run(session: Session) -> int:
         if name in tests:
             name += f" #{len(tests) + 1}"
         del fields["version"]
-        tests[name] = fields | {"op": result.op, "cached": False, "built": route.checked}
+        tests[name] = fields | {"op": result.op, "cached": False, "built": route.checked.to_json()}
         status, reason = fields["status"], fields.get("reason", "")
         notes = [fields["device"]] + [f"{fields['cases']} cases"] * (status == "passed")
         line = f"{name}  {session.console.paint(status.upper(), _COLORS[status])}"

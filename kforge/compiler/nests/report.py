@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any
@@ -16,7 +17,7 @@ VERSION = 1
 Json = dict[str, Any]
 
 
-def report(label: str, choices: Choices, setting: str) -> Json:
+def report(label: str, choices: Choices, setting: str) -> str:
     chosen = choices.choose(setting)
     named = {name: choices.key(choices.choose(name)) for name in ("none", "auto", "full")}
     result = {
@@ -37,7 +38,7 @@ def report(label: str, choices: Choices, setting: str) -> Json:
         ],
         "complete": len(choices.numbered) < MAX_CHOICES,
     }
-    return result | {"text": "\n".join(_lines(result))}
+    return json.dumps(result | {"text": "\n".join(_lines(result))})
 
 
 def _contracted(choices: Choices, choice: Choice) -> Block:

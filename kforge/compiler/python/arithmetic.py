@@ -48,7 +48,7 @@ def where(out: Builder, condition: object, x: object, y: object) -> Value:
 
 
 def wrapped(out: Builder, result: Value, operands: Sequence[Value]) -> Value:
-    """Arrays of narrow integers give one of whichever of their types holds the others, which wraps."""
+    """Arrays of narrow integers give the one of their types that holds the others, and wrap."""
     if not isinstance(result, Tensor) or result.element.type != "int":
         return result
     dtypes = {dtype for operand in operands for dtype in out.integer_dtypes(operand)}

@@ -19,8 +19,8 @@ from kforge.contract.route import Route
 from kforge.contract.signature import Parameter
 from kforge.hosts.onnx.host import Host, Refusal, Tensor
 from kforge.hosts.onnx.operators import Operator
-from kforge.runtime.abi import CUDA, DRY_RUN, Context, DLTensor, Status
 from kforge.hosts.onnx.values import attribute, stored_shape
+from kforge.runtime.abi import CUDA, DRY_RUN, Context, DLTensor, Status
 
 _IR_VERSION, _OPSET = 8, 17  # Every supported runtime reads these.
 
@@ -79,8 +79,8 @@ class Caller:
             if value != p.default:
                 node.attribute.append(attribute(p, value.item()))
         model = _model(node, inputs, outputs)
-        cuda = self._device.kind == CUDA
-        with self._host.session(model, [self._library._name], cuda=cuda) as session:
+        on_gpu = self._device.kind == CUDA
+        with self._host.session(model, [self._library._name], on_gpu=on_gpu) as session:
             self._host.run(session, inputs, outputs, context.stream or 0)
         if not self._device.default_stream_is_busy():  # If it is, the harness must find it so.
             self._device.release()

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from kforge.checking.cases import Theme
 from kforge.checking.oracle import Oracle
@@ -18,12 +18,23 @@ from kforge.checking.rig import Rig
 from kforge.checking.subject import Subject, open_rig
 from kforge.checking.suite import read_suite
 from kforge.checking.verdict import Verdict, judge_calls
-from kforge.errors import KforgeError
+from kforge.errors import run_tool
 from kforge.hosts.onnx.caller import Caller
 from kforge.hosts.onnx.host import Host, Refusal, find_runtime, runtime_version
-from kforge.hosts.onnx.operators import Operator, read_operators
+from kforge.hosts.onnx.operators import GPU, Operator, read_operators
 
-Job = Mapping[str, Any]
+
+class Job(NamedTuple):
+    """As rules/onnx/custom_op.bzl writes it."""
+
+    description: str
+    suites: Mapping[str, str]  # by operator
+    libraries: Mapping[str, str]  # by device
+    emulated: bool
+    timeout: float
+    verdict: str
+    host: str
+    runtime: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,20 +59,20 @@ class InRuntime(Subject):
 
 def _check(job: Job, operator: Operator, device: str) -> Verdict:
     """A kernel that no call reaches on this machine is passed over, if another one is reached."""
-    oracle, shared = Oracle(operator.contract), read_suite(job["suites"][operator.name])
+    oracle, shared = Oracle(operator.contract), read_suite(job.suites[operator.name])
     # Unusual values and sizes are the kernel's own check. This one is of the way to the kernel.
     cases = [case for case, _ in shared if case.theme <= Theme.SCALAR]
     verdicts = []
     for route in operator.routes_on(device):
         subject = InRuntime(
-            job["libraries"][device],
+            job.libraries[device],
             operator.contract,
             oracle,
-            replace(route, emulated=device != "cpu" and job["emulated"]),
-            job["timeout"],
+            replace(route, emulated=device == GPU and job.emulated),
+            job.timeout,
             operator=operator,
-            shim=job["host"],
-            runtime=find_runtime(job["runtime"]),
+            shim=job.host,
+            runtime=find_runtime(job.runtime),
         )
         suite = subject.suite(subject.select(cases), shared)
         verdicts.append(judge_calls(subject, suite))
@@ -84,20 +95,15 @@ def _combine(verdicts: Sequence[Verdict]) -> Verdict:
     )
 
 
-def main(argv: Sequence[str]) -> int:
-    job = json.loads(argv[0])
-    try:
-        _, operators = read_operators(job["description"])
-        verdicts = [_check(job, each, device) for each in operators for device in each.devices]
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
-    report = _combine(verdicts).as_test() | {"onnxruntime": runtime_version(job["runtime"])}
-    Path(job["verdict"]).write_text(json.dumps(report, indent=1) + "\n")
-    return 0
+def main(text: str) -> None:
+    job = Job(**json.loads(text))
+    _, operators = read_operators(job.description)
+    verdicts = [_check(job, each, device) for each in operators for device in each.devices]
+    report = _combine(verdicts).as_test() | {"onnxruntime": runtime_version(job.runtime)}
+    Path(job.verdict).write_text(json.dumps(report, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    code = main(sys.argv[1:])
+    run_tool(main)
     sys.stdout.flush()
-    os._exit(code)
+    os._exit(0)

@@ -12,7 +12,7 @@ from kforge.contract.evaluation import EXTENT
 from kforge.contract.expression import Expression
 from kforge.contract.signature import Parameter, Scalar
 from kforge.errors import KforgeError, did_you_mean
-from kforge.hosts.onnx.operators import Operator
+from kforge.hosts.onnx.operators import GPU, Operator
 from kforge.hosts.onnx.values import Size, attribute, shape_of, type_name, type_text
 
 
@@ -53,10 +53,9 @@ def _scalars(operator: Operator, given: Mapping[str, Any]) -> dict[str, Scalar]:
         value, dtype = given.get(p.name, p.default), DTYPES[p.dtype]
         if value is None:
             raise KforgeError(f"the attribute {p.name} is missing", fix=f"add {p.name} = ...")
-        is_real = dtype.kind == "float" and type(value) in (int, float)
-        if not (is_real or (isinstance(value, int) and value in dtype.integers)):
+        if not (isinstance(value, int | float) if dtype.kind == "float" else dtype.holds(value)):
             raise KforgeError(f"the attribute {p.name} must be a value of {p.dtype}, not {value!r}")
-        scalars[p.name] = float(value) if is_real else value
+        scalars[p.name] = float(value) if dtype.kind == "float" else value
     return scalars
 
 
@@ -93,7 +92,7 @@ class _Call:
             if set(condition.names) <= set(known) and not condition(known):
                 values = ", ".join(f"{name} = {known[name]}" for name in condition.names)
                 raise KforgeError(f"{condition.text} is false ({values})")
-        devices = self._operator.devices if device == "cuda" else [device]  # CUDA falls back.
+        devices = self._operator.devices if device == GPU else [device]  # A GPU falls back.
         if not any(self._types in self._operator.types_on(each) for each in devices):
             types = "".join(f" with {name} = {dtype}" for name, dtype in self._types.items())
             raise KforgeError(

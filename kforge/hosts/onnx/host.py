@@ -55,13 +55,13 @@ class Host:
 
     @contextmanager
     def session(
-        self, model: ModelProto, libraries: Sequence[str], *, cuda: bool = False
+        self, model: ModelProto, libraries: Sequence[str], *, on_gpu: bool = False
     ) -> Iterator[c_void_p]:
-        """With `cuda`, the libraries' CUDA ops run in place of their CPU ops."""
+        """With `on_gpu`, the libraries' CUDA ops run in place of their CPU ops."""
         data, session = model.SerializeToString(), c_void_p()
         paths = [os.fsencode(os.path.abspath(path)) for path in libraries]
         listed = (c_char_p * (len(paths) + 1))(*paths)
-        self._call("open", data, c_size_t(len(data)), listed, cuda, byref(session))
+        self._call("open", data, c_size_t(len(data)), listed, on_gpu, byref(session))
         try:
             yield session
         finally:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,10 +15,10 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from kforge.contract.contract import blaming
-from kforge.errors import KforgeError, did_you_mean
+from kforge.errors import KforgeError, did_you_mean, run_tool
 from kforge.hosts.onnx.custom_nodes import complete_custom
 from kforge.hosts.onnx.host import Host, Refusal, find_runtime
-from kforge.hosts.onnx.operators import Operator, read_operators
+from kforge.hosts.onnx.operators import GPU, Operator, read_operators
 from kforge.hosts.onnx.standard_nodes import complete_standard, constant_of, standard_schemas
 from kforge.hosts.onnx.values import parse_type, shape_of, type_name, type_text
 
@@ -27,14 +26,37 @@ OLDEST_OPSET = 7
 MOST_BYTES = 2**31 - 2**24  # of initializers; a protobuf message holds under 2 GiB
 _NOT_FINITE = [{"float": text} for text in ("+inf", "-inf", "nan")]
 
-Declared = Mapping[str, Any]
+
+class Node(NamedTuple):
+    """As `onnx_node` gives it."""
+
+    op_type: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    name: str
+    domain: str | None
+    attributes: Mapping[str, object]
+
+
+class Declared(NamedTuple):
+    """As rules/onnx/model.bzl writes it. The pairs are a name, and a type or a path."""
+
+    label: str
+    name: str
+    opset: int
+    backend: str
+    inputs: Sequence[tuple[str, str]]
+    initializers: Sequence[tuple[str, str]]
+    outputs: Sequence[tuple[str, str]]
+    nodes: Sequence[Node]
+    libraries: Sequence[tuple[str, str]]  # the path of each one's description, and its own
 
 
 class Graph:
     """Knows the type of every value as it is added, so a mistake is blamed on its own node."""
 
     def __init__(self, declared: Declared) -> None:
-        self._declared, self._opset = declared, declared["opset"]
+        self._declared, self._opset = declared, declared.opset
         if not OLDEST_OPSET <= self._opset <= (newest := onnx.defs.onnx_opset_version()):
             raise KforgeError(f"opset is {self._opset}", fix=f"use {OLDEST_OPSET} to {newest}")
         self._operators: dict[tuple[str, str], Operator | onnx.defs.OpSchema] = {}
@@ -43,27 +65,27 @@ class Graph:
         self._types: dict[str, TypeProto] = {}
         self._constants: dict[str, TensorProto] = {}
         self._chosen = []
-        for number, node in enumerate(declared["nodes"]):
+        for number, node in enumerate(declared.nodes):
             with _about(_title(number, node)):
                 self._chosen.append(self._find(node))
         devices = [each.devices for _, each in self._chosen if isinstance(each, Operator)]
-        self.backend: str = declared["backend"] or ("cuda" if ["cuda"] in devices else "cpu")
+        self.backend: str = declared.backend or (GPU if [GPU] in devices else "cpu")
 
     def model(self) -> ModelProto:
         declared = self._declared
-        if sum(os.path.getsize(path) for _, path in declared["initializers"]) > MOST_BYTES:
+        if sum(os.path.getsize(path) for _, path in declared.initializers) > MOST_BYTES:
             raise KforgeError("the initializers pass ONNX's limit of 2 GiB", fix="make some inputs")
-        inputs = [self._input(*item) for item in declared["inputs"]]
-        initializers = [self._initializer(*item) for item in declared["initializers"]]
-        nodes = [self._node(*item) for item in enumerate(declared["nodes"])]
-        outputs = [self._output(*item) for item in declared["outputs"]]
+        inputs = [self._input(*item) for item in declared.inputs]
+        initializers = [self._initializer(*item) for item in declared.initializers]
+        nodes = [self._node(*item) for item in enumerate(declared.nodes)]
+        outputs = [self._output(*item) for item in declared.outputs]
 
         # So that tools that lack the custom ops know the types after them too.
         named = {value.name for value in outputs}
         inner = [name for node in nodes if node.domain for name in node.output if name not in named]
         types = [helper.make_value_info(name, self._types[name]) for name in inner]
         graph = helper.make_graph(
-            nodes, declared["name"], inputs, outputs, initializers, value_info=types
+            nodes, declared.name, inputs, outputs, initializers, value_info=types
         )
         standard = helper.make_opsetid("", self._opset)
         custom = [helper.make_opsetid(d, 1) for d in sorted({n.domain for n in nodes} - {""})]
@@ -76,8 +98,8 @@ class Graph:
 
     def _add_custom_operators(self) -> None:
         owners: dict[str, str] = {}
-        for library in self._declared["libraries"]:
-            label, operators = read_operators(library["description"])
+        for description, _ in self._declared.libraries:
+            label, operators = read_operators(description)
             domain = operators[0].domain
             if owners.setdefault(domain, label) != label:
                 raise KforgeError(
@@ -86,8 +108,8 @@ class Graph:
                 )
             self._operators |= {(domain, operator.name): operator for operator in operators}
 
-    def _find(self, node: Declared) -> tuple[str, Operator | onnx.defs.OpSchema]:
-        name, domain = node["op_type"], "" if node["domain"] == "ai.onnx" else node["domain"]
+    def _find(self, node: Node) -> tuple[str, Operator | onnx.defs.OpSchema]:
+        name, domain = node.op_type, "" if node.domain == "ai.onnx" else node.domain
         keys = [key for key in self._operators if domain in (None, key[0])]
         domains = [key[0] for key in keys if key[1] == name]
         if len(domains) > 1:
@@ -129,17 +151,17 @@ class Graph:
             self._define(name, helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
         return tensor
 
-    def _node(self, number: int, declared: Declared) -> NodeProto:
+    def _node(self, number: int, declared: Node) -> NodeProto:
         domain, operator = self._chosen[number]
-        name = declared["name"] or f"{declared['op_type']}_{number + 1}"
+        name = declared.name or f"{declared.op_type}_{number + 1}"
         node = helper.make_node(
-            declared["op_type"],
-            declared["inputs"],
-            declared["outputs"],
+            declared.op_type,
+            declared.inputs,
+            declared.outputs,
             name,
             domain=domain or None,
         )
-        attributes = dict(sorted(declared["attributes"].items()))
+        attributes = dict(sorted(declared.attributes.items()))
         with _about(_title(number, declared)):
             inputs = [self._type_of(each) for each in node.input if each]
             if isinstance(operator, Operator):
@@ -157,7 +179,7 @@ class Graph:
     def _output(self, name: str, text: str) -> ValueInfoProto:
         with _about(f"output {name}"):
             wanted, found = parse_type(text), self._type_of(name)
-            inputs = [self._types[each] for each, _ in self._declared["inputs"]]
+            inputs = [self._types[each] for each, _ in self._declared.inputs]
             named = {
                 size for each in inputs for size in shape_of(each) or [] if isinstance(size, str)
             }
@@ -189,8 +211,8 @@ def _agree(wanted: TypeProto, found: TypeProto, named: Collection[str]) -> bool:
     )
 
 
-def _title(number: int, node: Declared) -> str:
-    return f"node {node['name'] or number + 1} ({node['op_type']})"
+def _title(number: int, node: Node) -> str:
+    return f"node {node.name or number + 1} ({node.op_type})"
 
 
 @contextmanager
@@ -202,7 +224,7 @@ def _about(subject: str) -> Iterator[None]:
         raise
 
 
-def _build(job: Declared, declared: Declared) -> ModelProto:
+def _build(declared: Declared, host: str, runtime: str) -> ModelProto:
     graph = Graph(declared)
     model = graph.model()
     try:
@@ -210,9 +232,9 @@ def _build(job: Declared, declared: Declared) -> ModelProto:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise KforgeError(f"ONNX's checker refuses it: {str(error).strip()}") from None
     if graph.backend == "cpu":
-        libraries = [library["file"] for library in declared["libraries"]]
+        libraries = [path for _, path in declared.libraries]
         try:
-            with Host(job["host"], find_runtime(job["runtime"])).session(model, libraries):
+            with Host(host, find_runtime(runtime)).session(model, libraries):
                 pass
         except Refusal as refusal:
             raise KforgeError(
@@ -227,18 +249,14 @@ def _with_infinities(value: dict[str, Any]) -> Any:
     return float(value["float"]) if value in _NOT_FINITE else value
 
 
-def main(argv: Sequence[str]) -> int:
-    job = json.loads(argv[0])
-    declared = json.loads(Path(job["graph"]).read_bytes(), object_hook=_with_infinities)
-    try:
-        with blaming(declared["label"]):
-            model = _build(job, declared)
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
+def main(text: str) -> None:
+    job = json.loads(text)
+    graph = json.loads(Path(job["graph"]).read_bytes(), object_hook=_with_infinities)
+    declared = Declared(**graph | {"nodes": [Node(**node) for node in graph["nodes"]]})
+    with blaming(declared.label):
+        model = _build(declared, job["host"], job["runtime"])
     Path(job["model"]).write_bytes(model.SerializeToString(deterministic=True))
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run_tool(main)

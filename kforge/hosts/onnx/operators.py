@@ -14,6 +14,7 @@ from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 
 VERSION = 1
+GPU = "cuda"  # the device of the one provider besides the CPU's that rules/onnx registers for
 
 
 @dataclass(frozen=True)

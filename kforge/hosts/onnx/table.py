@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from kforge.contract.contract import Binding, blaming
 from kforge.contract.dtypes import DTYPES, DType
@@ -13,8 +11,8 @@ from kforge.contract.evaluation import EXTENT
 from kforge.contract.expression import Expression
 from kforge.contract.render import one_line, quoted, render_file
 from kforge.contract.signature import Parameter
-from kforge.errors import KforgeError
-from kforge.hosts.onnx.operators import Operator, read_operators
+from kforge.errors import run_tool
+from kforge.hosts.onnx.operators import GPU, Operator, read_operators
 
 _TEMPLATE = Path(__file__).with_name("operators.c.jinja")
 
@@ -24,7 +22,7 @@ class Table:
 
     def __init__(self, operator: Operator) -> None:
         self.name, self.entry = operator.name, operator.contract.name
-        self.signature = one_line(operator.contract.data["signature"])
+        self.signature = str(operator.contract.signature)
         self._operator, self._contract = operator, operator.contract
         self._all = operator.contract.signature.parameters
 
@@ -72,15 +70,18 @@ class Table:
             like = _place(self._operator.folded_like(p), self._all)
             yield f"{self._all.index(p)}, (KfSize[]){{{sizes}}}, {like}"
 
-    def registrations(self) -> Iterator[dict[str, Any]]:
-        """One for each provider and each combination of types that ONNX can tell apart."""
+    def registrations(self) -> Iterator[tuple[bool, list[str], list[int]]]:
+        """One for each provider and each combination of types that ONNX can tell apart.
+
+        Each is whether it is the GPU's, the parameters' types, and the kernels to try.
+        """
         for device in self._operator.devices:
             distinct = {}
             for types in self._operator.types_on(device):
                 dtypes = [self._contract.dtype(p, types) for p in self._all]
                 distinct[tuple(dtype.onnx for dtype in dtypes)] = [d.code for d in dtypes]
             for codes in distinct.values():
-                yield {"on_gpu": device == "cuda", "types": codes, "kernels": self._kernels(device)}
+                yield device == GPU, codes, self._kernels(device)
 
     def _kernels(self, device: str) -> list[int]:
         """0 leaves the choice to the entry point, if that would make the same one."""
@@ -117,23 +118,17 @@ def _limits(dtype: DType) -> str:
     return f"{_whole(values[0])}, {_whole(values[-1])}"
 
 
-def main(argv: Sequence[str]) -> int:
-    description, output = argv
-    try:
-        label, operators = read_operators(description)
-        with blaming(label):
-            for operator in operators:
-                operator.require_expressible()
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
+def main(description: str, output: str) -> None:
+    label, operators = read_operators(description)
+    with blaming(label):
+        for operator in operators:
+            operator.require_expressible()
     tables = [Table(operator) for operator in operators]
     text = render_file(
         _TEMPLATE, label=one_line(label), domain=operators[0].domain, tables=tables, limits=_limits
     )
     Path(output).write_text(text, encoding="utf-8")
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run_tool(main)

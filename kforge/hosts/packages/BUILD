@@ -14,5 +14,5 @@ py_binary(
     srcs = ["__init__.py", "manylinux.py", "pack.py"],
     isolated = True,
     main_module = "kforge.hosts.packages.pack",
-    deps = ["//kforge/hosts", "//toolchains/python:packaging", "//toolchains/python:pyelftools"],
+    deps = ["//kforge/contract", "//kforge/hosts", "//toolchains/python:packaging", "//toolchains/python:pyelftools"],
 )

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from kforge.contract.contract import Contract, blaming
 from kforge.contract.render import render_file
 from kforge.contract.route import Route
-from kforge.errors import KforgeError
+from kforge.errors import run_tool
 from kforge.hosts.packages import dotnet, python
 
-_LANGUAGES = {"dotnet": dotnet.describe, "python": python.describe}
+# Each takes the contracts and the job's other fields, and gives its templates' variables.
+_LANGUAGES: dict[str, Callable[..., Mapping[str, object]]] = {
+    "dotnet": dotnet.describe,
+    "python": python.describe,
+}
 
 
 def _contract(contract: str, *routes: str) -> Contract:
@@ -22,19 +25,15 @@ def _contract(contract: str, *routes: str) -> Contract:
     )
 
 
-def main(argv: Sequence[str]) -> int:
-    language, job = argv[0], json.loads(argv[1])
-    try:
-        with blaming(job["label"]):
-            values = _LANGUAGES[language](job, [_contract(*files) for files in job["entries"]])
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
-    for template, path in job["outputs"].items():
-        text = render_file(Path(__file__).parent / f"templates/{template}.jinja", **job, **values)
+def main(language: str, text: str) -> None:
+    settings = json.loads(text)
+    label, entries, outputs = map(settings.pop, ("label", "entries", "outputs"))
+    with blaming(label):
+        values = _LANGUAGES[language]([_contract(*files) for files in entries], **settings)
+    for template, path in outputs.items():
+        text = render_file(Path(__file__).parent / f"templates/{template}.jinja", **values)
         Path(path).write_text(text, encoding="utf-8")
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run_tool(main)

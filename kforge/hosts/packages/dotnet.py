@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -22,7 +22,9 @@ _KEYWORDS = (
 )
 
 
-def describe(job: Mapping[str, Any], contracts: Sequence[Contract]) -> dict[str, Any]:
+def describe(
+    contracts: Sequence[Contract], namespace: str, library: str, cpu: str
+) -> dict[str, object]:
     methods = dict.fromkeys(["Kernels", "Manifest"], "the bindings' own name")
     for contract in sorted(contracts, key=lambda contract: len(contract.name)):
         method = _pascal_case(contract.name)
@@ -34,9 +36,11 @@ def describe(job: Mapping[str, Any], contracts: Sequence[Contract]) -> dict[str,
             )
         methods |= dict.fromkeys([method, method + "Into"], f"also {contract.label}")
     return {
+        "namespace": namespace,
+        "library": library,
         "ops": [_op(contract) for contract in contracts],
-        "file": job["library"].rpartition("/")[2],
-        "runtime": _RUNTIMES.get(job["cpu"], "linux"),
+        "file": library.rpartition("/")[2],
+        "runtime": _RUNTIMES.get(cpu, "linux"),
     }
 
 
@@ -65,7 +69,7 @@ def _op(contract: Contract) -> dict[str, Any]:
         "allocating_method": method + generic,
         "into_method": method + "Into" * bool(outputs) + generic,
         "constraints": "".join(f" where {variable} : unmanaged" for variable in variables),
-        "signature": escape(" ".join(contract.data["signature"].split())),
+        "signature": escape(str(signature)),
         "notes": [escape(note) for note in notes],
         "parameters": parameters,
         "into": arguments + outputs + attributes,

@@ -6,63 +6,71 @@ import base64
 import hashlib
 import json
 import stat
-import sys
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.version import InvalidVersion, Version
 
-from kforge.errors import KforgeError
+from kforge.contract.contract import blaming
+from kforge.errors import KforgeError, run_tool
 from kforge.hosts.packages.manylinux import require_platform
-
-Job = Mapping[str, Any]
 
 _CONTENT_TYPES = {".md": "text/markdown", ".rst": "text/x-rst", ".txt": "text/plain"}
 
 
-def main(argv: Sequence[str]) -> int:
-    job = json.loads(argv[0])
-    try:
-        require_platform(Path(job["library"]), job["platform"])
+class Job(NamedTuple):
+    """As rules/ship/wheel.bzl writes it."""
+
+    label: str
+    wheel: str
+    library: str
+    files: Mapping[str, str]  # each member's path
+    platform: str
+    distribution: str
+    version: str
+    summary: str
+    license: str
+    readme: str | None
+
+
+def main(text: str) -> None:
+    job = Job(**json.loads(text))
+    with blaming(job.label):
+        require_platform(Path(job.library), job.platform)
         members = _members(job)
-    except KforgeError as error:
-        error.where = error.where or job["label"]
-        print(error, file=sys.stderr)
-        return 1
-    with zipfile.ZipFile(job["wheel"], "w") as wheel:
+    with zipfile.ZipFile(job.wheel, "w") as wheel:
         for name, content in members.items():
             member = zipfile.ZipInfo(name)  # dated 1980
             member.external_attr = (stat.S_IFREG | (0o755 if name.endswith(".so") else 0o644)) << 16
             wheel.writestr(member, content, zipfile.ZIP_DEFLATED)
-    return 0
 
 
 def _members(job: Job) -> dict[str, bytes]:
-    info = "-".join(Path(job["wheel"]).name.split("-")[:2]) + ".dist-info"
+    info = "-".join(Path(job.wheel).name.split("-")[:2]) + ".dist-info"
     wheel = [
         ("Wheel-Version", "1.0"),
         ("Generator", "kforge"),
         ("Root-Is-Purelib", "false"),
-        ("Tag", f"py3-none-{job['platform']}"),
+        ("Tag", f"py3-none-{job.platform}"),
     ]
-    members = {name: Path(path).read_bytes() for name, path in sorted(job["files"].items())}
+    members = {name: Path(path).read_bytes() for name, path in sorted(job.files.items())}
     members |= {f"{info}/METADATA": _metadata(job), f"{info}/WHEEL": _headers(wheel)}
     rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in members.items()]
     return members | {f"{info}/RECORD": "".join([*rows, f"{info}/RECORD,,\n"]).encode()}
 
 
 def _metadata(job: Job) -> bytes:
-    _require_normal(job["version"])
-    readme = Path(job["readme"]) if job["readme"] else None
+    _require_normal(job.version)
+    readme = Path(job.readme) if job.readme else None
     fields = [
         ("Metadata-Version", "2.4"),
-        ("Name", job["distribution"]),
-        ("Version", job["version"]),
-        ("Summary", job["summary"]),
-        ("License-Expression", _license(job["license"])),
+        ("Name", job.distribution),
+        ("Version", job.version),
+        ("Summary", job.summary),
+        ("License-Expression", _license(job.license)),
         ("Requires-Python", ">=3.10"),
         ("Requires-Dist", "numpy>=1.24"),
         ("Provides-Extra", "bf16"),
@@ -114,4 +122,4 @@ def _digest(content: bytes) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run_tool(main)

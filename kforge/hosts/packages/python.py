@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import keyword
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from kforge.contract.contract import Contract
 from kforge.contract.dtypes import DTYPES
@@ -15,8 +14,7 @@ from kforge.errors import KforgeError
 _IMPORTED = {*sys.stdlib_module_names, "ml_dtypes", "numpy", "torch"}
 
 
-def describe(job: Mapping[str, Any], contracts: Sequence[Contract]) -> dict[str, Any]:
-    module = job["module"]
+def describe(contracts: Sequence[Contract], module: str, library: str) -> dict[str, object]:
     if not module.isidentifier() or keyword.iskeyword(module) or module in _IMPORTED:
         raise KforgeError(
             f'a Python package cannot be called "{module}"',
@@ -29,16 +27,16 @@ def describe(job: Mapping[str, Any], contracts: Sequence[Contract]) -> dict[str,
                 "which the package keeps for itself",
                 fix="rename the op, and start with a letter",
             )
-    return {"ops": [_op(contract) for contract in contracts]}
+    return {"module": module, "library": library, "ops": [_op(contract) for contract in contracts]}
 
 
-def _op(contract: Contract) -> dict[str, Any]:
+def _op(contract: Contract) -> dict[str, object]:
     signature = contract.signature
     notes = [f"{name} is one of {', '.join(names)}." for name, names in contract.types.items()]
     notes += contract.demands
     return {
         "name": contract.name,
-        "signature": " ".join(contract.data["signature"].split()),
+        "signature": str(signature),
         "notes": [note.replace("\\", "\\\\").replace('"', "'") for note in notes],
         "stubs": [
             _stub(contract, own)
@@ -52,7 +50,7 @@ def _has_tensor(parameters: Sequence[Parameter]) -> bool:
     return any(p.is_tensor for p in parameters)
 
 
-def _stub(contract: Contract, for_numpy: bool) -> dict[str, Any]:
+def _stub(contract: Contract, for_numpy: bool) -> dict[str, object]:
     """The outputs are of the first tensor's kind: a typed array for NumPy, or else its own type."""
     signature = contract.signature
     first = next((p for p in signature.arguments if p.is_tensor and signature.outputs), None)
