@@ -77,11 +77,12 @@ def draw(
     run: int,
     style: Style,
     folds: Sequence[Fold] = (),
+    given: Mapping[str, Any] | None = None,  # what inputs() gave, if it was asked already
 ) -> Draw:
     rng = np.random.default_rng([case.seed, run - style.nudged])
     signature = contract.signature
     periods = {fold.name: fold.period for fold in folds if fold.name}
-    given = oracle.inputs(rng, {**case.sizes, **periods})
+    given = oracle.inputs(rng, {**case.sizes, **periods}) if given is None else given
     chosen = {
         p.name: _given(contract, p, contract.dtype(p, case.types), given[p.name], ()).item()
         for p in signature.scalars

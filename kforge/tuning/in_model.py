@@ -11,23 +11,21 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from kforge.errors import KforgeError, UsageError
 from kforge.tuning import race, stats
-from kforge.tuning.pins import Pin, pin_of, pins_of
+from kforge.tuning.pins import Pins
+from kforge.tuning.standings import Case, InModel, ProgramRow, Row, pins_of
 
 FINALISTS = 4
 RACE_SECONDS = 20.0
 MAX_ROUNDS = 25
 
 # Long enough that prefill is batched, and takes a fair share of the time.
-MODEL_ARGUMENTS = ("--prompt", "Once upon a time there was a small village. " * 7, "--steps", "32")
+_PROMPT = "Once upon a time there was a small village. " * 7
+MODEL_ARGUMENTS = ("--json", "--ignore-eos", "--prompt", _PROMPT, "--steps", "32")
 _RATES = {"prefill_tokens_per_s": "prompt_ids", "decode_tokens_per_s": "output_ids"}
-
-Case = dict[str, Any]
-Pins = Mapping[str, Mapping[str, Pin]]  # by target, then by case
 
 
 @dataclass(frozen=True)
@@ -87,72 +85,63 @@ class ProgramRunner:
         return done.stdout
 
 
-def retime(
-    cases: Sequence[Case], label: str, link: Callable[[Pins, str], Program], timeout: float
-) -> None:
-    """Adds `in_model` to each timed case of a matrix, and changes a winner that another beats.
+Link = Callable[[Pins, str], Program]  # builds the program with pins that choose this variant
 
-    `link` builds the program with the given pins, and keeps it under the given name.
-    """
-    for case in cases:
+
+def retime(cases: Sequence[Case], label: str, link: Link, timeout: float) -> list[Case]:
+    """A matrix's cases with `in_model`, and with another winner where that is clearly faster."""
+    cases = list(cases)
+    for index, case in enumerate(cases):
         rows = _finalists(case)
         if len(rows) < 2:
             continue
-        same_target = [other for other in cases if other["target"] == case["target"]]
+        pins = pins_of([other for other in cases if other.target == case.target])
         programs = {
-            variant: link(
-                {case["target"]: pins_of(same_target) | {case["case"]: pin_of(case, row)}}, variant
-            )
+            variant: link({case.target: pins | {case.case: case.pin_of(row)}}, variant)
             for variant, row in rows.items()
         }
         first, *others = (program.executable for program in programs.values())
         if all(filecmp.cmp(first, other, shallow=False) for other in others):
             raise UsageError(
-                f"{label} is the same whichever variant of {case['matrix']} wins",
-                fix=f"name a program that links the matrix statically, for {case['target']}",
+                f"{label} is the same whichever variant of {case.matrix} wins",
+                fix=f"name a program that links the matrix statically, for {case.target}",
             )
         runner = ProgramRunner(label, programs, timeout)
         runner.run(next(iter(programs)))  # brings the program's files into memory
         samples = race.race(runner, list(programs), RACE_SECONDS, MAX_ROUNDS)
-        _conclude(case, label, rows, samples, runner.rates)
+        cases[index] = _concluded(case, label, rows, samples, runner.rates)
+    return cases
 
 
-def _finalists(case: Case) -> dict[str, Mapping[str, Any]]:
+def _finalists(case: Case) -> dict[str, Row]:
     """The winner, the pinned variant and the next best, each with code of its own."""
-    rows = [row for row in case["variants"] if row["median_ns"] and not row["candidate"]]
-    favoured = [case["winner"]["id"], case["pin"] and case["pin"]["id"]]
-    by_code: dict[str, Mapping[str, Any]] = {}
-    for row in sorted(rows, key=lambda row: row["id"] not in favoured):
-        by_code.setdefault(row["same_code_as"] or row["id"], row)
-    return {row["id"]: row for row in list(by_code.values())[:FINALISTS]}
+    rows = [row for row in case.timed if not row.candidate]
+    by_code: dict[str, Row] = {}
+    for row in sorted(rows, key=lambda row: not (case.is_winner(row.id) or case.is_pinned(row.id))):
+        by_code.setdefault(row.same_code_as or row.id, row)
+    return {row.id: row for row in list(by_code.values())[:FINALISTS]}
 
 
-def _conclude(
+def _concluded(
     case: Case,
     label: str,
-    rows: Mapping[str, Mapping[str, Any]],
+    rows: Mapping[str, Row],
     samples: Mapping[str, stats.Samples],
     rates: Mapping[str, Sequence[Mapping[str, float]]],
-) -> None:
+) -> Case:
     ranked = sorted(samples, key=lambda variant: race.standing(samples[variant]))
     best = ranked[0]
-    holder = (
-        case["pin"]["id"] if case["pin"] and case["pin"]["id"] in rows else case["winner"]["id"]
-    )
-    if race.displaces(samples[best], samples[holder], case["min_speedup"]):
+    holder = max(rows, key=lambda variant: (case.is_pinned(variant), case.is_winner(variant)))
+    winner, why = holder, f"no other is clearly faster inside {label}"
+    if race.displaces(samples[best], samples[holder], case.min_speedup):
         gain = stats.slowdown(samples[holder], samples[best]).median
-        case["winner"], case["why"] = rows[best], f"{label} is {gain:.2f}x as fast as with {holder}"
-    else:
-        case["winner"], case["why"] = rows[holder], f"no other is clearly faster inside {label}"
+        winner, why = best, f"{label} is {gain:.2f}x as fast as with {holder}"
 
-    def figures(variant: str) -> dict[str, Any]:
-        runs = rates[variant]
-        return {
-            "id": variant,
-            "median_ns": round(stats.score(samples[variant])),
-            "spread": round(stats.spread(samples[variant]), 4),
-            "rounds": len(samples[variant][0]),
-        } | {rate: stats.median([run[rate] for run in runs]) for rate in _RATES if runs}
+    def figures(variant: str) -> ProgramRow:
+        times, runs = samples[variant], rates[variant]
+        medians = {rate: stats.median([run[rate] for run in runs]) for rate in _RATES if runs}
+        score, spread = round(stats.score(times)), round(stats.spread(times), 4)
+        return ProgramRow(variant, score, spread, len(times[0]), **medians)
 
-    variants = [figures(variant) for variant in ranked]
-    case["in_model"] = {"label": label, "rounds": variants[0]["rounds"], "variants": variants}
+    in_model = InModel(label, len(samples[best][0]), [figures(variant) for variant in ranked])
+    return replace(case, winner=rows[winner], why=why, in_model=in_model)

@@ -1,31 +1,11 @@
-"""How variants, shapes and times are written for people."""
+"""How settings, shapes and times are written for people."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
-
-Row = Mapping[str, Any]  # one VARIANT of a report
-
-OPTIONS = ("compiler", "fp", "vectorize")
-TRANSLATION = ("via", "fusion")  # only Python kernels have these
 
 
-def axes(row: Row) -> dict[str, Any]:
-    """Where a variant lies in its matrix."""
-    return {"kernel": row["kernel"], **_settings(row)}
-
-
-def describe(row: Row) -> str:
-    return f"{row['kernel']} {assignments(_settings(row))}"
-
-
-def _settings(row: Row) -> dict[str, Any]:
-    options = {name: row[name] for name in (*TRANSLATION, *OPTIONS) if name in row}
-    return {**row["params"], **options}
-
-
-def assignments(values: Mapping[str, Any]) -> str:
+def assignments(values: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 

@@ -1,18 +1,16 @@
-"""Picks each case's winner, and writes the `tuning` report that everything else is made from."""
+"""Picks each case's winner, and sums up the case."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from kforge.tuning import race, stats
 from kforge.tuning.plan import Plan, Policy
 from kforge.tuning.results import CORRECT, Result, checked
+from kforge.tuning.standings import Case, Challenger, PinState, Row
 from kforge.tuning.stats import Samples
 from kforge.tuning.workload import Workload
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def decide(contest: Contest) -> tuple[Result | None, str]:
     if not contest.in_final(best):
         favourites = [holder, contest.find(contest.plan.default)]
         usable = [result for result in favourites if result and result in correct] + correct
-        winner = min(usable, key=lambda r: (r.declined, r.variant.verdict["status"] != "passed"))
+        winner = min(usable, key=lambda r: (r.declined, not r.variant.verdict.passed))
         return winner, "nothing could be timed, so this is not a measured choice"
     if not holder:
         return best, "the fastest"
@@ -84,20 +82,22 @@ def decide(contest: Contest) -> tuple[Result | None, str]:
     return holder, f"pinned; {best.variant.id} is {gain} as fast, which does not clear {margin}"
 
 
-def measured_report(contest: Contest) -> Json:
+def measured_report(contest: Contest) -> Case:
     winner, why = decide(contest)
     ranked = contest.ranked("matrix", "candidate")
     report = _report(contest, winner, why, ranked)
-    if candidates := contest.ranked("candidate"):
-        best = candidates[0]
-        report["candidate"] = _row(contest, best) | {
-            "speedup_over_winner": _rounded(contest.speedup(best, winner)),
-            "would_win": contest.displaces(best, winner) if winner else best.status == "ok",
-        }
-    return report
+    if not (candidates := contest.ranked("candidate")):
+        return report
+    best = candidates[0]
+    candidate = Challenger(
+        **vars(_row(contest, best)),
+        speedup_over_winner=_rounded(contest.speedup(best, winner)),
+        would_win=contest.displaces(best, winner) if winner else best.status == "ok",
+    )
+    return replace(report, candidate=candidate)
 
 
-def pinned_report(plan: Plan, policy: Policy, case: str) -> Json:
+def pinned_report(plan: Plan, policy: Policy, case: str) -> Case:
     """The report of a build that takes its winner from the pins and measures nothing."""
     results = [checked(variant) for variant in plan.variants.values()]
     results = [
@@ -113,28 +113,28 @@ def pinned_report(plan: Plan, policy: Policy, case: str) -> Json:
     return _report(contest, chosen if chosen.status in CORRECT else None, why, [chosen])
 
 
-def _report(contest: Contest, winner: Result | None, why: str, rows: Sequence[Result]) -> Json:
+def _report(contest: Contest, winner: Result | None, why: str, rows: Sequence[Result]) -> Case:
     plan = contest.plan
     default, fallback = contest.find(plan.default), _fallback(contest)
-    return {
-        "case": contest.case,
-        "winner": winner and _row(contest, winner),
-        "why": why,
-        "variants": [_row(contest, result) for result in rows],
-        "default": default and _row(contest, default),
-        "fallback": fallback and _row(contest, fallback),
-        "fallback_replaced": bool(fallback and fallback.variant.id != plan.fallback),
-        "matrix": plan.label,
-        "backend": plan.backend,
-        "target": plan.target,
-        "device": plan.device,
-        "toolchain": plan.toolchain,
-        "shapes": [workload.shape | workload.types for workload in contest.workloads],
-        "bandwidth_gb_per_s": _rounded(contest.bandwidth),
-        "min_speedup": contest.policy.min_speedup,
-        "pins": contest.policy.pins,
-        "pin": _pin(contest),
-    }
+    return Case(
+        case=contest.case,
+        winner=_row(contest, winner) if winner else None,
+        why=why,
+        variants=[_row(contest, result) for result in rows],
+        default=_row(contest, default) if default else None,
+        fallback=_row(contest, fallback) if fallback else None,
+        fallback_replaced=bool(fallback and fallback.variant.id != plan.fallback),
+        matrix=plan.label,
+        backend=plan.backend,
+        target=plan.target,
+        device=plan.device,
+        toolchain=plan.toolchain,
+        shapes=[workload.shape | workload.types for workload in contest.workloads],
+        bandwidth_gb_per_s=_rounded(contest.bandwidth),
+        min_speedup=contest.policy.min_speedup,
+        pins=contest.policy.pins,
+        pin=_pin(contest),
+    )
 
 
 def _fallback(contest: Contest) -> Result | None:
@@ -149,16 +149,16 @@ def _fallback(contest: Contest) -> Result | None:
     return declared
 
 
-def _pin(contest: Contest) -> Json | None:
+def _pin(contest: Contest) -> PinState | None:
     holder = contest.policy.holders.get(contest.case)
     if not holder:
         return None
     source = contest.plan.sources.get(holder.kernel)
     stale = not source or source.digest != holder.source
-    return {"id": holder.variant, "kernel": holder.kernel, "device": holder.device, "stale": stale}
+    return PinState(holder.variant, holder.kernel, holder.device, stale)
 
 
-def _row(contest: Contest, result: Result) -> Json:
+def _row(contest: Contest, result: Result) -> Row:
     variant = result.variant
     samples = contest.in_final(result) or result.samples or []
     medians = [stats.median(times) for times in samples]
@@ -167,29 +167,23 @@ def _row(contest: Contest, result: Result) -> Json:
     baseline = default and (contest.in_final(default) or default.samples)
     speedup = stats.score(baseline) / stats.score(samples) if baseline and samples else None
     repeated = samples and min(map(len, samples)) > 1
-    return {
-        "id": variant.id,
-        "kernel": variant.kernel,
-        "params": variant.params,
-        "compiler": variant.compiler,
-        "fp": variant.fp,
-        "vectorize": variant.vectorize,
-        **variant.translation,
-        "status": result.status,
-        "reason": result.reason,
-        "median_ns": [round(time, 1) for time in medians],
-        "speedup": _rounded(speedup),
-        "spread": _rounded(stats.spread(samples)) if repeated else None,
-        "gb_per_s": [_rounded(size / time) for size, time in zip(traffic, medians, strict=True)],
-        "error": _rounded(variant.verdict.get("worst")),
-        "device": variant.verdict.get("device"),
-        "final_rounds": len(samples[0]) if contest.in_final(result) else 0,
-        "same_code_as": result.timed_as if result.timed_as != variant.id else None,
-        "candidate": variant.role == "candidate",
-        "source": contest.plan.sources[variant.kernel].digest,
-        # Only the engine knows what this command ran, and it puts the answer here.
-        "cached": {"$cached": variant.built},
-    }
+    return Row(
+        **variant.point_fields(),
+        id=variant.id,
+        status=result.status,
+        reason=result.reason,
+        median_ns=[round(time, 1) for time in medians],
+        speedup=_rounded(speedup),
+        spread=_rounded(stats.spread(samples)) if repeated else None,
+        gb_per_s=[_rounded(size / time) for size, time in zip(traffic, medians, strict=True)],
+        error=_rounded(variant.verdict.worst),
+        device=variant.verdict.device,
+        final_rounds=len(samples[0]) if contest.in_final(result) else 0,
+        same_code_as=result.timed_as if result.timed_as != variant.id else None,
+        candidate=variant.role == "candidate",
+        source=contest.plan.sources[variant.kernel].digest,
+        cached={"$cached": variant.built},
+    )
 
 
 def _rounded(value: float | None) -> float | None:

@@ -1,32 +1,41 @@
-"""A matrix's variants on one backend, as the rule describes them to its actions."""
+"""A lane's variants and their files, as the rule describes them to its actions."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
 
-VERSION = 1
+from kforge.tuning import records
+from kforge.tuning.pins import Holder
+from kforge.tuning.point import Entry
 
 
 @dataclass(frozen=True)
-class Variant:
-    id: str
-    # A reference is built to be compared with or fallen back on, but lies outside the matrix.
-    role: Literal["matrix", "reference", "candidate"]
-    cases: list[str]  # those that it competes in
-    kernel: str
-    params: dict[str, Any]
-    compiler: str
-    fp: str
-    vectorize: str
-    translation: dict[str, str]  # a Python kernel's `via` and `fusion`
-    unrestricted: bool  # it takes every call that the op allows
-    objects: list[str]
-    flavours: dict[str, list[str]]  # a CUDA variant's objects for a GPU and for the emulator
+class Verdict:
+    """What tuning needs of a check's result."""
+
+    status: str
+    device: str = ""
+    reason: str = ""
+    note: str = ""
+    cases: int = 0
+    worst: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    @property
+    def emulated(self) -> bool:
+        return self.device == "emulated"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant(Entry):
+    flavours: dict[str, list[str]]  # its objects, for each way in which its backend runs them
+    objects: list[str]  # those of this build's flavour
     library: str
     routes: str
     verdict_file: str
@@ -36,13 +45,12 @@ class Variant:
     screening_status: str = ""
 
     @cached_property
-    def verdict(self) -> dict[str, Any]:
-        verdict: dict[str, Any] = read_json(self.verdict_file)
-        return verdict
+    def verdict(self) -> Verdict:
+        return records.read(Verdict, self.verdict_file)
 
     @property
     def can_be_timed(self) -> bool:
-        return bool(self.verdict["status"] == "passed" and self.verdict["device"] != "emulated")
+        return self.verdict.passed and not self.verdict.emulated
 
 
 @dataclass(frozen=True)
@@ -70,31 +78,13 @@ class Plan:
     device: str
     toolchain: str
     cases: list[str]
-    variants: dict[str, Variant]
+    variants: dict[str, Variant]  # by id
     sources: dict[str, Source]  # by kernel
     default: str  # the first kernel, as it is declared
     fallback: str | None  # serves the calls that no winner covers
 
     def timed_cases(self, variant: Variant) -> list[str]:
         return self.cases if variant.id == self.default else variant.cases
-
-    @staticmethod
-    def read(path: str) -> Plan:
-        data = read_json(path)
-        assert data.pop("version") == VERSION
-        data["variants"] = {fields["id"]: Variant(**fields) for fields in data["variants"]}
-        data["sources"] = {kernel: Source(**fields) for kernel, fields in data["sources"].items()}
-        return Plan(**data)
-
-
-@dataclass(frozen=True)
-class Holder:
-    """The pinned winner of one case."""
-
-    variant: str | None  # None once the matrix no longer has it
-    kernel: str
-    source: str
-    device: str
 
 
 @dataclass(frozen=True)
@@ -105,20 +95,5 @@ class Policy:
     holders: dict[str, Holder]  # by case
     min_speedup: float
 
-    @staticmethod
-    def read(path: str) -> Policy:
-        data = read_json(path)
-        assert data.pop("version") == VERSION
-        data["holders"] = {case: Holder(**fields) for case, fields in data["holders"].items()}
-        return Policy(**data)
-
     def holder(self, case: str) -> str | None:
         return self.holders[case].variant if case in self.holders else None
-
-
-def read_json(path: str) -> Any:
-    return json.loads(Path(path).read_bytes())
-
-
-def write_json(path: str, value: Any) -> None:
-    Path(path).write_text(json.dumps(value, indent=1) + "\n")

@@ -41,9 +41,9 @@ def make_workloads(
     workloads, offered = [], []
     for shape, combination in _calls(contract, types, defaults):
         sizes = defaults | shape
-        chosen = set(oracle.inputs(np.random.default_rng(0), sizes))
+        chosen = oracle.inputs(np.random.default_rng(1), sizes)  # `draw` takes the seed 0
         folds = _shortened(contract, sizes, combination, chosen)
-        inputs = draw(contract, oracle, Case(sizes, combination, 0), 0, Style(), folds)
+        inputs = draw(contract, oracle, Case(sizes, combination, 0), 0, Style(), folds, chosen)
         values = inputs.scalars | sizes | combination
         offered.append(assignments(shape | combination))
         case = next((text for text, holds in conditions.items() if holds(values)), None)

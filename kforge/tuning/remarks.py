@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from typing import Any
+from dataclasses import dataclass
 
 _REMARK = re.compile(
     r"^(?:\./)?(?P<file>[^\s:][^:\n]*):(?P<line>\d+):\d+: (?:remark|optimized|missed): +"
@@ -23,10 +23,18 @@ _GENERATED = ("kforge-bin/", "external/", "/", "rules/kernel/")
 _TRANSLATED = "/remarks/"
 
 
-def explain(outputs: Iterable[str], sources: Collection[str]) -> dict[str, Any]:
-    """`remarks`, `functions` and a `text` of both, from the output of a variant's compiles."""
+@dataclass(frozen=True, kw_only=True)
+class Remarks:
+    id: str  # of the variant
+    remarks: list[dict[str, str | int]]  # each with a file, a line and a text
+    functions: list[dict[str, str | int]]  # each with the groups of _FUNCTION
+    text: str  # both, for people
+
+
+def explain(variant: str, outputs: Iterable[str], sources: Collection[str]) -> Remarks:
+    """From the output of a variant's compiles."""
     output = "\n".join(outputs)
-    remarks = [
+    remarks: list[dict[str, str | int]] = [
         {"file": file, "line": line, "text": text}
         for file, line, text in sorted(
             dict.fromkeys((m["file"], int(m["line"]), m["text"]) for m in _REMARK.finditer(output)),
@@ -45,4 +53,4 @@ def explain(outputs: Iterable[str], sources: Collection[str]) -> dict[str, Any]:
         for function in functions
     ]
     text = "\n".join(lines) or "the compiler made no remark"
-    return {"remarks": remarks, "functions": functions, "text": text}
+    return Remarks(id=variant, remarks=remarks, functions=functions, text=text)

@@ -3,16 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from kforge.tuning import race
-from kforge.tuning.plan import Plan, Policy, Variant, read_json
+from kforge.tuning import race, records
+from kforge.tuning.plan import Plan, Policy, Variant
 from kforge.tuning.stats import Samples
 
 CORRECT = ("ok", "untimed")
 
 # The default runs in the final only to make the speed-ups exact, which is not worth a long wait.
 _QUICK_DEFAULT_NS = 50e6
+
+
+@dataclass(frozen=True)
+class Run:
+    """How an action that may fail ended."""
+
+    status: str
+    exit_code: int
+    output: str
+
+
+@dataclass(frozen=True)
+class Screening:
+    cases: dict[str, Samples | str] = field(default_factory=dict)  # or why it declines one
+    wrong: str = ""
+
+
+@dataclass(frozen=True)
+class Final:
+    cases: dict[str, dict[str, Samples]]  # by case, then by variant
+    wrong: dict[str, str]  # the finalists that did not do their work, and how
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    gb_per_s: float | None
 
 
 @dataclass(frozen=True)
@@ -27,7 +53,7 @@ class Result:
 
 def checked(variant: Variant) -> Result:
     """The result of a variant that was not timed."""
-    status, reason = variant.verdict["status"], variant.verdict.get("reason", "")
+    status, reason = variant.verdict.status, variant.verdict.reason
     if status == "skipped":
         return Result(variant, "untimed", f"its check was skipped: {reason}")
     if status != "passed":
@@ -56,20 +82,20 @@ def _screening(
     variant: Variant, plan: Plan, timed_as: str, wrong: Mapping[str, str]
 ) -> dict[str, Result]:
     timed = plan.variants[timed_as]
-    run = read_json(timed.screening_status)
-    if run["status"] != "ok":
-        status = "timeout" if run["status"] == "timeout" else "crashed"
-        what = "ran out of time" if status == "timeout" else f"ended with code {run['exit_code']}"
-        reason = f"it passed its check, but its timing {what}\n{run['output']}".strip()
+    run = records.read(Run, timed.screening_status)
+    if run.status != "ok":
+        status = "timeout" if run.status == "timeout" else "crashed"
+        what = "ran out of time" if status == "timeout" else f"ended with code {run.exit_code}"
+        reason = f"it passed its check, but its timing {what}\n{run.output}".strip()
         return dict.fromkeys(plan.cases, Result(variant, status, reason))
-    screening = read_json(timed.screening)
-    if fooled := screening.get("wrong") or wrong.get(timed_as):
+    screening = records.read(Screening, timed.screening)
+    if fooled := screening.wrong or wrong.get(timed_as):
         return dict.fromkeys(plan.cases, Result(variant, "wrong", fooled))
     return {
         case: Result(variant, "untimed", found, declined=True)
         if isinstance(found, str)
         else Result(variant, "ok", samples=found, timed_as=timed.id)
-        for case, found in screening["cases"].items()
+        for case, found in screening.cases.items()
     }
 
 

@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from kforge.errors import KforgeError
-from kforge.tuning.names import describe
-from kforge.tuning.plan import Plan, Variant, read_json
+from kforge.tuning.plan import Plan, Variant
+from kforge.tuning.point import EVERY_CALL
+from kforge.tuning.records import read, write
 from kforge.tuning.results import CORRECT
+from kforge.tuning.standings import Case, Row
 
-EVERY_CALL = "True"
 _FAILURES_SHOWN = 4
 
-Report = Sequence[Mapping[str, Any]]
+_Document = dict[str, Any]  # a file of another tool, which is passed on whole
 
 
-def shipped(plan: Plan, report: Report) -> list[tuple[str, Variant]]:
+def shipped(plan: Plan, report: Sequence[Case]) -> list[tuple[str, Variant]]:
     """The cases and their variants, in the order in which the entry point tries them."""
     order: list[tuple[str, Variant]] = []
     for case in report:
-        if not case["winner"]:
+        if not case.winner:
             raise no_winner(case)
-        order.append((case["case"], plan.variants[case["winner"]["id"]]))
+        order.append((case.case, plan.variants[case.winner.id]))
     covered = any(case == EVERY_CALL and variant.unrestricted for case, variant in order)
-    if not covered and (fallback := report[0]["fallback"]):
-        if fallback["status"] not in CORRECT:
+    if not covered and (fallback := report[0].fallback):
+        if fallback.status not in CORRECT:
             raise KforgeError(
                 f"the kernel for calls that no winner covers is not correct:\n{_failure(fallback)}",
                 where=plan.label,
                 fix="mend it, or list a correct kernel without a `where` before it",
             )
-        order.append((EVERY_CALL, plan.variants[fallback["id"]]))
+        order.append((EVERY_CALL, plan.variants[fallback.id]))
     return order
 
 
@@ -42,55 +43,55 @@ def response_file(variants: Sequence[Variant], flavour: str) -> str:
     return "".join('"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for path in paths)
 
 
-def routes(order: Sequence[tuple[str, Variant]]) -> dict[str, Any]:
+def write_routes(path: str, order: Sequence[tuple[str, Variant]]) -> None:
     found = []
     for case, variant in order:
-        own = read_json(variant.routes)
+        own, checked = read(_Document, variant.routes), read(_Document, variant.verdict_file)
         when = [] if case == EVERY_CALL else [case]
-        found += [route | {"when": when, "checked": variant.verdict} for route in own["routes"]]
-    return {"version": own["version"], "routes": found}
+        found += [route | {"when": when, "checked": checked} for route in own["routes"]]
+    write(path, own | {"routes": found})
 
 
-def verdict(variants: Sequence[Variant]) -> dict[str, Any]:
+def write_verdict(path: str, variants: Sequence[Variant]) -> None:
     """One verdict for all that ships. It is a skip, or emulated, if any of theirs is."""
+    weakest = min(variants, key=lambda v: (v.verdict.passed, not v.verdict.emulated))
     verdicts = [variant.verdict for variant in variants]
-    weakest = min(verdicts, key=lambda v: (v["status"] == "passed", v["device"] != "emulated"))
-    notes = dict.fromkeys(verdict["note"] for verdict in verdicts if verdict.get("note"))
-    return weakest | {
-        "note": "; ".join(notes),
-        "cases": sum(verdict.get("cases") or 0 for verdict in verdicts),
-        "worst": max(verdict.get("worst") or 0 for verdict in verdicts),
+    totals = {
+        "note": "; ".join(dict.fromkeys(verdict.note for verdict in verdicts if verdict.note)),
+        "cases": sum(verdict.cases for verdict in verdicts),
+        "worst": max(verdict.worst or 0 for verdict in verdicts),
     }
+    write(path, read(_Document, weakest.verdict_file) | totals)
 
 
-def stale_pins(plan: Plan, report: Report) -> list[str]:
+def stale_pins(report: Sequence[Case]) -> list[str]:
     return [
-        f'warning: {plan.label}: the pin for {plan.target}, case "{case["case"]}", is stale: '
-        f"{case['pin']['kernel']} has changed since it was measured\n"
-        f"  fix: kforge tune --pin {plan.label}"
+        f'warning: {case.matrix}: the pin for {case.target}, case "{case.case}", is stale: '
+        f"{case.pin.kernel} has changed since it was measured\n"
+        f"  fix: kforge tune --pin {case.matrix}"
         for case in report
-        if case["pin"] and case["pin"]["id"] and case["pin"]["stale"]
+        if case.pin and case.pin.id and case.pin.stale
     ]
 
 
-def no_winner(case: Mapping[str, Any]) -> KforgeError:
-    rows = [row for row in case["variants"] if not row["candidate"]]
-    if not case["shapes"]:
-        chosen = "pinned" if case["why"] == "pinned" else "default"
+def no_winner(case: Case) -> KforgeError:
+    rows = [row for row in case.variants if not row.candidate]
+    if not case.shapes:
+        chosen = "pinned" if case.why == "pinned" else "default"
         return KforgeError(
             f"the {chosen} variant is not correct:\n{_failure(rows[0])}",
-            where=case["matrix"],
-            fix=f"mend the kernel, or choose again with `kforge tune --pin {case['matrix']}`",
+            where=case.matrix,
+            fix=f"mend the kernel, or choose again with `kforge tune --pin {case.matrix}`",
         )
     # One example of each kernel's each way of failing says more than many alike.
-    examples = list({(row["kernel"], row["status"]): row for row in reversed(rows)}.values())[::-1]
+    examples = list({(row.kernel, row.status): row for row in reversed(rows)}.values())[::-1]
     shown = [_failure(row) for row in examples[:_FAILURES_SHOWN]]
     if len(rows) > len(shown):
         shown.append(f"  and {len(rows) - len(shown)} more")
     return KforgeError(
-        f"no variant is correct ({len(rows)} tried):\n" + "\n".join(shown), where=case["matrix"]
+        f"no variant is correct ({len(rows)} tried):\n" + "\n".join(shown), where=case.matrix
     )
 
 
-def _failure(row: Mapping[str, Any]) -> str:
-    return f"  {describe(row)}: {row['status']}\n{textwrap.indent(row['reason'].rstrip(), '    ')}"
+def _failure(row: Row) -> str:
+    return f"  {row.description}: {row.status}\n{textwrap.indent(row.reason.rstrip(), '    ')}"

@@ -73,6 +73,7 @@ It builds only if no kernel fails its check. `NAME_test` compares its logits wit
         "_text": attr.label(default = "//models/text"),
     } | {"_draw_" + name: attr.label(default = "//kernels/draw_token:" + name) for name in MODEL_BACKENDS},
     executable = True,
+    provides = [ModelInfo],  # by which `kforge tune --in` knows that it generates text
 )
 
 def model(name, oracle = None, **attributes):

@@ -1,6 +1,6 @@
 """A source that `kforge tune --candidate` proposes, as one more kernel of a matrix."""
 
-load("//rules/cuda:branches.bzl", "tells_archs_apart")
+load("//rules/backends:table.bzl", "BACKENDS", "default_backend")
 load("//rules/kernel:compile.bzl", "INCLUDABLE")
 load("//rules/kernel:languages.bzl", "LANGUAGES")
 load("//rules/kernel:op.bzl", "type_combinations")
@@ -23,7 +23,7 @@ def _leaves_open(text, name):
 def _original(matrix, source, like):
     """The kernel that the candidate is a new version of, if any."""
     for label, recipe in matrix.recipes.items():
-        names = [label, str(recipe.label), recipe.label.name, ":" + recipe.label.name]
+        names = [label, "//" + label.partition("//")[2], recipe.label.name, ":" + recipe.label.name]
         if like in names if like else source.basename == recipe.srcs[0].basename:
             return recipe
     if like:
@@ -34,7 +34,7 @@ def _neighbour(matrix, source):
     """The kernel whose headers and libraries a candidate of its own gets."""
     recipes = matrix.recipes.values()
     if source.extension not in LANGUAGES:
-        backend = "cuda" if source.extension == "cu" else "cpu"
+        backend = default_backend([source]).name
         recipes = [recipe for recipe in recipes if recipe.backend == backend]
         if not recipes:
             fail("the candidate is for %s, and the matrix has no such kernel to compare it with" % backend)
@@ -59,7 +59,7 @@ def candidate_recipe(ctx, matrix, request):
         fields["srcs"] += original.srcs[1:]
     else:
         fields |= dict(call = "", scratch = {}, where = [], tolerance = None, precision = "", domain = {}, types = type_combinations(matrix.op.types))
-    fields["tells_archs_apart"] = model.tells_archs_apart or (model.backend == "cuda" and tells_archs_apart(ctx, [source]))
+    fields["tells_archs_apart"] = model.tells_archs_apart or BACKENDS[model.backend].tells_archs_apart(ctx, [source])
     same_language = source.extension == model.srcs[0].extension
     fields["copts"] = (model.copts if same_language else []) + ["-I" + (model.srcs[0].dirname or ".")] + request["copts"]
     fields["label"] = ctx.label

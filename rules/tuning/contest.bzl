@@ -5,37 +5,17 @@ Measuring is a chain, and each link is cached by itself:
     compile and check each variant -> admit -> screen each -> shortlist -> final -> pick
 """
 
-load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "cc")
 load("//rules/kernel:op.bzl", "NUMPY_ENV")
-load(":axes.bzl", "EVERY_CALL", "SYSTEM_COMPILER", "id_of", "points_of")
+load(":attributes.bzl", "SYSTEM_COMPILER")
 load(":bench.bzl", "BenchInfo", "measure_bandwidth", "run_timing", "timing_device")
-load(":lane.bzl", "VERSION", "build_point", "entry_of", "is_unrestricted", "judge", "write_plan")
-
-_REMARK_FLAGS = {
-    ("cpu", "clang"): ["-Rpass=vectorize", "-Rpass-missed=loop-vectorize", "-Rpass-analysis=loop-vectorize"],
-    ("cpu", "gcc"): ["-fopt-info-vec-optimized-missed"],
-    ("cuda", "clang"): ["-Xcuda-ptxas", "-v"],
-    ("cuda", "nvcc"): ["-Xptxas=-v"],
-}
+load(":lane.bzl", "build_entries", "build_point", "judge", "this_machine", "write_plan")
 
 _AFTER_COMPILING = ["whole.status", "sealed.status", "link.status"]
 
-def _with_references(ctx, lane, entries, points, isa):
-    known = {entry.id: entry for entry in entries}
-    for point in points:
-        if point and id_of(point) not in known:
-            known[id_of(point)] = entry_of(ctx, lane, point, "reference", [], isa)
-    return known.values()
-
 def review_pins(ctx, matrix, lane, isa):
     """Builds only what the pins record, and what serves the calls that they leave."""
-    points = {id_of(point): point for point in [lane.pinned.get(case, lane.default) for case in matrix.cases]}
-    entries = [entry_of(ctx, lane, point, "matrix", matrix.cases, isa) for point in points.values()]
-    last = lane.pinned.get(EVERY_CALL, lane.default)
-    covered = EVERY_CALL in matrix.cases and is_unrestricted(lane.recipes[last["label"]])
-    entries = _with_references(ctx, lane, entries, [] if covered else [lane.fallback], isa)
-
+    entries = build_entries(ctx, lane, isa)
     folder = lane.folder + "/pinned"
     files = write_plan(ctx, matrix, lane, folder, entries)
     report = ctx.actions.declare_file(folder + "/report.json")
@@ -72,11 +52,10 @@ def make_workloads(ctx, matrix):
     )
     return struct(index = index, data = data)
 
-def _device(ctx, lane, entries):
-    if lane.backend == "cpu":
+def _device(ctx, matrix, lane, entries):
+    if lane.backend.on_host:
         return ctx.attr._bench[BenchInfo].cpu
-    archs = [arch for recipe in lane.recipes.values() for arch in recipe.archs]
-    device = BACKENDS[lane.backend].device(ctx, archs, cc.info([entry.variant.link for entry in entries]))
+    device = this_machine(ctx, matrix, lane.backend.name, cc.info([entry.variant.link for entry in entries]))
     return timing_device(ctx.attr._measure_gpu, device.probe, device.inputs, device.env, device.tags)
 
 def _loaded(entry):
@@ -88,7 +67,7 @@ def _time(ctx, matrix, lane, entries, timings, workloads, finalists, final):
     """Declares the screenings and the final. Returns the File of the device's bandwidth."""
     bench = ctx.attr._bench[BenchInfo]
     setup = {
-        "backend": lane.backend,
+        "backend": lane.backend.name,
         "op": matrix.op.name,
         "stopwatch": bench.stopwatch.path,
         "workloads": workloads.index.path,
@@ -99,9 +78,9 @@ def _time(ctx, matrix, lane, entries, timings, workloads, finalists, final):
         files = timings[entry.id]
         run_timing(
             ctx,
-            _device(ctx, lane, [entry]),
+            _device(ctx, matrix, lane, [entry]),
             "screen",
-            setup | {"cases": matrix.cases if entry.id == id_of(lane.default) else entry.cases},
+            setup | {"cases": matrix.cases if entry.id == lane.lineup.default else entry.point["cases"]},
             shared + _loaded(entry),
             files["screening"],
             "Timing %s of %s" % (entry.id, matrix.label),
@@ -110,25 +89,17 @@ def _time(ctx, matrix, lane, entries, timings, workloads, finalists, final):
             status = files["screening_status"],
             timeout = matrix.timeout,
         )
-    device = _device(ctx, lane, entries)
+    device = _device(ctx, matrix, lane, entries)
     inputs = shared + [file for entry in entries for file in _loaded(entry)]
     message = "Timing the finalists of " + matrix.label
     run_timing(ctx, device, "final", setup, inputs, final, message, subject = finalists, timeout = 100 * matrix.timeout)
-    if lane.backend == "cpu":
+    if lane.backend.on_host:
         return bench.bandwidth
-    return measure_bandwidth(ctx, device, lane.backend, bench.stopwatch, lane.folder + "/bandwidth.json")
+    return measure_bandwidth(ctx, device, lane.backend.name, bench.stopwatch, lane.folder + "/bandwidth.json")
 
-def measure(ctx, matrix, lane, isa, workloads, candidate = None):
-    """Builds, checks and times the lane's variants, and those of a candidate's recipe."""
-    preferred = lane.pinned.items() + [(case, lane.default) for case in matrix.cases]
-    entries = [entry_of(ctx, lane, point, "matrix", cases, isa) for point, cases in points_of(matrix, lane.recipes, preferred)]
-    entries = _with_references(ctx, lane, entries, [lane.default, lane.fallback], isa)
-    if candidate and candidate.backend == lane.backend:
-        label = matrix.label.rpartition(":")[0] + ":" + ctx.label.name + ".candidate"
-        entries += [
-            entry_of(ctx, lane, point, "candidate", cases, isa, candidate)
-            for point, cases in points_of(matrix, {label: candidate})
-        ]
+def measure(ctx, matrix, lane, isa, workloads):
+    """Builds, checks and times the lane's variants."""
+    entries = build_entries(ctx, lane, isa)
 
     def declare(name):
         return ctx.actions.declare_file("%s/%s" % (lane.folder, name))
@@ -144,10 +115,10 @@ def measure(ctx, matrix, lane, isa, workloads, candidate = None):
     tickets = [timing["ticket"] for timing in timings.values()]
     judge(ctx, matrix, "admit", [files.plan, entrants], verdicts + objects, [entrants] + tickets, "Comparing the machine code of")
 
-    if lane.device == "emulated":
+    if lane.device.emulated:
         screenings, bandwidth = [], declare("bandwidth.json")
-        ctx.actions.write(final, json.encode({"version": VERSION, "cases": {case: {} for case in matrix.cases}, "wrong": {}}))
-        ctx.actions.write(bandwidth, json.encode({"version": VERSION, "gb_per_s": None}))
+        ctx.actions.write(final, json.encode({"cases": {case: {} for case in matrix.cases}, "wrong": {}}))
+        ctx.actions.write(bandwidth, json.encode({"gb_per_s": None}))
     else:
         screenings = [timing[name] for timing in timings.values() for name in ("screening", "screening_status")]
         bandwidth = _time(ctx, matrix, lane, entries, timings, workloads, finalists, final)
@@ -170,10 +141,10 @@ def explain(ctx, matrix, outcome, ids):
         dialect = "gcc" if is_fortran else entry.point["compiler"]
 
         # The compiler on PATH is asked in each dialect, and refuses all but its own.
-        for (backend, compiler), flags in _REMARK_FLAGS.items():
-            if backend == outcome.lane.backend and dialect in (compiler, SYSTEM_COMPILER):
+        for compiler, flags in outcome.lane.backend.compilers.items():
+            if dialect in (compiler, SYSTEM_COMPILER):
                 place = "%s/%s" % (folder, compiler)
-                variant = build_point(ctx, outcome.lane, entry.recipe, entry.point, outcome.isa, place, flags)
+                variant = build_point(ctx, entry.recipe, entry.point, outcome.isa, place, flags)
                 compiles += [
                     file
                     for file in variant.statuses

@@ -1,19 +1,23 @@
 """tuning_matrix: many implementations of one op behind one entry point."""
 
-load("//rules/backends:table.bzl", "backend_of")
+load("//rules/backends:backend.bzl", "shipped_flavour")
+load("//rules/backends:table.bzl", "BACKENDS", "backend_of")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
-load("//rules/cc:link.bzl", "default_flavour", "run_tool")
+load("//rules/cc:link.bzl", "run_tool")
 load("//rules/kernel:library.bzl", "kernel_test", "link_kernels", "linked_outputs")
 load("//rules/kernel:providers.bzl", "KernelInfo", "RecipeInfo")
 load("//rules/kernel:variant.bzl", "KERNEL_ATTRS")
-load(":axes.bzl", "EVERY_CALL", "read_matrix")
+load(":attributes.bzl", "EVERY_CALL", "read_matrix")
 load(":candidate.bzl", "candidate_recipe")
 load(":contest.bzl", "explain", "make_workloads", "measure", "review_pins")
 load(":lane.bzl", "judge", "make_lane", "this_machine")
-load(":pins.bzl", "read_pins")
 
-# `kforge tune` puts JSON in this --define. kforge/cli/commands/tune.py lists its fields.
-_REQUEST = "kforge_tune"
+TuningInfo = provider(doc = "Marks what `kforge tune` can measure.", fields = {})
+
+def _request(ctx):
+    """The fields of kforge.tuning.request.Request that `kforge tune` has set."""
+    name = ctx.var.get("kforge_tune")
+    return json.decode(name and ctx.read(ctx.staged_file(name)) or "{}")
 
 def _join(ctx, matrix, name, files):
     """One JSON list from several."""
@@ -25,15 +29,14 @@ def _join(ctx, matrix, name, files):
 
 def _ship(ctx, matrix, folder, outcomes):
     """The part (see KernelInfo) that holds the winners. Which they are is known only later."""
-    entries = [entry for outcome in outcomes for entry in outcome.entries if entry.role != "candidate"]
+    entries = [entry for outcome in outcomes for entry in outcome.entries if entry.point["role"] != "candidate"]
     variants = [entry.variant for entry in entries]
-    backend = ([outcome.lane.backend for outcome in outcomes if outcome.lane.backend != "cpu"] + ["cpu"])[0]
-    flavours = ["gpu", "emulated"] if backend == "cuda" else [backend]
+    backend = min([outcome.lane.backend for outcome in outcomes], key = lambda backend: backend.on_host)
     routes, verdict = [ctx.actions.declare_file("%s/%s.json" % (folder, name)) for name in ("routes", "verdict")]
-    lists = {flavour: ctx.actions.declare_file("%s/%s.objects" % (folder, flavour)) for flavour in flavours}
+    lists = {flavour: ctx.actions.declare_file("%s/%s.objects" % (folder, flavour)) for flavour in backend.flavours}
     job = ctx.actions.declare_file(folder + "/ship.json")
     ctx.actions.write(job, json.encode({
-        "lanes": [{"plan": outcome.plan.path, "report": outcome.report.path} for outcome in outcomes],
+        "lanes": {outcome.plan.path: outcome.report.path for outcome in outcomes},
         "objects": {flavour: file.path for flavour, file in lists.items()},
         "routes": routes.path,
         "verdict": verdict.path,
@@ -49,37 +52,23 @@ def _ship(ctx, matrix, folder, outcomes):
         arguments = ["-r", "-o", output.path, "@" + listed.path]
         objects[flavour] = [run_tool(ctx, "ld", arguments, [listed] + sealed, output, "PartialLink", "Linking")]
     return struct(
-        backend = backend,
-        objects = objects[default_flavour(ctx) if backend == "cuda" else backend],
-        flavours = objects if backend == "cuda" else {},
+        backend = backend.name,
+        objects = objects[shipped_flavour(ctx, backend)],
+        flavours = objects if len(objects) > 1 else {},
         routes = routes,
         verdict = verdict,
         matrix = matrix.label,
         link = cc.info({(entry.kernel, entry.point.get("via")): entry.variant.link for entry in entries}.values()),
     )
 
-def _pinned_target(ctx, matrix, backend):
-    """The target whose pins a plain build uses."""
-    targets = this_machine(ctx, matrix, backend).targets
-    if not targets:
-        # With no GPU here, the newest that the build is for.
-        first = [recipe for recipe in matrix.recipes.values() if recipe.backend == backend][0]
-        targets = sorted(first.archs, key = lambda arch: (len(arch), arch), reverse = True)
-    return ([target for target in targets if target in matrix.pins] + targets)[0]
+def _first_recipe(matrix, backend):
+    return [recipe for recipe in matrix.recipes.values() if recipe.backend == backend][0]
 
-def _warn_of_gaps(ctx, matrix, lane):
-    missing = [case for case in matrix.cases if case not in lane.pinned]
-    if not missing:
-        return
-    gone = [lane.pins[case]["kernel"] for case in missing if case in lane.pins]
-    if gone:
-        gap = "pins %s for %s, which is not among the kernels" % (gone[0], lane.target)
-    else:
-        gap = "has no pin for " + lane.target + (", case " + json.encode(missing[0]) if lane.pins else "")
+def _warn_of_gap(ctx, matrix, lane):
     ctx.warn("%s %s, so %s is used with its defaults\n  fix: kforge tune --pin %s" % (
         matrix.pins_file.short_path if matrix.pins_file else matrix.label,
-        gap,
-        str(lane.recipes[lane.default["label"]].label),
+        lane.lineup.gap,
+        str(_first_recipe(matrix, lane.backend.name).label),
         matrix.label,
     ))
 
@@ -90,8 +79,8 @@ def _parts_for(matrix, own):
         backend = backend_of(target).name
         if backend not in matrix.backends:
             return []
-        lane = make_lane(ctx, matrix, folder, backend, target, matrix.pins.get(target, {}))
-        if len(lane.pinned) < len(matrix.cases):
+        lane = make_lane(ctx, matrix, folder, backend, [target])
+        if lane.lineup.gap:
             first = "" if matrix.pins_file else 'give it pins = "FILE.json", then '
             fail("%s has no pin for the target %s\n  fix: %srun `kforge tune --pin --target %s %s` on a machine of that kind" %
                  (matrix.label, target, first, target, matrix.label))
@@ -115,16 +104,9 @@ def _tuned_backends(ctx, matrix, target):
     return [backend]
 
 def _tuning_matrix_impl(ctx):
-    request = json.decode(ctx.var.get(_REQUEST, "{}"))
+    request = _request(ctx)
     tuning, forced = request.get("measure", False), request.get("force", {}).get(str(ctx.label), {})
-    attributes = read_matrix(ctx)
-    matrix = struct(
-        backends = list({recipe.backend: None for recipe in attributes.recipes.values()}),
-        judge = ctx.attr._judge[DefaultInfo].files_to_run,
-        pins = (read_pins(ctx, ctx.file.pins) if ctx.file.pins else {}) | forced,
-        pins_file = ctx.file.pins,
-        **{name: getattr(attributes, name) for name in dir(attributes)}
-    )
+    matrix = read_matrix(ctx, forced)
     folder = "_" + ctx.label.name
     measures = tuning or not (ctx.file.pins or forced)
     workloads = make_workloads(ctx, matrix) if measures else None
@@ -132,17 +114,19 @@ def _tuning_matrix_impl(ctx):
 
     outcomes = []
     for backend in _tuned_backends(ctx, matrix, request.get("target")):
-        closest = (this_machine(ctx, matrix, backend).targets + [""])[0]
-        target = request.get("target") or closest if measures else _pinned_target(ctx, matrix, backend)
-        lane = make_lane(ctx, matrix, folder, backend, target, matrix.pins.get(target, {}))
+        own = this_machine(ctx, matrix, backend).targets
+        closest = (own + [""])[0]
+        if measures:
+            targets = [request.get("target", closest)]
+        else:
+            targets = own or BACKENDS[backend].best_first(ctx, _first_recipe(matrix, backend).archs)
+        lane = make_lane(ctx, matrix, folder, backend, targets, measures, candidate)
 
         # A GPU kernel keeps all of its `archs`, whichever was timed.
-        isa = target if backend == "cpu" and target != closest else ""
-        if measures:
-            outcomes.append(measure(ctx, matrix, lane, isa, workloads, candidate))
-        else:
-            _warn_of_gaps(ctx, matrix, lane)
-            outcomes.append(review_pins(ctx, matrix, lane, isa))
+        isa = lane.lineup.target if lane.backend.on_host and lane.lineup.target != closest else ""
+        if lane.lineup.gap and not measures:
+            _warn_of_gap(ctx, matrix, lane)
+        outcomes.append(measure(ctx, matrix, lane, isa, workloads) if measures else review_pins(ctx, matrix, lane, isa))
 
     part = _ship(ctx, matrix, folder, outcomes)
     sections = {"tuning": _join(ctx, matrix, folder + "/report.json", [outcome.report for outcome in outcomes])}
@@ -157,6 +141,7 @@ def _tuning_matrix_impl(ctx):
     return linked_outputs(ctx, linked, groups) + [
         KernelInfo(label = ctx.label, op = matrix.op, backend = part.backend, parts = [part], parts_for = _parts_for(matrix, part)),
         ReportInfo(sections = sections),
+        TuningInfo(),
     ]
 
 tuning_matrix_rule = rule(
@@ -210,7 +195,7 @@ An axis that is left out, such as `fp`, keeps each kernel's own setting.""",
         "_measure_gpu": attr.label(default = "//kforge/tuning:measure_gpu", executable = True),
         "_prepare": attr.label(default = "//kforge/tuning:prepare", executable = True),
     },
-    provides = [KernelInfo, CcInfo],
+    provides = [KernelInfo, CcInfo, TuningInfo],
 )
 
 def tuning_matrix(name, **attributes):

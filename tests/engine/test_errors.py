@@ -60,6 +60,8 @@ CASES = {
         "//conditions:default",
     ),
     "fail": (rule('fail("no %s" % ctx.label)'), "a/BUILD:2: //a:x: no //a:x\n  in a/r.bzl:2"),
+    "no such room": (rule('ctx.compute("nowhere.f")'), 'has no function "nowhere.f"'),
+    "not offered": (rule('ctx.compute("tuning.sample")'), 'has no function "tuning.sample"'),
     "no action": (
         rule('return [DefaultInfo(files = depset([ctx.actions.declare_file("f")]))]'),
         "kforge-bin/a/f, which no action writes",

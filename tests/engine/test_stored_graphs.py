@@ -154,6 +154,24 @@ def test_another_kforge_or_starlark_analyses_again(ws, installed):
         assert restore(ws, env=env) == (True, "one")
 
 
+def test_a_graph_rests_on_the_code_that_a_rule_computes_with(ws, installed):
+    room = installed / "kforge/room"
+    room.mkdir()
+    (room / "word.py").write_text('WORD = "one"\n')
+    (room / "for_rules.py").write_text(
+        '__all__ = ["say"]\n'
+        "def say(more):\n    from kforge.room.word import WORD\n    return [WORD, *more]\n"
+    )
+    env = {"PYTHONPATH": str(installed), "PYTHONDONTWRITEBYTECODE": "1"}
+    write_note(ws, 'words = ["more"]')
+    computed = 'ctx.compute("room.say", more = ctx.attr.words)'
+    ws.write({"rules.bzl": RULES.replace("ctx.attr.words", computed)})
+    assert [restore(ws, env=env) for _ in range(2)] == [(True, "one more"), (False, "one more")]
+    edit_unseen(room / "word.py", "one", "two")
+    assert ANALYSED in ws.run("build", "//:note", env=env).stderr
+    assert restore(ws, env=env) == (False, "two more")
+
+
 def test_a_command_that_waited_through_an_upgrade_stores_none(ws, installed):
     write_note(ws, "")
     lock = os.open(ws.path, os.O_RDONLY)

@@ -119,11 +119,13 @@ def test_reports(tuned):
 
 
 def test_text_from_kernels_stays_text_in_the_page(tuned):
+    from kforge.tuning.records import parse
     from kforge.tuning.report.page import as_html
+    from kforge.tuning.standings import Case
 
     text = "</pre></title><script>"
     rows = [r | {"reason": text, "params": {"P": text}} for r in tuned.first["variants"]]
-    page = as_html({text: [tuned.first | {"case": text, "variants": rows}]})
+    page = as_html({text: [parse(Case, tuned.first | {"case": text, "variants": rows})]})
     assert Page(page).count("script") == 0
 
 

@@ -1,44 +1,24 @@
-"""The search space, evaluated by the real interpreter and compared with Python."""
+"""The search space, compared with Python."""
 
 import itertools
-import json
 import random
 
 import pytest
 
-SAMPLER = """
-    load("@kforge//rules/tuning:expression.bzl", "parse_condition")
-    load("@kforge//rules/tuning:space.bzl", "sample")
-
-    def _impl(ctx):
-        samples = [
-            sample(job["spaces"], map(parse_condition, job["where"]), job["budget"], job["first"])
-            for job in ctx.attr.jobs
-        ]
-        output = ctx.actions.declare_file("samples.json")
-        ctx.actions.write(output, json.encode(samples))
-        return [DefaultInfo(files = depset([output]))]
-
-    def map(function, values):
-        return [function(value) for value in values]
-
-    samples = rule(_impl, attrs = {"jobs": attr.value()})
-"""
+from kforge.contract.expression import Expression
+from kforge.errors import KforgeError
+from kforge.tuning.hashes import id_of
+from kforge.tuning.sample import sample as strategy
+from kforge.tuning.space import Space
 
 
 def job(*spaces, where=(), budget=1000, first=()):
-    return {"spaces": list(spaces), "where": list(where), "budget": budget, "first": list(first)}
+    conditions = [Expression.parse(text, for_c=False) for text in where]
+    return [Space(axes, conditions) for axes in spaces], budget, first
 
 
-@pytest.fixture
-def samples(ws):
-    def run(*jobs):
-        build = f'load(":s.bzl", "samples")\nsamples(name = "s", jobs = {list(jobs)!r})'
-        ws.write({"s.bzl": SAMPLER, "BUILD": build}).run("build", "//:s")
-        found = json.loads(ws.read("kforge-bin/samples.json"))
-        return [[tuple(sorted(point.items())) for point in points] for points in found]
-
-    return run
+def samples(*jobs):
+    return [[tuple(sorted(point.items())) for point in strategy(*each)] for each in jobs]
 
 
 def number(rng, depth):
@@ -58,7 +38,7 @@ def condition(rng, depth):
     return rng.choice([f"{left} and {right}", f"{left} or {right}", f"not {left}", f"({left})"])
 
 
-def test_where_selects_what_python_would(samples):
+def test_where_selects_what_python_would():
     axes = {"A": [0, 1, 5, -2], "B": [1, 2, 4], "C": [3, 8, 16], "D": [1, 7], "S": ["x y", "z"]}
     rng = random.Random(0)
     texts = [condition(rng, 2) for _ in range(120)] + ["A != 0 and C % A == 0"]
@@ -69,7 +49,7 @@ def test_where_selects_what_python_would(samples):
     assert sum(0 < len(sample) < len(points) for sample in found) > 60
 
 
-def test_a_budget_is_taken_after_where_from_a_space_too_large_to_list(samples):
+def test_a_budget_is_taken_after_where_from_a_space_too_large_to_list():
     axes = {name: list(range(1, 11)) for name in "ABCDEFGHI"}
     (sample,) = samples(job(axes, where=["A * B * C <= 16", "D == I"], budget=72))
     points = [dict(point) for point in set(sample)]
@@ -78,7 +58,7 @@ def test_a_budget_is_taken_after_where_from_a_space_too_large_to_list(samples):
     assert all(len({point[name] for point in points}) >= 9 for name in "EFGH")
 
 
-def test_adding_a_value_changes_a_sample_only_by_points_that_have_it(samples):
+def test_adding_a_value_changes_a_sample_only_by_points_that_have_it():
     axes = {name: list(range(1, 11)) for name in "ABCDEF"}
     wider = [axes | {name: [0, *axes[name]]} for name in axes]
     reordered = {name: axes[name][::-1] for name in reversed(axes)}
@@ -89,13 +69,13 @@ def test_adding_a_value_changes_a_sample_only_by_points_that_have_it(samples):
         assert 75 <= len(set(sample) & set(before)) < 100
 
 
-def test_a_larger_budget_keeps_the_smaller_sample(samples):
+def test_a_larger_budget_keeps_the_smaller_sample():
     axes = {name: list(range(30)) for name in "ABC"}
     small, large = samples(job(axes, budget=20), job(axes, budget=500))
     assert set(small) < set(large)
 
 
-def test_kernels_share_a_budget_and_conditions_apply_where_their_names_do(samples):
+def test_kernels_share_a_budget_and_conditions_apply_where_their_names_do():
     small, large = {"A": [1, 2, 3]}, {"A": list(range(50)), "B": list(range(50))}
     first = [{"A": 49, "B": 49}, {"A": 1, "B": 1}, {"A": 60, "B": 60}]
     (sample,) = samples(job(small, large, where=["A + B > 10"], budget=10, first=first))
@@ -103,3 +83,21 @@ def test_kernels_share_a_budget_and_conditions_apply_where_their_names_do(sample
     assert sample[:3] == [(("A", 1),), (("A", 2),), (("A", 3),)]
     assert (("A", 49), ("B", 49)) in sample
     assert all(10 < a + b < 100 for (_, a), (_, b) in sample[3:])
+
+
+def test_sampling_gives_up_on_a_where_that_allows_nothing(monkeypatch):
+    monkeypatch.setattr("kforge.tuning.sample.MAX_EXAMINED", 1000)
+    with pytest.raises(KforgeError, match="allowed only 0 of the first"):
+        samples(job({name: range(99) for name in "AB"}, where=["A + B < 0"]))
+
+
+def test_ids_and_samples_are_those_of_earlier_versions():
+    values = {"kernel": "a/b", "N": -3, "ON": True, "S": 'é"\\', "E": 1e-5, "F": 0.5, "G": 2.5e7}
+    assert id_of(values) == "a_b-da7dd679"
+    axes = {"A": list(range(40)), "E": [1e-5, 1e-7, 1.0], "S": ["é", "x"], "ON": [True, False]}
+    (sample,) = samples(job(axes, where=["A % 3 == 1"], budget=3))
+    assert [[value for _, value in point] for point in sample] == [
+        [4, 1e-05, True, "é"],
+        [4, 1.0, False, "x"],
+        [13, 1e-07, True, "é"],
+    ]

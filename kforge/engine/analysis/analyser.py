@@ -10,6 +10,7 @@ from typing import Any
 import starlark
 
 from kforge.engine.analysis.collector import Collector
+from kforge.engine.analysis.computing import Computer
 from kforge.engine.analysis.conditions import Conditions
 from kforge.engine.analysis.graph import Request
 from kforge.engine.analysis.lookup import Generated, Node, Source, find, is_visible
@@ -56,7 +57,12 @@ class Analyser:
         self._current: Target | None = None
         loader.interpreter.add_host(
             "analysis",
-            {"host_name": self._name, "host_read": self._read, "host_warn": self._warn},
+            {
+                "host_compute": Computer(loader.reader).call,
+                "host_name": self._name,
+                "host_read": self._read,
+                "host_warn": self._warn,
+            },
             CONFIGURATION={"variables": dict(request.variables), "flags": dict(request.flags)},
         )
         prelude = ("files.star", "args.star", "actions.star", "context.star")

@@ -45,6 +45,13 @@ def find(loader: Loader, label: Label, user: PackageName | None = None) -> Node:
     return Source(label, label.path, package.exported.get(label.name, package.default_visibility))
 
 
+def promises(loader: Loader, label: Label, provider: str) -> bool:
+    """Whether its rule's `provides` has a provider of this name. That needs no analysis."""
+    node = find(loader, label)
+    promised = node.rule.provides if isinstance(node, Target) else ()
+    return any(loader.host.definitions[number] == provider for number in promised)
+
+
 def no_such_target(loader: Loader, package: Package, label: Label) -> KforgeError:
     names = {*package.targets, *package.generated, *package.sources} - {label.name}
     if os.path.isfile(loader.path(label)):

@@ -39,6 +39,7 @@ class Rule:
     executable: bool
     test: bool
     outputs: Mapping[str, str]  # ctx.outputs field -> a template such as "%{name}.h"
+    provides: Sequence[int]  # the ids of the providers that it promises
     id: int
     name: str = ""  # of the global that holds it, known once its file has been evaluated
     file: str = ""
@@ -71,7 +72,8 @@ def make_rule(schema: Mapping[str, Any], rule_id: int, resolve: Resolve) -> Rule
         if fields["default"] is not None:
             fields["default"] = coerce(fields["kind"], fields["default"], resolve)
         attributes[name] = Attribute(**fields)
-    return Rule(attributes, schema["executable"], schema["test"], schema["outputs"], rule_id)
+    executable, test = schema["executable"], schema["test"]
+    return Rule(attributes, executable, test, schema["outputs"], schema["provides"], rule_id)
 
 
 def check_values(rule: Rule, given: Mapping[str, Any], resolve: Resolve) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from kforge.engine.loading.shifts import exact_shifts
 from kforge.errors import KforgeError, did_you_mean
 
 MAX_SECONDS = 5  # of CPU time, for one file or one rule implementation
+MAX_BUILTIN_SECONDS = 2 * MAX_SECONDS
 MAX_CALL_DEPTH = 100
 
 _PRELUDE = "<kforge>/"
@@ -96,29 +97,29 @@ class Interpreter:
         loader = starlark.FileLoader(loads.__getitem__)
         self._raised = None
         self._deadline = time.process_time() + MAX_SECONDS
-        _kill_after(2 * MAX_SECONDS)
+        kill_after(MAX_BUILTIN_SECONDS)
         try:
             return starlark.eval_with(self._options, module, source, _GLOBALS, loader).value
         except starlark.StarlarkError as error:
             raise _translate(str(error), self._raised, names) from None
         finally:
-            _kill_after(0)
+            kill_after(0)
 
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            left = _kill_after(0)  # the function may unpack a large archive
+            left = kill_after(0)  # the function may unpack a large archive
             try:
                 return function(*arguments)
             except KforgeError as error:
                 self._raised = error  # Starlark passes on only its text
                 raise
             finally:
-                _kill_after(left)
+                kill_after(left)
 
         return call
 
 
-def _kill_after(cpu_seconds: float) -> float:
+def kill_after(cpu_seconds: float) -> float:
     """For builtins, which never look at the deadline. 0 is never. Returns what was left."""
     return signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)[0]
 

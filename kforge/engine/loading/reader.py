@@ -50,7 +50,7 @@ class Reader:
     def text(self, path: str, errors: str = "strict") -> str | None:
         if kind_at(path) != FILE:
             if self.kind(path) == FILE:
-                self.observed.contents[path] = _TORN
+                self.distrust(path)
             return None
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
@@ -63,8 +63,12 @@ class Reader:
             data = file.read()
         content = file_content(digest_of(data), status.st_mode & stat.S_IXUSR)
         if self.observed.contents.setdefault(path, content) != content:
-            self.observed.contents[path] = _TORN
+            self.distrust(path)
         return decode(data, path, errors)
+
+    def distrust(self, path: str) -> None:
+        """What was made from this file must not be used again."""
+        self.observed.contents[path] = _TORN
 
     def listing(self, folder: str) -> dict[str, str]:
         """Each name in a folder and its kind, with links followed."""

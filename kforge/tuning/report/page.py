@@ -9,7 +9,7 @@ import jinja2
 from kforge.tuning import names
 from kforge.tuning.report import summary
 from kforge.tuning.report.plots import Plots
-from kforge.tuning.report.summary import Reports
+from kforge.tuning.standings import Reports
 
 
 def as_html(reports: Reports) -> str:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kforge.tuning.names import Row, axes, describe, duration
+from kforge.tuning.names import duration
 from kforge.tuning.report import summary
-from kforge.tuning.report.summary import Case
+from kforge.tuning.standings import Case, Row
 
 _COLOURS = 8  # the classes k0 to k7 in page.html.jinja
 _SMALLEST_ERROR = 1e-4
@@ -37,13 +37,13 @@ class Plots:
 
     def __init__(self, case: Case) -> None:
         self._case = case
-        self._rows = summary.timed(case)
-        kernels = sorted({row["kernel"] for row in case["variants"]})
+        self._rows = case.timed
+        kernels = sorted({row.kernel for row in case.variants})
         self.colours = {kernel: index % _COLOURS for index, kernel in enumerate(kernels)}
-        self.baseline = "default" if all(row["speedup"] for row in self._rows) else "slowest"
+        self.baseline = "default" if all(row.speedup for row in self._rows) else "slowest"
         slowest = max(map(summary.typical_ns, self._rows), default=1)
         speeds = {
-            row["id"]: row["speedup"]
+            row.id: row.speedup or 0
             if self.baseline == "default"
             else slowest / summary.typical_ns(row)
             for row in self._rows
@@ -62,13 +62,13 @@ class Plots:
 
     def effects(self) -> list[Plot]:
         """For each axis, the variants at each of its values, and a line through the best."""
-        several = len({row["kernel"] for row in self._rows}) > 1
+        several = len({row.kernel for row in self._rows}) > 1
         return [
             self._effect(name) for name in ["kernel"] * several + summary.varying_axes(self._rows)
         ]
 
     def accuracy(self) -> Plot:
-        errors = [max(row["error"] or 0, _SMALLEST_ERROR) for row in self._rows]
+        errors = [max(row.error or 0, _SMALLEST_ERROR) for row in self._rows]
         decades = max(1, -math.floor(math.log10(min(errors))))
 
         def position(error: float) -> float:
@@ -81,8 +81,8 @@ class Plots:
     def _effect(self, name: str) -> Plot:
         groups: dict[object, list[Row]] = {}
         for row in self._rows:
-            if name in axes(row):
-                groups.setdefault(axes(row)[name], []).append(row)
+            if name in row.axes:
+                groups.setdefault(row.axes[name], []).append(row)
         values = sorted(groups, key=lambda value: (isinstance(value, str), value))
         marks, ticks, line = [], [], []
         for index, value in enumerate(values):
@@ -93,13 +93,13 @@ class Plots:
                 marks.append(self._mark(centre + 0.45 * offset / len(values), row))
             if index % math.ceil(len(values) / 8) == 0:
                 ticks.append((centre, str(value).rpartition(":")[2]))
-            line.append((centre, max(self._heights[row["id"]] for row in rows)))
+            line.append((centre, max(self._heights[row.id] for row in rows)))
         return Plot(name, marks, ticks, self._y_ticks, line)
 
     def _mark(self, x: float, row: Row) -> Mark:
-        title = f"{describe(row)}\n{duration(summary.typical_ns(row))}"
-        winner = summary.is_winner(self._case, row)
-        return Mark(x, self._heights[row["id"]], self.colours[row["kernel"]], title, winner)
+        title = f"{row.description}\n{duration(summary.typical_ns(row))}"
+        winner = self._case.is_winner(row.id)
+        return Mark(x, self._heights[row.id], self.colours[row.kernel], title, winner)
 
 
 def _tick_step(highest: float) -> float:

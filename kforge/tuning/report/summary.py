@@ -3,69 +3,58 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from kforge.tuning.names import Row, assignments, axes
+from kforge.tuning.names import assignments
+from kforge.tuning.standings import Case, Challenger, Row
 from kforge.tuning.stats import geometric_mean
-
-Case = Mapping[str, Any]  # one entry of a matrix's `tuning` list
-Reports = Mapping[str, Sequence[Case]]  # by label
-
-
-def timed(case: Case) -> list[Row]:
-    return [row for row in case["variants"] if row["median_ns"]]
 
 
 def typical_ns(row: Row) -> float:
-    return geometric_mean(row["median_ns"])
+    return geometric_mean(row.median_ns)
 
 
 def typical_gb_per_s(row: Row) -> float:
-    return geometric_mean(row["gb_per_s"]) if all(row["gb_per_s"]) else 0.0
-
-
-def is_winner(case: Case, row: Row) -> bool:
-    return bool(case["winner"] and case["winner"]["id"] == row["id"])
+    rates = [rate or 0.0 for rate in row.gb_per_s]
+    return geometric_mean(rates) if all(rates) else 0.0
 
 
 def varying_axes(rows: Sequence[Row]) -> list[str]:
     """The axes, other than the kernel, on which the rows differ."""
     values: dict[str, set[str]] = {}
     for row in rows:
-        for name, value in axes(row).items():
+        for name, value in row.axes.items():
             values.setdefault(name, set()).add(repr(value))
     return [name for name in values if name != "kernel" and len(values[name]) > 1]
 
 
 def settings(row: Row, names: Sequence[str]) -> str:
-    return assignments({name: value for name, value in axes(row).items() if name in names})
+    return assignments({name: value for name, value in row.axes.items() if name in names})
 
 
 def tally(case: Case) -> str:
     """Such as "14 variants: 10 ok, 4 wrong"."""
-    counts = Counter(row["status"] for row in case["variants"])
-    total = len(case["variants"])
+    counts = Counter(row.status for row in case.variants)
+    total = len(case.variants)
     parts = ", ".join(f"{count} {status}" for status, count in counts.items())
     return f"{total} variant{'s' * (total != 1)}: {parts}"
 
 
 def notes(case: Case, row: Row) -> list[str]:
     marks = {
-        "winner": is_winner(case, row),
-        "candidate": row["candidate"],
-        "pinned": case["pin"] and case["pin"]["id"] == row["id"],
-        "default": case["default"] and case["default"]["id"] == row["id"],
-        f"same code as {row['same_code_as']}": row["same_code_as"],
-        "screened only": row["median_ns"] and not row["final_rounds"] and not row["same_code_as"],
+        "winner": case.is_winner(row.id),
+        "candidate": row.candidate,
+        "pinned": case.is_pinned(row.id),
+        "default": case.default and case.default.id == row.id,
+        f"same code as {row.same_code_as}": row.same_code_as,
+        "screened only": row.median_ns and not row.final_rounds and not row.same_code_as,
     }
     return [mark for mark, applies in marks.items() if applies]
 
 
-def candidate_verdict(case: Case) -> str:
-    candidate = case["candidate"]
-    if candidate["status"] != "ok":
-        return f"the candidate would not win: it is {candidate['status'].replace('_', ' ')}"
-    outcome = "would win" if candidate["would_win"] else "would not win"
-    gain = candidate["speedup_over_winner"]
+def candidate_verdict(candidate: Challenger) -> str:
+    if candidate.status != "ok":
+        return f"the candidate would not win: it is {candidate.status.replace('_', ' ')}"
+    outcome = "would win" if candidate.would_win else "would not win"
+    gain = candidate.speedup_over_winner
     return f"the candidate {outcome}" + (f": {gain:.2f}x the winner's speed" if gain else "")

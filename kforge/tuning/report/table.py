@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
+from collections.abc import Sequence
 
-from kforge.tuning.names import OPTIONS, TRANSLATION, assignments
-from kforge.tuning.report.summary import Reports, is_winner
+from kforge.tuning.names import assignments
+from kforge.tuning.point import OPTIONS, TRANSLATION
+from kforge.tuning.standings import Reports
 
 _FIGURES = ("status", "speedup", "spread", "error", "final_rounds", "same_code_as", "reason")
 
@@ -19,8 +21,8 @@ def _as_text(cell: object) -> object:
 
 def as_csv(reports: Reports) -> str:
     cases = [(label, case) for label, found in reports.items() for case in found]
-    params = list({name: None for _, c in cases for row in c["variants"] for name in row["params"]})
-    is_translated = any("via" in row for _, case in cases for row in case["variants"])
+    params = list({name: None for _, c in cases for row in c.variants for name in row.params})
+    is_translated = any(row.via for _, case in cases for row in case.variants)
     options = OPTIONS + TRANSLATION * is_translated
     text = io.StringIO()
     writer = csv.writer(text)
@@ -32,13 +34,13 @@ def as_csv(reports: Reports) -> str:
         ]
     )
     for label, case in cases:
-        for row in case["variants"]:
-            variant = [label, case["target"], case["case"], row["id"], row["kernel"]]
-            variant += [row["params"].get(name) for name in params]
-            variant += [*(row.get(name) for name in options), is_winner(case, row)]
-            shapes = map(assignments, case["shapes"])
-            timings = list(zip(shapes, row["median_ns"], row["gb_per_s"], strict=False))
+        for row in case.variants:
+            variant: list[object] = [label, case.target, case.case, row.id, row.kernel]
+            variant += [row.params.get(name) for name in params]
+            variant += [*(row.options.get(name) for name in options), case.is_winner(row.id)]
+            shapes = map(assignments, case.shapes)
+            timings = list[Sequence[object]](zip(shapes, row.median_ns, row.gb_per_s, strict=False))
             for timing in timings or [("", "", "")]:
-                cells = [*variant, *timing, *(row[name] for name in _FIGURES)]
+                cells = [*variant, *timing, *(getattr(row, name) for name in _FIGURES)]
                 writer.writerow(map(_as_text, cells))
     return text.getvalue()

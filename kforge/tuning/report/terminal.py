@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kforge.tuning.names import Row, assignments, describe, duration
+from kforge.tuning.names import assignments, duration
 from kforge.tuning.report import summary
-from kforge.tuning.report.summary import Case, Reports
+from kforge.tuning.standings import Case, InModel, Reports, Row
 
 ROWS_SHOWN = 20
 _SHAPES_SHOWN = 3
@@ -32,12 +32,12 @@ def print_reports(reports: Reports, show_all: bool, color: str = "auto") -> None
 
 
 def _print_case(console: Console, label: str, case: Case, show_all: bool) -> None:
-    where = f"{case['target']}, {case['device']}" if case["target"] else case["device"]
-    console.print(Text(f'{label}, case "{case["case"]}"', "bold"), f"on {where}")
+    where = f"{case.target}, {case.device}" if case.target else case.device
+    console.print(Text(f'{label}, case "{case.case}"', "bold"), f"on {where}")
     console.print(summary.tally(case))
-    names = summary.varying_axes(case["variants"])
-    if timed := summary.timed(case):
-        for number, shape in enumerate(case["shapes"], 1):
+    names = summary.varying_axes(case.variants)
+    if timed := case.timed:
+        for number, shape in enumerate(case.shapes, 1):
             console.print(f"shape {number}: {assignments(shape)}", style="dim")
         ranked = [
             (rank, row)
@@ -49,23 +49,23 @@ def _print_case(console: Console, label: str, case: Case, show_all: bool) -> Non
             console.print(f"  and {len(timed) - len(ranked)} slower; --all lists them", style="dim")
         console.print(
             f"error: the worst, as a fraction of the bound. Memory delivers "
-            f"{case['bandwidth_gb_per_s']:.1f} GB/s; over 100% means that the data was in cache.",
+            f"{case.bandwidth_gb_per_s:.1f} GB/s; over 100% means that the data was in cache.",
             style="dim",
         )
-    _print_rest(console, [row for row in case["variants"] if not row["median_ns"]], names, show_all)
-    if case["pin"] and case["pin"]["stale"]:
-        console.print(f"the pin is stale: {case['pin']['kernel']} has changed", style="yellow")
-    if case["winner"]:
-        console.print(Text(f"winner: {describe(case['winner'])}", "bold green"), f"({case['why']})")
-    if case["winner"] and (case["winner"]["spread"] or 0) > _NOISY:
+    _print_rest(console, [row for row in case.variants if not row.median_ns], names, show_all)
+    if case.pin and case.pin.stale:
+        console.print(f"the pin is stale: {case.pin.kernel} has changed", style="yellow")
+    if case.winner:
+        console.print(Text(f"winner: {case.winner.description}", "bold green"), f"({case.why})")
+    if case.winner and (case.winner.spread or 0) > _NOISY:
         console.print("the timings are noisy; if the machine was busy, --retime", style="yellow")
-    if "in_model" in case:
-        _print_in_model(console, case)
-    if "candidate" in case:
-        console.print(summary.candidate_verdict(case), style="bold")
-    for explanation in case.get("explanations", []):
-        console.print(f"\n{explanation['id']}: {describe(explanation)}", style="bold")
-        console.print(textwrap.indent(explanation["text"], "  "))
+    if case.in_model:
+        _print_in_model(console, case, case.in_model)
+    if case.candidate:
+        console.print(summary.candidate_verdict(case.candidate), style="bold")
+    for explanation in case.explanations or []:
+        console.print(f"\n{explanation.id}: {explanation.description}", style="bold")
+        console.print(textwrap.indent(explanation.text, "  "))
     console.print()
 
 
@@ -92,7 +92,7 @@ def _print_table(console: Console, table: Table) -> None:
 
 
 def _ranking(case: Case, ranked: list[tuple[int, Row]], names: list[str]) -> Table:
-    count = len(case["shapes"])
+    count = len(case.shapes)
     each_shape = count <= _SHAPES_SHOWN
     times = [f"shape {number + 1}" for number in range(count)] if each_shape else ["geomean"]
     table = _table(["variant", ""], [*times, "speed-up", "spread", "error", "GB/s", "of memory"])
@@ -100,28 +100,28 @@ def _ranking(case: Case, ranked: list[tuple[int, Row]], names: list[str]) -> Tab
         rate = summary.typical_gb_per_s(row)
         table.add_row(
             str(rank),
-            row["id"],
+            row.id,
             summary.settings(row, names),
-            *map(duration, row["median_ns"] if each_shape else [summary.typical_ns(row)]),
-            _shown("{:.2f}x", row["speedup"]),
-            _shown("{:.1%}", row["spread"]),
-            _shown("{:.2f}", row["error"]),
+            *map(duration, row.median_ns if each_shape else [summary.typical_ns(row)]),
+            _shown("{:.2f}x", row.speedup),
+            _shown("{:.1%}", row.spread),
+            _shown("{:.2f}", row.error),
             f"{rate:.1f}",
-            f"{rate / case['bandwidth_gb_per_s']:.0%}",
+            _shown("{:.0%}", case.bandwidth_gb_per_s and rate / case.bandwidth_gb_per_s),
             ", ".join(summary.notes(case, row)),
-            style="green" if summary.is_winner(case, row) else "",
+            style="green" if case.is_winner(row.id) else "",
         )
     return table
 
 
 def _print_rest(console: Console, rows: list[Row], names: list[str], show_all: bool) -> None:
-    shown = [row for i, row in enumerate(rows) if show_all or i < ROWS_SHOWN or row["candidate"]]
+    shown = [row for i, row in enumerate(rows) if show_all or i < ROWS_SHOWN or row.candidate]
     previous = None
     for row in shown:
-        status = Text(f"{row['status']:>12}", "yellow" if row["status"] == "untimed" else "red")
-        console.print(status, f" {row['id']}  {summary.settings(row, names)}".rstrip())
-        whole = show_all or row["candidate"]
-        reason = row["reason"].strip() if whole else _headline(row["reason"])
+        status = Text(f"{row.status:>12}", "yellow" if row.status == "untimed" else "red")
+        console.print(status, f" {row.id}  {summary.settings(row, names)}".rstrip())
+        whole = show_all or row.candidate
+        reason = row.reason.strip() if whole else _headline(row.reason)
         if reason != previous:
             console.print(textwrap.indent(reason, " " * 14), style="dim")
         previous = reason
@@ -135,24 +135,23 @@ def _headline(reason: str) -> str:
     return textwrap.shorten(line, _REASON_WIDTH, placeholder=" ...")
 
 
-def _print_in_model(console: Console, case: Case) -> None:
-    trial = case["in_model"]
-    console.print(f"inside {trial['label']}, {trial['rounds']} runs each:")
+def _print_in_model(console: Console, case: Case, trial: InModel) -> None:
+    console.print(f"inside {trial.label}, {trial.rounds} runs each:")
     rates = [
         key
         for key in ("prefill_tokens_per_s", "decode_tokens_per_s")
-        if key in trial["variants"][0]
+        if getattr(trial.variants[0], key)
     ]
     headings = [key.replace("_tokens_per_s", " tokens/s") for key in rates]
     table = _table(["variant"], ["time", "spread", *headings])
-    for rank, row in enumerate(trial["variants"], 1):
+    for rank, row in enumerate(trial.variants, 1):
         table.add_row(
             str(rank),
-            row["id"],
-            duration(row["median_ns"]),
-            f"{row['spread']:.1%}",
-            *(f"{row[key]:.1f}" for key in rates),
-            "winner" if summary.is_winner(case, row) else "",
+            row.id,
+            duration(row.median_ns),
+            f"{row.spread:.1%}",
+            *(_shown("{:.1f}", getattr(row, key)) for key in rates),
+            "winner" if case.is_winner(row.id) else "",
         )
     _print_table(console, table)
 

@@ -1,7 +1,7 @@
 """Makes `ctx`, calls a rule's implementation, and sums up the result for the host."""
 
 load("actions.star", "make_actions", "spell_out")
-load("analysis", "CONFIGURATION", "host_name", "host_read", "host_warn")
+load("analysis", "CONFIGURATION", "host_compute", "host_name", "host_read", "host_warn")
 load("args.star", "expand_location", "expand_make_variables")
 load("files.star", "BIN", "NO_RUNFILES", "default_info", "file_target", "make_file", "make_runfiles", "path_of")
 load("rules.star", "rule")
@@ -128,6 +128,7 @@ def _context(definition, spec, attrs, results, recorded):
         actions = make_actions(label, folder, tool_runfiles, recorded),
         attr = struct(**attr),
         bin_dir = BIN,
+        compute = _compute,
         configuration = _CONFIGURATION,
         executable = struct(**executable),
         expand_location = lambda input, targets = [], short_paths = False, kforge_runfiles = "": expand_location(
@@ -156,6 +157,9 @@ def _context(definition, spec, attrs, results, recorded):
 
 def _expand_make_variables(attribute_name, command, additional_substitutions = {}):
     return expand_make_variables(attribute_name, command, _VARIABLES | additional_substitutions)
+
+def _compute(function, **arguments):
+    return host_compute(function, json.encode(arguments))
 
 def _read(file, exact = True):
     return host_read(path_of(file, "what ctx.read reads"), exact)

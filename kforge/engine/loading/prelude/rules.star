@@ -116,6 +116,7 @@ def rule(
             "executable": executable or test,
             "test": test,
             "outputs": outputs,
+            "provides": [provider(kforge_definition = True).id for provider in provides],
         })),
         implementation = implementation,
         doc = doc,

@@ -1,0 +1,32 @@
+"""What rules/tuning computes during analysis, through `ctx.compute`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kforge.tuning.lane import Lane
+from kforge.tuning.matrix import Kernel, Matrix
+from kforge.tuning.pins import Pins, PinsFile
+from kforge.tuning.records import as_json, parse
+from kforge.tuning.sample import sample
+
+__all__ = ["line_up"]
+
+
+def line_up(
+    matrix: Any,
+    pins: Any,
+    forced: Any,
+    backend: str,
+    targets: list[str],
+    measures: bool,
+    candidates: Any,
+) -> Any:
+    """The Lineup for the first of `targets` that has pins, or else for the first."""
+    whole = parse(Matrix, matrix)
+    recorded = parse(PinsFile, pins).read(whole.label) | parse(Pins, forced)
+    target = next((target for target in targets if target in recorded), targets[0])
+    lane = Lane(whole, backend, target, recorded.get(target, {}))
+    return as_json(
+        lane.to_measure(sample, parse(list[Kernel], candidates)) if measures else lane.from_pins()
+    )

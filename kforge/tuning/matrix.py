@@ -1,0 +1,153 @@
+"""A matrix as its rule describes it, and the points that it has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kforge.contract.expression import Expression
+from kforge.errors import KforgeError
+from kforge.tuning.hashes import id_of
+from kforge.tuning.pins import Pin
+from kforge.tuning.point import OPTIONS, SYSTEM, TRANSLATION, Point, Value, portable
+from kforge.tuning.space import Space, Strategy, Values
+
+MAX_VARIANTS = 2000
+
+# Beside the params, in `where`. `kernel` is the kernel's name, and so may not tell two apart.
+_NAMES = ("kernel", *OPTIONS, *TRANSLATION, "case")
+_OWN_COMPILER = ("f90", "mlir", "tl")  # languages that only one compiler takes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel(Point):
+    """As it is declared. Its `compiler` is empty unless the author chose one."""
+
+    backend: str
+    on_host: bool
+    compilers: list[str]  # those that can compile it, the default first
+    extensions: list[str]  # of its sources
+    unrestricted: bool
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The points that come from here name their kernels as pins do."""
+
+    label: str
+    kernels: list[Kernel]
+    params: dict[str, list[Value]]
+    options: dict[str, list[str]]  # the values to try; none for an option that is not swept
+    where: list[str]
+    cases: list[str]
+    budget: int | None
+    toolchain: str
+
+    def __post_init__(self) -> None:
+        for kernel in self.kernels:
+            for name in kernel.params.keys() & {"label", *_NAMES}:
+                what = f'{kernel.kernel} has a param called "{name}", which a matrix uses itself'
+                raise KforgeError(what, fix="rename it")
+        known = [*sorted({name for kernel in self.kernels for name in kernel.params}), *_NAMES]
+        for condition in self.conditions:
+            for name in (name for name in condition.names if name not in known):
+                raise KforgeError(
+                    f'where: "{condition.text}" uses the unknown name "{name}"',
+                    fix=f"use {', '.join(known)}; a condition on sizes belongs in `cases` or in a "
+                    "kernel's `where`",
+                )
+            if condition.alignments():
+                raise KforgeError("where: aligned() belongs in `cases` or in a kernel's `where`")
+
+    @cached_property
+    def conditions(self) -> list[Expression]:
+        return [Expression.parse(text, for_c=False) for text in self.where]
+
+    def default(self, kernel: Kernel) -> Point:
+        on_path = self.toolchain == SYSTEM and kernel.on_host and not self.options["compiler"]
+        compiler = kernel.compiler or (SYSTEM if on_path else kernel.compilers[0])
+        name = portable(kernel.kernel, self.label)
+        return Point(**kernel.point_fields(kernel=name, compiler=compiler))
+
+    def pinned(self, kernel: Kernel, pin: Pin) -> Point:
+        """What a pin means for the kernel as it now is."""
+        point = self.default(kernel)
+        compiler = pin.compiler if pin.compiler in kernel.compilers else point.compiler
+        if self.toolchain == SYSTEM and pin.toolchain != SYSTEM and kernel.on_host:
+            compiler = kernel.compiler or SYSTEM  # PATH need not have the one that was measured
+        return replace(
+            point,
+            params={name: pin.params.get(name, value) for name, value in point.params.items()},
+            compiler=compiler,
+            fp=pin.fp,
+            vectorize=pin.vectorize,
+            via=point.via and (pin.via or point.via),
+            fusion=point.fusion and (pin.fusion or point.fusion),
+        )
+
+    def search(
+        self, strategy: Strategy, kernels: Sequence[Kernel], first: Sequence[tuple[str, Point]] = ()
+    ) -> list[tuple[Point, list[str]]]:
+        """The points to measure, each with its cases. `first` has cases and points to prefer."""
+        by_case = any("case" in condition.names for condition in self.conditions)
+        cases = [{"case": [case]} for case in self.cases] if by_case else [{}]
+        spaces = [
+            Space({**axes, **case}, self.conditions)
+            for kernel in kernels
+            for axes in self._axes(kernel)
+            for case in cases
+        ]
+        preferred = [_values(point) | ({"case": case} if by_case else {}) for case, point in first]
+        chosen = strategy(spaces, self.budget or MAX_VARIANTS + 1, preferred)
+        if len(chosen) > MAX_VARIANTS:
+            fix = "set a budget, such as 100, or prune it with where"
+            raise KforgeError(f"the matrix has over {MAX_VARIANTS} variants", fix=fix)
+
+        declared = {portable(kernel.kernel, self.label): kernel for kernel in kernels}
+        points: dict[str, tuple[Point, list[str]]] = {}
+        for values in chosen:
+            point = _point(values, declared[str(values["label"])])
+            competes = points.setdefault(repr(point), (point, []))[1]
+            competes += [str(values["case"])] if by_case else self.cases
+        for case in self.cases:
+            if not any(case in competes for _, competes in points.values()):
+                which = f' for the case "{case}"' if by_case else ""
+                what = f"where leaves no variant of {', '.join(declared)}{which}"
+                raise KforgeError(what, fix="loosen it, or raise the budget")
+        return list(points.values())
+
+    def _axes(self, kernel: Kernel) -> list[Mapping[str, Sequence[Value]]]:
+        """An axis that does not apply to a kernel has just the kernel's own value."""
+        default = self.default(kernel)
+        swept: dict[str, Sequence[Value]] = {**self.params, **self.options}
+        if not kernel.on_host:
+            swept |= {"vectorize": [], "via": []}
+        vias = swept["via"] or [default.via]
+
+        # Python has a choice of compilers only where it becomes C.
+        own = [*_OWN_COMPILER, *["py"] * ("c" not in vias)]
+        has_choice = any(extension not in own for extension in kernel.extensions)
+        swept["compiler"] = [c for c in swept["compiler"] if has_choice and c in kernel.compilers]
+        axes = {name: swept.get(name) or [value] for name, value in _values(default).items()}
+        others = [via for via in vias if via != "c"]
+        if not (default.via and others and "c" in vias and self.options["compiler"]):
+            return [axes]
+        return [{**axes, "via": others, "compiler": [default.compiler]}, {**axes, "via": ["c"]}]
+
+
+def variant_id(point: Point) -> str:
+    return id_of(_values(point))
+
+
+def _values(point: Point) -> dict[str, Value]:
+    """A point as a space has it."""
+    names = {"label": point.kernel, "kernel": point.kernel.rpartition(":")[2]}
+    options = {n: point.options[n] for n in (*OPTIONS, *TRANSLATION) if n in point.options}
+    return {**point.params, **names, **options}
+
+
+def _point(values: Values, kernel: Kernel) -> Point:
+    options = {name: str(values[name]) for name in (*OPTIONS, *TRANSLATION) if name in values}
+    params = {name: values[name] for name in kernel.params}
+    return Point(kernel=str(values["label"]), params=params, **options)

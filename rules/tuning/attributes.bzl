@@ -1,0 +1,123 @@
+"""Checks a matrix's attributes, and describes them for kforge.tuning.matrix."""
+
+load("//rules/backends:table.bzl", "BACKENDS")
+load("//rules/cc:compile.bzl", "FP_FLAGS")
+load("//rules/kernel:op.bzl", "type_combinations")
+load("//rules/kernel:providers.bzl", "RecipeInfo")
+load("//rules/kernel:python.bzl", "VIAS", "is_python", "read_fusion", "settings_of")
+
+EVERY_CALL = "True"
+SYSTEM_COMPILER = "system"  # whichever is the default on PATH
+
+_MAX_BUDGET = 2000
+_CHOICES = {
+    "compilers": sorted({name: None for backend in BACKENDS.values() for name in backend.compilers}),
+    "fp": list(FP_FLAGS),
+    "vectorize": ["default", "cheap", "off"],
+    "via": VIAS,
+}
+
+def _require_distinct(what, values):
+    seen = {}
+    for value in values:
+        if value in seen:
+            fail("%s lists %r twice\n  fix: remove one" % (what, value))
+        seen[value] = None
+
+def _read_kernels(ctx):
+    if not ctx.attr.kernels:
+        fail("kernels is empty\n  fix: list at least one kernel")
+    recipes = [target[RecipeInfo] for target in ctx.attr.kernels]
+    for recipe in recipes:
+        if str(recipe.op.label) != str(recipes[0].op.label):
+            fail("kernels: %s implements %s, but %s implements %s\n  fix: make one matrix for each op" % tuple([
+                str(label)
+                for label in (recipes[0].label, recipes[0].op.label, recipe.label, recipe.op.label)
+            ]))
+    return {str(recipe.label): recipe for recipe in recipes}
+
+def _read_params(params, declared):
+    if type(params) != "dict":
+        fail('params must be a dict\n  fix: write it like {"ROWS": [1, 2, 4]}')
+    for name, values in params.items():
+        if name not in declared:
+            fix = "use one of " + ", ".join(declared) if declared else "add params = {%r: DEFAULT} to a kernel" % name
+            fail("params: no kernel declares %r\n  fix: %s" % (name, fix))
+        if type(values) != "list" or not values or [v for v in values if type(v) not in ("int", "float", "bool", "string")]:
+            fail("params: %s must be a list of one or more numbers or strings\n  fix: write it like [1, 2, 4]" % name)
+        _require_distinct("params: " + name, values)
+    return params
+
+def _read_cases(cases):
+    cases = [" ".join(case.split()) for case in cases]
+    if not cases or "" in cases:
+        fail('cases needs one or more conditions\n  fix: leave it out, or write it like ["T == 1", "T > 1"]')
+    _require_distinct("cases", cases)
+    if EVERY_CALL in cases[:-1]:
+        fail('cases: nothing is left for those after "True"\n  fix: put it last')
+    return cases
+
+def _read_fusions(ctx, recipes):
+    if type(ctx.attr.fusion) != "list":
+        fail('fusion must be a list\n  fix: write it like ["none", "auto", "full"], or range(8)')
+    for name in ("via", "fusion"):
+        if getattr(ctx.attr, name) and not any([is_python(recipe.srcs) for recipe in recipes.values()]):
+            fail("%s: no kernel has a .py source\n  fix: remove it" % name)
+    fusions = [read_fusion(value) for value in ctx.attr.fusion]
+    _require_distinct("fusion", fusions)
+    return fusions
+
+def describe_kernel(label, recipe):
+    """The fields of kforge.tuning.matrix.Kernel."""
+    return {name: getattr(recipe, name) for name in ("params", "compiler", "fp", "vectorize", "backend", "compilers")} | {
+        "kernel": label,
+        "on_host": BACKENDS[recipe.backend].on_host,
+        "extensions": [src.extension for src in recipe.srcs],
+        "unrestricted": not recipe.where and len(recipe.types) == len(type_combinations(recipe.op.types)),
+    } | (settings_of(recipe.options) if is_python(recipe.srcs) else {})
+
+def _describe_pins(ctx, file):
+    """The fields of kforge.tuning.pins.PinsFile."""
+    return {
+        "name": file.short_path if file else "",
+        "text": file and ctx.read(file) or "",
+        "choices": _CHOICES | {"compiler": _CHOICES["compilers"] + [SYSTEM_COMPILER]},
+    }
+
+def read_matrix(ctx, forced):
+    """The checked attributes, as a struct that outlives `ctx`. `forced` pins replace the file's."""
+    attr = ctx.attr
+    recipes = _read_kernels(ctx)
+    op = recipes.values()[0].op
+    declared = sorted({name: None for recipe in recipes.values() for name in recipe.params})
+    for name, allowed in _CHOICES.items():
+        _require_distinct(name, getattr(attr, name))
+        for value in getattr(attr, name):
+            if value not in allowed:
+                fail("%s: there is no %r\n  fix: use %s" % (name, value, ", ".join(allowed)))
+    for variable, choices in attr.types.items():
+        if not choices or [choice for choice in choices if choice not in op.types.get(variable, [])]:
+            fail("types: %s = %r is not part of the op's types, %r" % (variable, choices, op.types))
+    if attr.budget != None and (type(attr.budget) != "int" or attr.budget < 1 or attr.budget > _MAX_BUDGET):
+        fail("budget must be a whole number from 1 to %d" % _MAX_BUDGET)
+    if type(attr.min_speedup) not in ("int", "float") or attr.min_speedup < 1:
+        fail("min_speedup is a ratio of at least 1\n  fix: write 1.03 for three percent")
+    if attr.timeout < 1:
+        fail("timeout must be at least 1 second")
+    shared = {"label": str(ctx.label), "cases": _read_cases(attr.cases), "toolchain": ctx.var["TOOLCHAIN"]}
+    space = shared | {
+        "kernels": [describe_kernel(label, recipe) for label, recipe in recipes.items()],
+        "params": _read_params(attr.params, declared),
+        "options": {"compiler": attr.compilers, "fp": attr.fp, "vectorize": attr.vectorize, "via": attr.via, "fusion": _read_fusions(ctx, recipes)},
+        "where": attr.where,
+        "budget": attr.budget,
+    }
+    return struct(
+        op = op,
+        recipes = recipes,
+        backends = list({recipe.backend: None for recipe in recipes.values()}),
+        judge = attr._judge[DefaultInfo].files_to_run,
+        pins_file = ctx.file.pins,
+        described = {"matrix": space, "pins": _describe_pins(ctx, ctx.file.pins), "forced": forced},
+        **(shared | {name: getattr(attr, name) for name in ["alignment", "cold", "min_speedup", "timeout", "types"]})
+    )
