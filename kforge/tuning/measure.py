@@ -67,9 +67,9 @@ class Bench:
 
 
 def open_device(setup: dict[str, Any]) -> Device:
-    if setup["backend"] == "cpu":
+    if setup["device"] == "cpu":
         return Cpu(_read(setup["probe"])["last_level_cache_bytes"] or _UNKNOWN_CACHE)
-    return open_gpu(setup["backend"])
+    return open_gpu(setup["device"])
 
 
 def _bandwidth(setup: dict[str, Any]) -> float:

@@ -41,8 +41,8 @@ def run_timing(ctx, device, step, setup, inputs, output, message, subject = None
         ctx.actions.run(executable = device.tool, arguments = arguments, **options)
     return output
 
-def measure_bandwidth(ctx, device, backend, stopwatch, name):
-    setup = {"backend": backend, "stopwatch": stopwatch.path}
+def measure_bandwidth(ctx, device, kind, stopwatch, name):
+    setup = {"device": kind, "stopwatch": stopwatch.path}
     output = ctx.actions.declare_file(name)
     return run_timing(ctx, device, "bandwidth", setup, [stopwatch], output, "Measuring the memory's bandwidth")
 

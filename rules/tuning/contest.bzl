@@ -67,7 +67,7 @@ def _time(ctx, matrix, lane, entries, timings, workloads, finalists, final):
     """Declares the screenings and the final. Returns the File of the device's bandwidth."""
     bench = ctx.attr._bench[BenchInfo]
     setup = {
-        "backend": lane.backend.name,
+        "device": lane.backend.facts["device"],
         "op": matrix.op.name,
         "stopwatch": bench.stopwatch.path,
         "workloads": workloads.index.path,
@@ -95,7 +95,7 @@ def _time(ctx, matrix, lane, entries, timings, workloads, finalists, final):
     run_timing(ctx, device, "final", setup, inputs, final, message, subject = finalists, timeout = 100 * matrix.timeout)
     if lane.backend.on_host:
         return bench.bandwidth
-    return measure_bandwidth(ctx, device, lane.backend.name, bench.stopwatch, lane.folder + "/bandwidth.json")
+    return measure_bandwidth(ctx, device, lane.backend.facts["device"], bench.stopwatch, lane.folder + "/bandwidth.json")
 
 def measure(ctx, matrix, lane, isa, workloads):
     """Builds, checks and times the lane's variants."""
