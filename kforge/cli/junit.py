@@ -14,7 +14,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def write_junit(path: str, tests: Sequence[TestResult]) -> None:
-    counts = Counter(test.fields["status"] for test in tests)
+    counts = Counter(test.status for test in tests)
     totals = {"tests": len(tests), "failures": counts["failed"], "skipped": counts["skipped"]}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", {k: str(v) for k, v in totals.items()})
@@ -24,12 +24,10 @@ def write_junit(path: str, tests: Sequence[TestResult]) -> None:
         seconds = f"{test.seconds:.3f}"
         case = ElementTree.SubElement(suite, "testcase", classname=package, name=name, time=seconds)
         properties = ElementTree.SubElement(case, "properties")
-        for field in ("device", "cached"):
-            ElementTree.SubElement(
-                properties, "property", name=field, value=_text(test.fields[field])
-            )
-        if tag := {"failed": "failure", "skipped": "skipped"}.get(test.fields["status"]):
-            reason = _text(test.fields.get("reason", ""))
+        for field, value in (("device", test.device), ("cached", test.cached)):
+            ElementTree.SubElement(properties, "property", name=field, value=_text(value))
+        if tag := {"failed": "failure", "skipped": "skipped"}.get(test.status):
+            reason = _text(test.reason)
             ElementTree.SubElement(case, tag, message=reason.partition("\n")[0]).text = reason
         if test.log:
             ElementTree.SubElement(case, "system-out").text = _text(test.log)

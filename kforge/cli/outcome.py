@@ -5,48 +5,48 @@ from __future__ import annotations
 import copy
 import json
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from kforge.engine.analysis.graph import Goal, Request, log_of_test
-from kforge.engine.execution.build import EXECUTED, REMOTE_EXECUTED, UP_TO_DATE, WAYS, Build
+from kforge.engine.execution.build import SETTLED, Build, State
 from kforge.engine.execution.leftovers import remove_leftovers
 from kforge.engine.execution.reports import read_report
 from kforge.engine.state import tree
 from kforge.errors import KforgeError
 
 _MOST_TARGETS_LISTED = 3
-_WORDS = dict(
-    zip(
-        WAYS,
-        (
-            "executed",
-            "from the disk cache",
-            "from the remote cache",
-            "executed remotely",
-            "up to date",
-        ),
-        strict=True,
-    )
-)
+_WORDS = {
+    State.EXECUTED: "executed",
+    State.DISK_CACHE: "from the disk cache",
+    State.REMOTE_CACHE: "from the remote cache",
+    State.REMOTE_EXECUTED: "executed remotely",
+    State.UP_TO_DATE: "up to date",
+}
 
 
-class TestResult(NamedTuple):
+@dataclass(frozen=True)
+class TestResult:
     label: str
-    fields: dict[str, Any]  # as in --json
-    log: str
-    seconds: float
+    status: str  # "passed", "failed" or "skipped"
+    reason: str
+    note: str = ""
+    device: str = "cpu"
+    cached: bool = False
+    log: str = ""
+    seconds: float = 0.0
+    reported: Mapping[str, object] = field(default_factory=dict)
 
-
-def _write_log(label: str, fields: dict[str, Any]) -> None:
-    """For a test that is a verdict, and so has no command to log."""
-    tree.make_room(path := log_of_test(label))
-    with open(path, "x", encoding="utf-8") as log:
-        print(fields["status"], fields.get("reason") or fields.get("note", ""), sep="\n", file=log)
+    def as_json(self) -> dict[str, object]:
+        known = {"status": self.status, "device": self.device}
+        reason = {"reason": self.reason} if self.reason else {}
+        return {**known, **self.reported, **known, **reason, "cached": self.cached}
 
 
 def empty_result() -> dict[str, Any]:
-    actions = dict.fromkeys(WAYS, 0)
+    actions = {state.value: 0 for state in _WORDS}
     return {"ok": True, "actions": actions, "targets": {}, "tests": {}, "tuning": {}, "errors": []}
 
 
@@ -59,7 +59,8 @@ class Outcome:
         self.warnings, self.notices = graph.warnings, build.notices
         self.files = build.files
         self._build = build
-        self._ways = build.ways
+        self._counts = Counter(state for state in build.states if state in SETTLED)
+        self._is_repeat = False
         if not (self.idle or request.output_groups):
             remove_leftovers(self.goals, self._producers)
         for goal in self.goals:
@@ -68,17 +69,17 @@ class Outcome:
 
     @property
     def idle(self) -> bool:
-        return set(self._ways.values()) <= {UP_TO_DATE}
+        return self._counts.keys() <= {State.UP_TO_DATE}
 
     def repeated(self) -> Outcome:
         """As the same command would find things next."""
         again = copy.copy(self)
-        again._ways = dict.fromkeys(self._ways, UP_TO_DATE)
+        again._counts, again._is_repeat = Counter({State.UP_TO_DATE: self._counts.total()}), True
         return again
 
     def add_to(self, result: dict[str, Any]) -> None:
-        for way, count in Counter(self._ways.values()).items():
-            result["actions"][way] += count
+        for state, count in self._counts.items():
+            result["actions"][state] += count
         for goal in self.goals:
             result["targets"][goal.label] = {"files": [self.files.locate(f) for f in goal.files]}
             for section, path in goal.sections.items():
@@ -89,7 +90,7 @@ class Outcome:
                     what = f"the report of {goal.label} is not JSON: {error}"
                     raise KforgeError(what, where=path, label=goal.label) from None
                 result.setdefault(section, {})[goal.label] = value
-        result["tests"].update((test.label, test.fields) for test in self.tests())
+        result["tests"].update((test.label, test.as_json()) for test in self.tests())
 
     def tests(self) -> list[TestResult]:
         built = {goal.label for goal in self.goals}
@@ -107,7 +108,7 @@ class Outcome:
         return [*lines, self.summary()]
 
     def summary(self) -> str:
-        counts = Counter(self._ways.values())
+        counts = self._counts
         ways = ", ".join(f"{counts[way]} {words}" for way, words in _WORDS.items() if counts[way])
         targets = f"{len(self.goals)} target{'s' * (len(self.goals) != 1)}"
         return f"{f'Built {targets}' if self.ok else 'The build failed'}: {ways or 'no action'}"
@@ -117,7 +118,8 @@ class Outcome:
         return self._build.producers()
 
     def _is_cached(self, path: str) -> bool:
-        return self._ways.get(self._producers.get(path, -1)) not in (EXECUTED, REMOTE_EXECUTED)
+        state = self._build.states[self._producers[path]] if path in self._producers else None
+        return self._is_repeat or state not in (State.EXECUTED, State.REMOTE_EXECUTED)
 
     def _fill_in_cached(self, value: dict[str, Any]) -> Any:
         """A report is itself cached, so it asks with {"$cached": [outputs]} about this command."""
@@ -125,20 +127,21 @@ class Outcome:
 
     def _test(self, goal: Goal, built: bool) -> TestResult:
         if not built:
-            fields = {"status": "failed", "reason": "it was not built", "cached": False}
-            return TestResult(goal.label, {"device": "cpu", **fields}, "", 0.0)
-        fields = {"status": "passed" if goal.status else "failed", "device": "cpu"}
-        fields |= read_report(goal.report)
-        log = ""
+            return TestResult(goal.label, "failed", "it was not built")
+        report, log = read_report(goal.report), ""
+        status, reason = report.status or ("passed" if goal.status else "failed"), report.reason
         if goal.status:
             end = read_report(goal.status)
-            log = end["output"]
-            if end["status"] != "ok" and fields["status"] != "failed":
-                fields |= {"status": "failed", "reason": log.rstrip().rpartition("\n")[2]}
-        if fields["status"] not in ("passed", "skipped"):
-            fields["status"] = "failed"
-        if not goal.status:
-            _write_log(goal.label, fields)
-        fields["cached"] = self._is_cached(goal.report)
-        seconds = self._build.seconds.get(self._producers.get(goal.report, -1), 0.0)
-        return TestResult(goal.label, fields, log, 0.0 if fields["cached"] else seconds)
+            log = end.output
+            if end.status != "ok" and status != "failed":
+                status, reason = "failed", log.rstrip().rpartition("\n")[2]
+        status = status if status in ("passed", "skipped") else "failed"
+        if not goal.status:  # a verdict, which has no command to log
+            tree.make_room(path := log_of_test(goal.label))
+            with open(path, "x", encoding="utf-8") as file:
+                print(status, reason or report.note, sep="\n", file=file)
+        device, cached = report.device or "cpu", self._is_cached(goal.report)
+        seconds = 0.0 if cached else self._build.seconds[self._producers[goal.report]]
+        return TestResult(
+            goal.label, status, reason, report.note, device, cached, log, seconds, report.fields
+        )

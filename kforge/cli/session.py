@@ -17,12 +17,11 @@ from kforge.cli.console import Console
 from kforge.cli.destination import require_room
 from kforge.cli.outcome import Outcome, empty_result
 from kforge.engine.analysis import cached
-from kforge.engine.analysis.graph import Graph, Request
+from kforge.engine.analysis.graph import Request
 from kforge.engine.cache.digest import digest_of
 from kforge.engine.cache.disk import DiskCache
 from kforge.engine.execution.build import Build
 from kforge.engine.execution.files import Files
-from kforge.engine.execution.helpers import HeadStart
 from kforge.engine.execution.ledger import Ledger
 from kforge.engine.execution.undeclared import UndeclaredInputError
 from kforge.engine.loading.externals import Site
@@ -141,16 +140,15 @@ class Session:
         return configuration.request(base, self.options, defines or {}, self.site.observer)
 
     def analyse(self, request: Request) -> tuple[Files, cached.Analysis]:
-        analysed = self._analyse(request, lambda _: False)
+        analysed = self._analyse(request)
         self._disk.enforce_limit(self.options.disk_cache_size)
         return analysed
 
     def build(self, request: Request) -> Outcome:
         """Build, show any failure, and add the result to what --json prints."""
         settings, disk = configuration.settings(self.options, self.site), self._disk
-        head_start = HeadStart(self.site, self.ledger, disk, settings)
-        files, analysis = self._analyse(request, head_start.advance)
-        build = Build(files, self.ledger, disk, settings, self.console, head_start.restored)
+        files, analysis = self._analyse(request)
+        build = Build(files, self.ledger, disk, settings, self.console)
         self.console.postponed = (UndeclaredInputError,)
         try:
             with self.console.profile.span("Execution"), self._ninja_file(files, analysis.serial):
@@ -215,12 +213,10 @@ class Session:
         """Remote transfers pass through a disk cache, so with none they get one for each build."""
         return DiskCache(self.disk_cache_folder or f"{OUT}/transfers", self.console.warn)
 
-    def _analyse(
-        self, request: Request, meanwhile: Callable[[Graph], bool]
-    ) -> tuple[Files, cached.Analysis]:
+    def _analyse(self, request: Request) -> tuple[Files, cached.Analysis]:
         disk = self._disk if self.disk_cache_folder else None
         with self.console.profile.span("Loading and analysis"):
-            analysis = cached.graph_for(self.site, request, disk, meanwhile)
+            analysis = cached.graph_for(self.site, request, disk)
         graph = analysis.graph
         for warning in graph.warnings:
             self.console.warn(warning)

@@ -1,15 +1,11 @@
-"""What only a build of many actions does: work on other cores, and state kept in parts."""
+"""What only a build of many actions does: a large restore, and state kept in parts."""
 
 import json
 import random
-import shutil
 from pathlib import Path
 
-from workspace import built, wait_for
+from workspace import built
 
-from kforge.engine.analysis.goals import PIECE_ACTIONS
-from kforge.engine.execution.helpers import LEAST_SHARE
-from kforge.engine.execution.shares import Shares
 from kforge.engine.state.tables import Tables
 
 RULES = """
@@ -22,26 +18,17 @@ RULES = """
         return [DefaultInfo(files = depset([second]))]
 
     pair = rule(_pair, attrs = {"src": attr.label(allow_single_file = True)})
-
-    # Analysis stands still here until the test reads the message.
-    gate = rule(lambda ctx: print("." * 2000000))
 """
 
 
 def write_pairs(ws, count, source, more=""):
     """Two actions for each `n`, from the file that the expression `source` names."""
     pairs = f'[pair(name = "t%d" % n, src = {source}) for n in range({count})]'
-    ws.write({"rules.bzl": RULES, "BUILD": f'load(":rules.bzl", "gate", "pair")\n{pairs}\n{more}'})
+    ws.write({"rules.bzl": RULES, "BUILD": f'load(":rules.bzl", "pair")\n{pairs}\n{more}'})
 
 
-def clean_with_graphs(ws):
-    """So that the next build has to analyse."""
-    ws.run("clean")
-    shutil.rmtree(ws.disk_cache / "v1/graphs-1", ignore_errors=True)
-
-
-def test_a_restore_on_several_cores_is_checked_like_any_other(ws):
-    count = LEAST_SHARE + 1
+def test_a_restore_of_many_actions_is_checked_like_any_other(ws):
+    count = 401
     more = (
         'genrule(name = "z", srcs = [":t0"], outs = ["z.txt"], cmd = "cp $< $@")\n'
         'genrule(name = "loud", outs = ["loud.txt"], cmd = "echo hear me; touch $@")'
@@ -51,7 +38,7 @@ def test_a_restore_on_several_cores_is_checked_like_any_other(ws):
     total = 2 * count + 2
 
     assert built(ws, "-j2") == {"executed": total}
-    ws.run("clean")  # the graph is stored, so helpers share all the actions
+    ws.run("clean")
     again = ws.run("build", "//...", "-j2", "--json")
     assert json.loads(again.stdout)["actions"]["disk_cache"] == total
     assert again.stderr.count("hear me") == 1
@@ -71,39 +58,16 @@ def test_a_restore_on_several_cores_is_checked_like_any_other(ws):
     assert all(ws.read(f"kforge-bin/t{n}.2") == f"edited t{n}" for n in range(count - 1))
 
 
-def test_what_was_restored_during_analysis_is_checked_after_it(ws):
-    count = PIECE_ACTIONS
-    write_pairs(ws, count, '"s%d" % n', 'gate(name = "gate")')
-    ws.write({f"s{n}": "old @" for n in range(count)})
-    assert built(ws, "-j2") == {"executed": 2 * count}
-    clean_with_graphs(ws)
-    with ws.start("build", "//...", "-j2", "--json") as process:
-        try:
-            wait_for((ws.path / "kforge-bin/t2.2").exists)
-            ws.write({"s0": "new @", "kforge-bin/t1.2": "tampered"})
-        finally:
-            actions = json.loads(process.communicate()[0])["actions"]
-    assert (actions["executed"], actions["disk_cache"]) == (2, 2 * count - 2)
-    outputs = [ws.read(f"kforge-bin/t{n}.2") for n in range(count)]
-    assert outputs == ["new t0", *(f"old t{n}" for n in range(1, count))]
-    assert built(ws, "-j2") == {"up_to_date": 2 * count}
-
-
 def test_an_analysis_that_fails_leaves_earlier_outputs_as_they_were(ws):
-    earlier, count = 10, PIECE_ACTIONS
+    earlier, count = 10, 100
     for pairs, text in [(count, "cached @"), (earlier, "built @")]:
         write_pairs(ws, pairs, '"shared"')
         ws.write({"shared": text})
         ws.run("clean")
         built(ws, "-j2")
-    write_pairs(ws, count, '"shared"', 'gate(name = "gate")\npair(name = "bad", src = "//no:x")')
+    write_pairs(ws, count, '"shared"', 'pair(name = "bad", src = "//no:x")')
     ws.write({"shared": "cached @"})
-    with ws.start("build", "//...", "-j2") as process:
-        try:
-            wait_for((ws.path / f"kforge-bin/t{earlier}.2").exists)
-        finally:
-            message = process.communicate()[1]
-    assert process.returncode == 1 and "//no" in message
+    assert "//no" in ws.run("build", "//...", "-j2", code=1).stderr
     assert all(ws.read(f"kforge-bin/t{n}.2") == f"built t{n}" for n in range(earlier))
 
 
@@ -141,13 +105,3 @@ def test_tables_load_as_they_were_saved_or_without_their_changes_as_they_once_we
             assert tables == history[saved_at]
             fell_back += saved_at < step
     assert fell_back
-
-
-def test_each_part_goes_to_one_process_and_none_waits_for_a_slow_one():
-    shares = Shares(100)
-    slow, fast = shares.take(0), shares.take(50)
-    first = [next(slow) for _ in range(10)]
-    rest = list(fast)
-    assert first == list(range(10)) and rest[:70] == [*range(50, 100), *range(30, 50)]
-    assert sorted(first + rest) == list(range(100)) and not list(slow)
-    shares.close()

@@ -46,11 +46,11 @@ def _show_nests(session: Session) -> int:
     """The rules write the reports, as JSON with a `text`, in the output group `nests`."""
     outcome = session.build(session.request(session.patterns, output_groups=["nests"]))
     paths = dict.fromkeys(path for goal in outcome.goals for path in goal.files)
-    reports = [read_report(outcome.files.locate(path)) for path in paths]
+    reports = [read_report(outcome.files.locate(path)).fields for path in paths]
     if outcome.ok and not reports:
         what = f"there is no kernel with a .py source in {' '.join(session.patterns)}"
         raise UsageError(what, fix="name one, or a tuning_matrix that has one")
     session.result["nests"] = {report["kernel"]: report for report in reports}
     if not session.wants_json and reports:
-        print("\n\n".join(report["text"] for report in reports))
+        print("\n\n".join(str(report["text"]) for report in reports))
     return 0 if outcome.ok else 1

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
-from kforge.engine.query.syntax import parse
+from kforge.engine.query.syntax import Match, parse
 from kforge.errors import UsageError
 
 if TYPE_CHECKING:
@@ -35,28 +35,33 @@ def run(session: Session) -> int:
         raise UsageError("there is no expression", fix="try kforge query 'deps(//...)'")
     expression = parse(" ".join(session.patterns))
 
-    def answer(loader: Loader) -> list[dict[str, Any]]:
+    def answer(loader: Loader) -> list[tuple[object, ...]]:
         from kforge.engine.query.evaluate import Query
 
-        return Query(loader, session.folder, implicit_deps=options.implicit_deps).answer(expression)
+        query = Query(loader, session.folder, implicit_deps=options.implicit_deps)
+        return list(map(tuple, query.answer(expression)))
 
-    session.result["query"] = nodes = session.load(answer)
+    nodes = list(map(Match._make, session.load(answer)))
+    session.result["query"] = [
+        {name: value for name, value in node._asdict().items() if value is not None}
+        for node in nodes
+    ]
     if session.wants_json:
         return 0
     if options.output == "json":
-        print(json.dumps(nodes, indent=1))
+        print(json.dumps(session.result["query"], indent=1))
     elif options.output == "graph":
         print(_graphviz(nodes))
     else:
         for node in nodes:
-            print(*([node["kind"]] if options.output == "label_kind" else []), node["label"])
+            print(*([node.kind] if options.output == "label_kind" else []), node.label)
     return 0
 
 
-def _graphviz(nodes: list[dict[str, Any]]) -> str:
-    names = {node["label"]: json.dumps(node["label"], ensure_ascii=False) for node in nodes}
+def _graphviz(nodes: list[Match]) -> str:
+    names = {node.label: json.dumps(node.label, ensure_ascii=False) for node in nodes}
     lines = ["digraph targets {", "  node [shape=box];"]
     for node in nodes:
-        name = names[node["label"]]
-        lines += [f"  {name};", *(f"  {name} -> {names[d]};" for d in node["deps"] if d in names)]
+        name = names[node.label]
+        lines += [f"  {name};", *(f"  {name} -> {names[d]};" for d in node.deps if d in names)]
     return "\n".join([*lines, "}"])

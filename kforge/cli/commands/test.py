@@ -34,7 +34,7 @@ def run(session: Session) -> int:
     require_room("--junit_xml", session.cwd, options.junit_xml)
     outcome = session.build(session.request(session.patterns, "test"))
     tests = outcome.tests()
-    statuses = {test.fields["status"] for test in tests}
+    statuses = {test.status for test in tests}
     if options.junit_xml:
         from kforge.cli.junit import write_junit
 
@@ -60,23 +60,22 @@ def _describe(session: Session, outcome: Outcome) -> list[str]:
     tests, wanted = outcome.tests(), session.options.test_output
     lines = []
     for test in tests:
-        failed = test.fields["status"] == "failed"
+        failed = test.status == "failed"
         if wanted != "summary" and (failed or wanted != "errors") and (text := _text(test)):
             lines += [f"{test.label}:", textwrap.indent(text, "  ")]
     width = max((len(test.label) for test in tests), default=0)
     for test in tests:
-        status, device = test.fields["status"], test.fields["device"]
-        notes = ["cached" if test.fields["cached"] else f"{test.seconds:.1f} s"]
-        notes += [str(device)] * (device != "cpu")
-        remark = test.fields.get({"skipped": "reason", "passed": "note"}.get(status, ""))
+        status, device = test.status, test.device
+        notes = ["cached" if test.cached else f"{test.seconds:.1f} s"]
+        notes += [device] * (device != "cpu")
+        remark = {"skipped": test.reason, "passed": test.note}.get(status)
         reason = f": {remark}" if remark else ""
         word = session.console.paint(status.upper(), _COLORS[status])
         lines.append(f"{test.label:{width}}  {word} ({', '.join(notes)}){reason}")
-    counts = Counter(test.fields["status"] for test in tests)
+    counts = Counter(test.status for test in tests)
     total = ", ".join(f"{counts[status]} {status}" for status in _COLORS)
     return [*lines, outcome.summary(), *([f"Tests: {total}"] if tests else [])]
 
 
 def _text(test: TestResult) -> str:
-    reason = str(test.fields.get("reason") or "")
-    return (test.log if reason in test.log else test.log + reason).rstrip()
+    return (test.log if test.reason in test.log else test.log + test.reason).rstrip()

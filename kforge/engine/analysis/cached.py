@@ -17,7 +17,6 @@ from kforge.engine.state.layout import STATE
 from kforge.engine.state.observer import Observed
 
 if TYPE_CHECKING:
-    from kforge.engine.analysis.isolation import Chore
     from kforge.engine.loading.loader import Loader
 
 KEPT_GRAPHS = 8
@@ -29,16 +28,8 @@ class Analysis(NamedTuple):
     settled: bool  # nothing that it read has changed since
 
 
-def graph_for(
-    site: Site,
-    request: Request,
-    disk: DiskCache | None = None,
-    meanwhile: Callable[[Graph], bool] = lambda _: False,
-) -> Analysis:
-    """From kforge-out, else from the disk cache, else by analysis.
-
-    While analysis runs, `meanwhile` is a `Chore` on the graph as far as that is known.
-    """
+def graph_for(site: Site, request: Request, disk: DiskCache | None = None) -> Analysis:
+    """From kforge-out, else from the disk cache, else by analysis."""
     subject = repr((request, site.workspace, site.home, sys.prefix, kforge.__file__))
     path = f"{STATE}/graph-{digest_of(os.fsencode(subject))[:32]}"
     if analysis := _reuse(site, path):
@@ -49,28 +40,24 @@ def graph_for(
 
     engine = {file: site.observer.content(file) for file in engine_files()}
     stored = disk and StoredGraph(disk, site, subject, engine)
-    serial = os.urandom(16)
-
-    def keep(packed: bytes, observed: Observed) -> None:
-        observed.contents.update(engine)
-        store.save(path, (tuple(observed), packed, serial))
-
     if stored and (found := stored.load()):
         graph, packed, observed = found
-        keep(packed, observed)
         settled = True
     else:
-        graph, read, observed, answers = _analyse(site, request, keep, meanwhile)
-        settled = site.observer.confirms(observed)
+        packed, read, observed, answers = _analyse(site, request)
+        graph, settled = Graph.unpack(packed), site.observer.confirms(observed)
         sound = settled and not graph.errors and predate_this_process(engine)
-        shareable = sound and not may_hold_secrets(request, graph, read)
-        if stored and shareable and (saved := store.load(path)):
-            stored.save(read, answers, saved[1])
+        if stored and sound and not may_hold_secrets(request, graph, read):
+            stored.save(read, answers, packed)
+    serial = os.urandom(16)
+    if not graph.errors:
+        observed.contents.update(engine)
+        store.save(path, (tuple(observed), packed, serial))
     _forget_old_graphs()
     return Analysis(graph, serial, settled)
 
 
-def with_loader(site: Site, job: Callable[[Loader], Any], meanwhile: Chore | None = None) -> Any:
+def with_loader(site: Site, job: Callable[[Loader], Any]) -> Any:
     """Run a job that loads packages. Its result must be data that `marshal` can carry."""
     from kforge.engine.analysis.isolation import start_isolated
 
@@ -81,7 +68,7 @@ def with_loader(site: Site, job: Callable[[Loader], Any], meanwhile: Chore | Non
         return job(kept[0])
 
     kept: list[Loader] = []
-    return start_isolated(start, meanwhile)()
+    return start_isolated(start)()
 
 
 def _reuse(site: Site, path: str) -> Analysis | None:
@@ -92,35 +79,20 @@ def _reuse(site: Site, path: str) -> Analysis | None:
     return Analysis(Graph.unpack(saved[1]), saved[2], True)
 
 
-def _analyse(
-    site: Site,
-    request: Request,
-    keep: Callable[[bytes, Observed], None],
-    meanwhile: Callable[[Graph], bool],
-) -> tuple[Graph, Observed, Observed, Answers]:
+def _analyse(site: Site, request: Request) -> tuple[bytes, Observed, Observed, Answers]:
     """The graph, what Starlark read, that with what repositories looked at, and their answers."""
-    from kforge.engine.analysis.backlog import open_backlog
 
     def analyse(loader: Loader) -> tuple[Any, ...]:
         from kforge.engine.analysis.goals import make_graph
 
-        whole = make_graph(loader, request, lambda piece: backlog.put(tuple(piece)))
+        packed = make_graph(loader, request).pack()
         read, observed = loader.reader.observed, Observed.nothing()
         observed.include(read)
         observed.include(loader.externals.observed)
-        if not whole.errors:
-            keep(whole.pack(), observed)
-        return tuple(read), tuple(observed), loader.externals.answers
+        return packed, tuple(read), tuple(observed), loader.externals.answers
 
-    def so_far() -> Graph:
-        while piece := backlog.take():
-            graph.extend(Graph(*piece))
-        return graph
-
-    graph = Graph.empty()
-    with open_backlog(f"{STATE}/backlog") as backlog:
-        read, observed, answers = with_loader(site, analyse, lambda: meanwhile(so_far()))
-        return so_far(), Observed(*read), Observed(*observed), answers
+    packed, read, observed, answers = with_loader(site, analyse)
+    return packed, Observed(*read), Observed(*observed), answers
 
 
 def _forget_old_graphs() -> None:

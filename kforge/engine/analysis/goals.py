@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from kforge.engine.analysis.analyser import Analyser, IncompatibleError, path_of
@@ -32,12 +32,9 @@ from kforge.errors import KforgeError
 _TIMEOUTS = {"short": 60, "moderate": 300, "long": 900, "eternal": 3600}
 _SIZES = {"small": "short", "medium": "moderate", "large": "long", "enormous": "eternal"}
 
-PIECE_ACTIONS = 100
 
-
-def make_graph(loader: Loader, request: Request, send: Callable[[Graph], None]) -> Graph:
-    """`send` gets the same graph in pieces, each as soon as it is known."""
-    return _Goals(loader, request, Analyser(loader, request)).graph(send)
+def make_graph(loader: Loader, request: Request) -> Graph:
+    return _Goals(loader, request, Analyser(loader, request)).graph()
 
 
 class _Goals:
@@ -46,16 +43,13 @@ class _Goals:
         self._graph = Graph([()], [], [], [], {}, [], [], {}, {}, analyser.warnings, [])
         self._pruner = Pruner(analyser.collector, self._graph)
         self._errors: list[KforgeError] | None = [] if request.keep_going else None
-        self._sent_sets = self._sent_actions = 0
 
-    def graph(self, send: Callable[[Graph], None]) -> Graph:
+    def graph(self) -> Graph:
         graph = self._graph
         graph.externals.update((k, tuple(v)) for k, v in self._loader.externals.declared.items())
         request = self._request
         labels = expand_patterns(self._loader, request.patterns, request.folder, self._errors)
         for label, by_name in labels:
-            if len(graph.recipes) >= self._sent_actions + PIECE_ACTIONS:
-                send(self._next_piece())
             try:
                 graph.goals.append(tuple(self._goal(label)))
             except KforgeError as error:
@@ -67,16 +61,8 @@ class _Goals:
                     self._errors.append(error)
         self._pruner.check_folders()
         graph.errors.extend(dict.fromkeys(error.fields() for error in self._errors or ()))
-        last = self._next_piece()
-        send(last._replace(goals=graph.goals, warnings=graph.warnings, errors=graph.errors))
-        return graph
-
-    def _next_piece(self) -> Graph:
-        graph = self._graph
         graph.roots.update((name, root) for name, root in self._loader.roots.items() if name)
-        piece = graph.piece(self._sent_sets, self._sent_actions)
-        self._sent_sets, self._sent_actions = len(graph.sets), len(graph.recipes)
-        return piece
+        return graph
 
     def _goal(self, label: Label) -> Goal:
         sets, request = self._loader.sets, self._request

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import marshal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kforge.engine.loading.labels import MAIN, parse_label
@@ -114,10 +114,6 @@ class Graph(NamedTuple):
     warnings: list[str]
     errors: list[tuple[str, str, str, str]]  # what, where, fix, label
 
-    @classmethod
-    def empty(cls) -> Graph:
-        return cls([], [], [], [], {}, [], [], {}, {}, [], [])
-
     def pack(self) -> bytes:
         columns: tuple[Any, ...] = tuple(self)
         return marshal.dumps(columns)
@@ -125,25 +121,6 @@ class Graph(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> Graph:
         return cls(*marshal.loads(packed))
-
-    def piece(self, first_set: int, first_action: int) -> Graph:
-        """The sets and actions from these on, with the repositories that they need."""
-        actions = range(first_action, len(self.recipes))
-        return Graph.empty()._replace(
-            sets=self.sets[first_set:],
-            recipes=self.recipes[first_action:],
-            inputs=self.inputs[first_action:],
-            outputs=self.outputs[first_action:],
-            runfiles={n: self.runfiles[n] for n in actions if n in self.runfiles},
-            captions=self.captions[first_action:],
-            externals=self.externals,
-            roots=self.roots,
-        )
-
-    def extend(self, piece: Graph) -> None:
-        columns: Iterable[tuple[Any, Any]] = zip(self, piece, strict=True)
-        for column, more in columns:
-            (column.update if isinstance(column, dict) else column.extend)(more)
 
     def recipe(self, action: int) -> Recipe:
         return Recipe.unpack(self.recipes[action])

@@ -11,7 +11,6 @@ import marshal
 import mmap
 import os
 import resource
-import select
 import signal
 import sys
 from collections.abc import Callable
@@ -23,13 +22,11 @@ from kforge.errors import KforgeError, UsageError, from_os_error
 MAX_MEMORY_BYTES = 4 << 30
 
 Job = Callable[[Callable[[str], None]], Any]  # takes a function to tell what it is evaluating
-Chore = Callable[[], bool]  # does a little work, and says whether there was any
 
-_IDLE_MILLISECONDS = 5
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def start_isolated(job: Job, meanwhile: Chore | None = None) -> Callable[[], Any]:
+def start_isolated(job: Job) -> Callable[[], Any]:
     """Returns a function that waits for the job's result: data that `marshal` can carry."""
     place = mmap.mmap(-1, mmap.PAGESIZE)
 
@@ -49,16 +46,12 @@ def start_isolated(job: Job, meanwhile: Chore | None = None) -> Callable[[], Any
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     os.close(write_end)
-    return lambda: _wait(child, read_end, place, meanwhile)
+    return lambda: _wait(child, read_end, place)
 
 
-def _wait(child: int, read_end: int, place: mmap.mmap, meanwhile: Chore | None) -> Any:
+def _wait(child: int, read_end: int, place: mmap.mmap) -> Any:
     try:
         with open(read_end, "rb") as pipe:
-            poller, busy = select.poll(), False
-            poller.register(pipe, select.POLLIN)
-            while meanwhile and not poller.poll(0 if busy else _IDLE_MILLISECONDS):
-                busy = meanwhile()
             reply = pipe.read()
     except BaseException:
         os.kill(child, signal.SIGKILL)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
 from kforge.engine.analysis.graph import Goal, Recipe
 from kforge.engine.cache.disk import DiskCache
@@ -14,9 +15,8 @@ from kforge.engine.cache.protocol import ActionResult
 from kforge.engine.events import Events
 from kforge.engine.execution.files import Files, MissingSourceError
 from kforge.engine.execution.freshness import WAITING, Freshness
-from kforge.engine.execution.helpers import Helpers
 from kforge.engine.execution.keys import Key, Keys
-from kforge.engine.execution.ledger import Ledger, bottom_up
+from kforge.engine.execution.ledger import Ledger
 from kforge.engine.execution.results import LostOutputError, Results
 from kforge.engine.execution.settings import Settings
 from kforge.engine.loading.sets import flatten
@@ -28,21 +28,35 @@ from kforge.errors import KforgeError, from_os_error
 if TYPE_CHECKING:
     from kforge.engine.execution.runner import Runner
 
-WAYS = ("executed", "disk_cache", "remote_cache", "remote_executed", "up_to_date")
-EXECUTED, DISK_CACHE, REMOTE_CACHE, REMOTE_EXECUTED, UP_TO_DATE = WAYS
+
+class State(StrEnum):
+    """Where an action stands in a build. The settled ones are named as --json counts them."""
+
+    UNKNOWN = auto()
+    WAITING = auto()  # for an action that makes one of its inputs
+    MISSED = auto()  # it is stale, and no cache has yet had its key
+    FAILED = auto()
+    EXECUTED = auto()
+    DISK_CACHE = auto()
+    REMOTE_CACHE = auto()
+    REMOTE_EXECUTED = auto()
+    UP_TO_DATE = auto()
+
+
+SETTLED = frozenset(State) - {State.UNKNOWN, State.WAITING, State.MISSED, State.FAILED}
+
+
+class _Miss(NamedTuple):
+    trace: int
+    recipe: Recipe
+    key: Key
 
 
 class Build:
     def __init__(
-        self,
-        files: Files,
-        ledger: Ledger,
-        disk: DiskCache,
-        settings: Settings,
-        events: Events,
-        restored: Iterable[str],
+        self, files: Files, ledger: Ledger, disk: DiskCache, settings: Settings, events: Events
     ) -> None:
-        self.ways: dict[int, str] = {}  # how each settled action got its outputs
+        self.states = [State.UNKNOWN] * len(files.graph.recipes)
         self.seconds: dict[int, float] = {}
         self.errors: list[KforgeError] = []
         self.notices: list[str] = []  # what `always-show` actions printed
@@ -54,9 +68,8 @@ class Build:
         self._freshness, self._keys = Freshness(files, ledger), Keys(files)
         self._goals = [Goal(*goal) for goal in graph.goals]
         self._forced = {goal.report for goal in self._goals if settings.rerun_tests}
-        self._missed: dict[int, tuple[int, Recipe, Key]] = {}  # found in no cache
-        self._helped = set(restored)  # the first outputs of what was restored for it
-        self._stale: list[int] = []
+        self._misses: dict[int, _Miss] = {}  # of the actions that are MISSED
+        self._first_attempt: dict[int, State] = {}  # of those that a second may find up to date
         self._lost = False
         self._over = threading.Event()  # Ninja has ended; a command that dies now was killed
         self._lock = threading.Lock()
@@ -78,7 +91,7 @@ class Build:
 
     def complete_goals(self) -> list[Goal]:
         """Those for which everything was built."""
-        if len(self.ways) == len(self._graph.recipes) and not self.errors:
+        if SETTLED.issuperset(self.states) and not self.errors:
             return self._goals
         sets, complete = self._graph.sets, list[bool]()
 
@@ -92,17 +105,9 @@ class Build:
         return [goal for goal in self._goals if complete[goal.needs]]
 
     def _attempt(self) -> None:
-        helpers = Helpers(self.files, self._ledger, self._results)
-        share = helpers.start(self._settings.restoring_cores)
-        try:
-            self._stale = self._restore(share)
-        finally:
-            self._helped |= helpers.finish()
-        self._freshness.look_again()
-        outputs, settled = self._graph.outputs, self.files.contents
-        self._stale = self._restore(n for n, paths in enumerate(outputs) if paths[0] not in settled)
+        self._restore()
         self._check_sources()
-        if self._stale and (self._settings.keep_going or not self.errors):
+        if self._settings.keep_going or not self.errors:
             self._schedule()
         try:
             self._results.bring(self._wanted() if self.files.elsewhere else ())
@@ -113,47 +118,44 @@ class Build:
         """Go again, now taking a remote result only with all its files."""
         self._results.download_all = True
         for action, outputs in enumerate(self._graph.outputs):
-            if not self.files.elsewhere.isdisjoint(outputs):
-                self.ways.pop(action, None)
+            if self.states[action] in SETTLED and self.files.elsewhere.isdisjoint(outputs):
+                self._first_attempt[action] = self.states[action]
+            self.states[action] = State.UNKNOWN
             for path in outputs:
                 self.files.contents.pop(path, None)
         self.files.elsewhere.clear()
-        self._missed.clear()
         self._lost = False
         self._freshness, self._keys = Freshness(self.files, self._ledger), Keys(self.files)
 
-    def _restore(self, actions: Iterable[int]) -> list[int]:
-        """Settle all that needs no command, and return the rest."""
-        stale: list[int] = []
-        while True:
-            waiting, lookups = [], []
+    def _restore(self) -> None:
+        """Settle all that needs no command."""
+        actions: Sequence[int] = range(len(self.states))
+        while actions:
             for action in actions:
                 try:
-                    trace = self._freshness.trace(action)
-                    if trace == WAITING:
-                        waiting.append(action)
-                    elif not self._reuse(action, trace):
-                        lookups.append(action)
+                    self._reuse(action)
                 except KforgeError as error:
                     self._fail(action, error)
-            hits = self._ask_remote(lookups) if self._results.has_remote and lookups else set()
-            stale += [action for action in lookups if action not in hits]
-            if not hits:
-                return sorted(stale + waiting)
+            if not (self._results.has_remote and self._ask_remote(actions)):
+                return
             self._freshness.look_again()
-            actions = waiting
+            actions = [action for action in actions if self.states[action] is State.WAITING]
 
-    def _reuse(self, action: int, trace: int) -> bool:
-        """Settle an action from what this machine has. If it has nothing, note the key."""
-        forced = not self._forced.isdisjoint(self._graph.outputs[action])
+    def _reuse(self, action: int) -> None:
+        """Settle an action from what this machine has, if it can be."""
+        trace = self._freshness.trace(action)
+        if trace == WAITING:
+            self.states[action] = State.WAITING
+            return
+        outputs = self._graph.outputs[action]
+        forced = not self._forced.isdisjoint(outputs)
         lazy = not self._results.download_all
         if not forced and self._freshness.settle_if_fresh(action, trace, lazy):
-            first = self._graph.outputs[action][0]
-            self.ways.setdefault(action, DISK_CACHE if first in self._helped else UP_TO_DATE)
-            if notice := self._ledger.notices.get(first):
+            self.states[action] = self._first_attempt.get(action, State.UP_TO_DATE)
+            if notice := self._ledger.notices.get(outputs[0]):
                 self.notices.append(notice)
                 self._events.info(notice)
-            return True
+            return
         recipe = self._graph.recipe(action)
         key = self._keys.key(action, recipe)
         if forced:
@@ -161,26 +163,25 @@ class Build:
         elif result := self._results.from_disk(key, recipe):
             if self._results.has_remote and self._settings.upload:
                 self._results.share(key, recipe, result)
-            self._settle(action, trace, result, DISK_CACHE)
-            return True
-        self._missed[action] = trace, recipe, key
-        return False
+            self._settle(action, trace, result, State.DISK_CACHE)
+            return
+        self.states[action], self._misses[action] = State.MISSED, _Miss(trace, recipe, key)
 
-    def _ask_remote(self, actions: list[int]) -> set[int]:
-        missed = [self._missed[action] for action in actions]
-        results = self._results.from_remote_many([(key, recipe) for _, recipe, key in missed])
-        hits = set()
-        for action, (trace, _, _), result in zip(actions, missed, results, strict=True):
+    def _ask_remote(self, actions: Sequence[int]) -> bool:
+        """Whether the remote cache settled any of them."""
+        misses = {n: self._misses[n] for n in actions if self.states[n] is State.MISSED}
+        wanted = [(miss.key, miss.recipe) for miss in misses.values()]
+        results = self._results.from_remote_many(wanted) if wanted else ()
+        for (action, miss), result in zip(misses.items(), results, strict=True):
             if result:
-                self._settle(action, trace, result, REMOTE_CACHE)
-                hits.add(action)
-        return hits
+                self._settle(action, miss.trace, result, State.REMOTE_CACHE)
+        return any(self.states[action] is State.REMOTE_CACHE for action in misses)
 
-    def _settle(self, action: int, trace: int | None, result: ActionResult, way: str) -> None:
+    def _settle(self, action: int, trace: int | None, result: ActionResult, state: State) -> None:
         """Without a trace, the result serves this build only."""
         contents = {path: file_content(*blob) for path, blob in result.outputs.items()}
         self.files.contents.update(contents)
-        self.ways[action] = way
+        self.states[action] = state
         if trace is None:
             self.reusable = False
         else:
@@ -212,20 +213,21 @@ class Build:
         return wanted
 
     def _schedule(self) -> None:
-        from kforge.engine.execution.edges import Schedule
+        unsettled = State.WAITING, State.MISSED
+        stale = [action for action, state in enumerate(self.states) if state in unsettled]
+        if not stale:
+            return
+        from kforge.engine.execution.edges import Schedule, make_plan
         from kforge.engine.execution.runner import Runner
 
-        needs = self._dependencies()
-        actions = [action for action in self._stale if f"a{action}" in needs]
-        if not actions:
+        plan = make_plan(self.files, self._freshness, stale)
+        if not (actions := plan.actions):
             return
-        alone = {f"a{n}" for n in actions if b"exclusive" in self._graph.recipes[n]}
-        alone = {node for node in alone if "exclusive" in self._graph.recipe(int(node[1:])).tags}
         with contextlib.suppress(OSError):  # a killed build's command may still be writing there
             tree.remove(SCRATCH)
         tree.make_folder(SCRATCH)
         folder = f"{SCRATCH}/ninja-{time.time_ns()}"
-        schedule = Schedule(folder, needs, alone)
+        schedule = Schedule(folder, plan)
         self._freshness.look_again()
         runner = Runner(self.files, self._results, self._settings, self._events)
         self._over.clear()
@@ -248,43 +250,19 @@ class Build:
             self._report(KforgeError(f"Ninja stopped: {complaint}"))
         tree.remove(folder)
 
-    def _dependencies(self) -> dict[str, list[str]]:
-        """What each stale action waits for, sets kept whole. Without those that never can run."""
-        graph, contents = self._graph, self.files.contents
-        makers = {path: f"a{action}" for action in self._stale for path in graph.outputs[action]}
-        needs: dict[str, list[str]] = {}
-        visited: set[int] = set()
-
-        def is_done(number: int) -> bool:
-            return number in visited or not self._freshness.is_waiting(number)
-
-        for action in self._stale:
-            root = graph.inputs[action]
-            for number in bottom_up(graph.sets, root, is_done):
-                visited.add(number)
-                nodes = [
-                    f"s{member}" if isinstance(member, int) else makers.get(member, "")
-                    for member in graph.sets[number]
-                    if (member in visited if isinstance(member, int) else member not in contents)
-                ]
-                if all(node in needs for node in nodes):
-                    needs[f"s{number}"] = nodes
-            if root not in visited or f"s{root}" in needs:
-                needs[f"a{action}"] = [f"s{root}"] if root in visited else []
-        return needs
-
     def _carry_out(self, runner: Runner, action: int) -> bool:
         try:
-            if action not in self._missed:
+            if self.states[action] is State.WAITING:
                 # Its inputs have only just settled, and may have come out as they were.
                 with self._lock:
-                    if self._reuse(action, self._freshness.trace(action)):
-                        return True
-                trace, recipe, key = self._missed[action]
-                if result := self._results.from_remote(key, recipe):
-                    self._settle(action, trace, result, REMOTE_CACHE)
+                    self._reuse(action)
+                if self.states[action] in SETTLED:
                     return True
-            trace, recipe, key = self._missed.pop(action)
+                trace, recipe, key = self._misses[action]
+                if result := self._results.from_remote(key, recipe):
+                    self._settle(action, trace, result, State.REMOTE_CACHE)
+                    return True
+            trace, recipe, key = self._misses.pop(action)
             started = time.monotonic()
             ran = runner.run(action, recipe)
             self.seconds[action] = time.monotonic() - started
@@ -292,9 +270,9 @@ class Build:
                 self._results.store(key, recipe, ran.result)
             else:  # a test that is run again and fails takes back its earlier pass
                 self._results.disk.forget(key.digest)
-            way = REMOTE_EXECUTED if ran.remote else EXECUTED
+            state = State.REMOTE_EXECUTED if ran.remote else State.EXECUTED
             unseen = ran.result._replace(log=ran.result.log[ran.shown :])
-            self._settle(action, trace if ran.keep else None, unseen, way)
+            self._settle(action, trace if ran.keep else None, unseen, state)
             return True
         except LostOutputError:
             self._lost = True
@@ -306,6 +284,7 @@ class Build:
         return False
 
     def _fail(self, action: int, error: KforgeError) -> None:
+        self.states[action] = State.FAILED
         caption = self._graph.caption(action)
         if isinstance(error, MissingSourceError):
             error = caption.error(*self.files.missing(error.path))
@@ -319,9 +298,7 @@ class Build:
 
     def _remove_stale_outputs(self) -> None:
         """What a failed or stopped build did not bring up to date must not pass for its result."""
-        if len(self.ways) == len(self._graph.outputs):
-            return
-        reached = range(len(self._graph.outputs)) if self._stale or self.errors else ()
-        for action in reached:
-            for path in () if action in self.ways else self._graph.outputs[action]:
-                tree.remove(path)
+        for state, outputs in zip(self.states, self._graph.outputs, strict=True):
+            if state not in SETTLED and state is not State.UNKNOWN:
+                for path in outputs:
+                    tree.remove(path)

@@ -69,7 +69,8 @@ class Explainer:
         if record is None:
             yield "it has no earlier result"
             return
-        before, earlier = Recipe.unpack(record[0]), self._read_trace(record[1])
+        packed, trace, contents, was_remote, reads = record
+        before, earlier = Recipe.unpack(packed), self._read_trace(trace)
         yield from _recipe_changes(before, recipe)
         for path in {**earlier, **inputs}:
             name = self._files.opaque_name(path)
@@ -78,11 +79,11 @@ class Explainer:
                 yield f"{what} was {'added' if path in inputs else 'removed'}"
             elif inputs[path] not in (None, earlier[path]):
                 yield f"{what} changed"
-        for path in self._files.surroundings.changed(record[4]):
+        for path in self._files.surroundings.changed(reads):
             yield "the workers changed" if path == CLUSTER else f"{path}, which it read, changed"
-        for path, content in zip(before.outputs, record[2], strict=True):
+        for path, content in zip(before.outputs, contents, strict=True):
             found = self._files.observer.content(path)
-            if found != content and path in recipe.outputs and (found or not record[3]):
+            if found != content and path in recipe.outputs and (found or not was_remote):
                 yield f"output {path} {'was changed' if found else 'is missing'}"
 
 

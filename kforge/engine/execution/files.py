@@ -27,10 +27,7 @@ class Files:
         self.contents: dict[str, str] = {}  # of sources, and of the outputs of settled actions
         self.elsewhere: set[str] = set()  # outputs that so far only the remote cache holds
         self._has_shared_root = False
-        self.link_repositories()
-
-    def link_repositories(self) -> None:
-        for name, root in self.graph.roots.items():
+        for name, root in graph.roots.items():
             tree.link(f"{EXTERNAL}/{name}", root)
 
     def content(self, path: str) -> str | None:

@@ -42,18 +42,21 @@ class Freshness:
     def settle_if_fresh(self, action: int, trace: int, allow_remote: bool) -> bool:
         outputs, files = self._graph.outputs[action], self._files
         record = self._ledger.records.get(outputs[0])
-        if record is None or record[1] != trace or record[0] != self._graph.recipes[action]:
+        if record is None:
             return False
-        if record[4] and files.surroundings.changed(record[4]):
+        recipe, made_from, contents, was_remote, reads = record
+        if made_from != trace or recipe != self._graph.recipes[action]:
+            return False
+        if reads and files.surroundings.changed(reads):
             return False
         found = tuple(map(files.observer.content, outputs))
-        if found != record[2]:
-            pairs = zip(outputs, found, record[2], strict=True)
+        if found != contents:
+            pairs = zip(outputs, found, contents, strict=True)
             differing = {path: now for path, now, before in pairs if now != before}
-            if not (record[3] and allow_remote) or any(differing.values()):
+            if not (was_remote and allow_remote) or any(differing.values()):
                 return False
             files.elsewhere.update(differing)
-        files.contents.update(zip(outputs, record[2], strict=True))
+        files.contents.update(zip(outputs, contents, strict=True))
         return True
 
     def record(self, action: int, trace: int, contents: Mapping[str, str], reads: Reads) -> None:

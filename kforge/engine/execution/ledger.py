@@ -8,8 +8,7 @@ numbers says whether any of an action's inputs changed, and a walk of the trace 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from kforge.engine.cache.protocol import Reads
 from kforge.engine.loading.sets import Members
@@ -53,29 +52,6 @@ class Ledger:
             return dict(zip(texts[::2], texts[1::2], strict=True))
 
         return read
-
-    def excerpt(self, firsts: Iterable[str]) -> tuple[Any, ...]:
-        """These records, and what this command saw, for `adopt` in another process."""
-        known = self.observer.known
-        records = {first: self.records[first] for first in firsts}
-        by_number = {number: trace for trace, number in self._traces.items()}
-        numbers = _reachable(by_number, [record[1] for record in records.values()])
-        traces = {number: by_number[number] for number in sorted(numbers)}  # inner ones first
-        return {path: known[path] for path in self.observer.seen if path in known}, records, traces
-
-    def adopt(
-        self,
-        known: Mapping[str, tuple[int, str]],
-        records: Mapping[str, Record],
-        traces: Mapping[int, Trace],
-    ) -> None:
-        seen = self.observer.seen  # this command's own view of a file must stay as it acted on it
-        self.observer.known.update({path: known[path] for path in known.keys() - seen.keys()})
-        own: dict[str | int, int] = {}
-        for number, trace in traces.items():
-            own[number] = self.number(tuple(map(own.get, trace, trace)))
-        for first, (recipe, number, contents, remote, reads) in records.items():
-            self.records[first] = recipe, own[number], contents, remote, reads
 
     def save(self) -> None:
         self._size_when_swept = self._size_when_swept or len(self._traces)  # new, so all in use

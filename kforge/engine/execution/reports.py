@@ -1,19 +1,35 @@
-"""The JSON reports that tests and actions write. The engine understands `status` and `reason`."""
+"""The JSON reports that tests and actions write."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 
-def read_report(path: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Report:
+    """The fields that kforge understands, each "" if absent, and all of them for --json."""
+
+    status: str
+    reason: str
+    note: str
+    device: str
+    output: str  # in a status file, what the command printed
+    fields: Mapping[str, object]
+
+
+def read_report(path: str) -> Report:
     """An empty file says nothing; one that is not a JSON object is a failure."""
     with open(path, "rb") as file:
         data = file.read()
     try:
-        report = json.loads(data or b"{}")
+        fields = json.loads(data or b"{}")
     except (ValueError, RecursionError):
-        report = None
-    if isinstance(report, dict):
-        return report
-    return {"status": "failed", "reason": "the report is not a JSON object"}
+        fields = None
+    if not isinstance(fields, dict):
+        fields = {"status": "failed", "reason": "the report is not a JSON object"}
+    status = str(fields["status"]) or "failed" if "status" in fields else ""
+    texts = (str(fields.get(name) or "") for name in ("reason", "note", "device", "output"))
+    reason, note, device, output = texts
+    return Report(status, reason, note, device, output, fields)

@@ -225,10 +225,7 @@ class Runner:
         keep = end.repeatable and "external" not in recipe.tags and _has_room()
         if recipe.test_log and end.status != "ok":
             keep = False
-        if (
-            recipe.report
-            and read_report(f"{root}/{recipe.report}").get("status") in _UNCACHED_REPORTS
-        ):
+        if recipe.report and read_report(f"{root}/{recipe.report}").status in _UNCACHED_REPORTS:
             keep = False
         blobs = {}
         for path in recipe.outputs:

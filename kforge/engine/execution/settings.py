@@ -22,8 +22,3 @@ class Settings:
     writable: Sequence[str] = ()
     open_cache: Callable[[BlobStore], RemoteCache] | None = None
     open_executor: Callable[[BlobStore], RemoteExecutor] | None = None
-
-    @property
-    def restoring_cores(self) -> int:
-        """A remote cache has to hear of each result, so with one a single process restores."""
-        return self.local_jobs if self.use_disk_cache and not self.open_cache else 1

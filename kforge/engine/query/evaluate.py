@@ -14,7 +14,7 @@ from kforge.engine.loading.attributes import labels_in
 from kforge.engine.loading.labels import Label
 from kforge.engine.loading.loader import Loader
 from kforge.engine.loading.package import Target, plain
-from kforge.engine.query.syntax import Call
+from kforge.engine.query.syntax import Call, Match
 from kforge.errors import KforgeError, UsageError
 
 Labels = dict[Label, None]  # a set that keeps its order, for somepath
@@ -26,7 +26,7 @@ class Query:
         self._graph: networkx.DiGraph[Label] = networkx.DiGraph()
         self._explored: set[Label] = set()
 
-    def answer(self, expression: Call | str) -> list[dict[str, Any]]:
+    def answer(self, expression: Call | str) -> list[Match]:
         labels = self._set(expression)
         is_path = isinstance(expression, Call) and expression.function == "somepath"
         return [self._describe(label) for label in (labels if is_path else sorted(labels))]
@@ -103,12 +103,11 @@ class Query:
                 return list(networkx.multi_source_dijkstra(graph, starts, end)[1])
         return []
 
-    def _describe(self, label: Label) -> dict[str, Any]:
-        node = self._find(label)
-        fields = {"label": str(label), "kind": _kind(node)}
+    def _describe(self, label: Label) -> Match:
+        node, deps = self._find(label), [str(each) for each in self._dependencies(label)]
         if isinstance(node, Target):
-            fields |= {"location": node.where, "attributes": plain(node.values)}
-        return {**fields, "deps": [str(each) for each in self._dependencies(label)]}
+            return Match(str(label), _kind(node), node.where, plain(node.values), deps)
+        return Match(str(label), _kind(node), None, None, deps)
 
 
 def _within(graph: networkx.DiGraph[Label], roots: Labels, depth: list[Any]) -> list[Label]:

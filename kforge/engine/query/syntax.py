@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from kforge.errors import UsageError, did_you_mean
@@ -24,6 +25,16 @@ OPERATORS = {"+": "union", "-": "except", "^": "intersect"}
 OPERATORS |= {word: word for word in OPERATORS.values()}
 
 _TOKEN = re.compile(r"""\s*("[^"]*"|'[^']*'|[(),^+-]|[^\s(),^"']+|\S)""")
+
+
+class Match(NamedTuple):
+    """One target or file of an answer. Only a rule's target has a location and attributes."""
+
+    label: str
+    kind: str
+    location: str | None
+    attributes: Mapping[str, object] | None
+    deps: list[str]
 
 
 class Call(NamedTuple):

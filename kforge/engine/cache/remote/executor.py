@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
+from kforge.engine.cache.action import encode_action
 from kforge.engine.cache.digest import Digest, digest_of
 from kforge.engine.cache.protocol import ActionResult, BlobStore, RemoteCommand, RemoteOutcome
 from kforge.engine.cache.remote.blobs import EMPTY, Blobs, Source, Unreadable
@@ -17,9 +18,10 @@ from kforge.engine.cache.remote.inputs import (
     NotPortable,
     Toolchains,
     Tree,
-    input_tree,
+    input_root,
+    require_utf8,
 )
-from kforge.engine.cache.remote.messages import Message, digest_to_message, pb
+from kforge.engine.cache.remote.messages import Message
 from kforge.engine.cache.remote.operation import Operation
 from kforge.engine.cache.remote.options import RemoteOptions
 from kforge.engine.cache.remote.pool import Pool, Stopped, start_thread
@@ -140,8 +142,8 @@ class Executor:
             path: self._toolchain(path, identity, folder)
             for path, (identity, folder) in command.trees.items()
         }
-        root, sources = input_tree(command, toolchains)
-        messages = _encode_action(command, root, self._options.platform)
+        root, sources = input_root(command, toolchains)
+        messages = _messages(command, root, self._options.platform)
         sources.update((digest_of(message), message) for message in messages)
         for path, tree in toolchains.items():
             try:
@@ -221,32 +223,22 @@ class Executor:
             thread.join(max(0.0, deadline - time.monotonic()))
 
 
-def _encode_action(
-    command: RemoteCommand, root: Digest, properties: Mapping[str, str]
-) -> Sequence[bytes]:
-    """The Action and its Command. Outputs and platform stand where old and new servers look."""
-    platform = pb.Platform(properties=_sorted_pairs(properties)) if properties else None
+def _messages(
+    command: RemoteCommand, root: bytes, platform: Mapping[str, str]
+) -> tuple[bytes, bytes]:
     argv = list(command.argv)
     if "PWD" in command.env and "=" not in argv[0]:
         # Workers' sandboxes overwrite PWD, which compilers copy into debug information.
         argv[:0] = ["/usr/bin/env", f"PWD={command.env['PWD']}"]
-    encoded_command = pb.Command(
-        arguments=argv,
-        working_directory=WORKING_DIRECTORY,
-        environment_variables=_sorted_pairs(command.env),
-        output_files=sorted(command.outputs),
-        output_paths=sorted(command.outputs),
-        platform=platform,
-    ).SerializeToString()
-    action = pb.Action(
-        command_digest=digest_to_message(digest_of(encoded_command)),
-        input_root_digest=digest_to_message(root),
-        timeout={"seconds": math.ceil(command.timeout)} if command.timeout else None,
-        do_not_cache=not command.cacheable,
-        platform=platform,
+    names = (*command.outputs, *command.files, *command.symlinks)
+    require_utf8([*argv, *command.env, *command.env.values(), *names])
+    return encode_action(
+        argv,
+        tuple(command.env.items()),
+        command.outputs,
+        root,
+        tuple(platform.items()),
+        folder=WORKING_DIRECTORY,
+        timeout=math.ceil(command.timeout or 0),
+        cacheable=command.cacheable,
     )
-    return action.SerializeToString(), encoded_command
-
-
-def _sorted_pairs(values: Mapping[str, str]) -> list[dict[str, str]]:
-    return [{"name": name, "value": values[name]} for name in sorted(values)]

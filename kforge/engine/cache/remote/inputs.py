@@ -6,14 +6,15 @@ import marshal
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
+from kforge.engine.cache import action
 from kforge.engine.cache.digest import Digest, digest_of, digest_of_file
-from kforge.engine.cache.protocol import Blob, RemoteCommand
+from kforge.engine.cache.protocol import RemoteCommand
 from kforge.engine.cache.remote.blobs import Source
-from kforge.engine.cache.remote.messages import digest_to_message, pb
 
 # Some workers make the input root their "/", where a package named lib or tmp would be hidden.
 WORKING_DIRECTORY = "execroot"
@@ -26,10 +27,6 @@ class NotPortable(Exception):
     """An input means something only on this machine."""
 
 
-class Link(NamedTuple):
-    target: str
-
-
 class Tree(NamedTuple):
     """A Directory's digest, and the source of every blob that it needs."""
 
@@ -37,25 +34,25 @@ class Tree(NamedTuple):
     sources: dict[Digest, Source]
 
 
-Folder = dict[str, "Blob | Link | Tree | Folder"]
-
-
-def input_tree(command: RemoteCommand, toolchains: dict[str, Tree]) -> Tree:
-    """The command's input root. Its sources leave out those of the toolchains."""
-    root: Folder = {}
-    sources: dict[Digest, Source] = {}
-    for path, (blob, local) in command.files.items():
-        _place(root, path, blob)
-        sources[blob.digest] = local
-    for path, target in command.symlinks.items():
-        _place(root, path, Link(target))
-    for path, tree in toolchains.items():
-        _place(root, path, tree)
+def input_root(
+    command: RemoteCommand, toolchains: dict[str, Tree]
+) -> tuple[bytes, dict[Digest, Source]]:
+    """Its Directory, and the sources of all that it needs but the toolchains."""
+    nodes = {path: action.file_node(path, *blob) for path, (blob, _) in command.files.items()}
+    nodes |= {path: action.link_node(path, target) for path, target in command.symlinks.items()}
+    nodes |= {path: action.folder_node(path, tree.root) for path, tree in toolchains.items()}
     # Workers should make the outputs' folders themselves; none would make the temporary one.
-    for path in [*map(os.path.dirname, command.outputs), command.env.get("TMPDIR", "")]:
-        if path and not os.path.isabs(path):
-            _descend(root, path.split("/"))
-    return Tree(_encode({WORKING_DIRECTORY: root}, sources), sources)
+    folders = ["", *map(os.path.dirname, command.outputs), command.env.get("TMPDIR", "")]
+    nodes |= {os.path.join(path, ""): b"" for path in folders if not os.path.isabs(path)}
+    for path in nodes:
+        folder = path
+        while folder := folder.rpartition("/")[0]:
+            if folder in nodes:
+                raise NotPortable(f"{path} lies inside another input")
+    root = action.folder_of((f"{WORKING_DIRECTORY}/{path}", node) for path, node in nodes.items())
+    sources: dict[Digest, Source] = {blob.digest: local for blob, local in command.files.values()}
+    sources.update((digest_of(message), message) for message in action.directories(root))
+    return action.directory(root), sources
 
 
 class Toolchains:
@@ -119,7 +116,7 @@ def _scan(folder: str, path: str) -> Tree:
     staged_at = os.fsencode(f"/proc/self/cwd/{path}")
     sources: dict[Digest, Source] = {}
 
-    def read_file(entry: os.DirEntry[str]) -> Blob:
+    def read_file(entry: os.DirEntry[str]) -> bytes:
         status = entry.stat()
         source: Source = entry.path
         if status.st_size > _LONGEST_TEXT_BYTES:
@@ -133,63 +130,39 @@ def _scan(folder: str, path: str) -> Tree:
                     source = content = content.replace(prefix, staged_at)
             digest = digest_of(content)
         sources[digest] = source
-        return Blob(digest, bool(status.st_mode & 0o100))
+        return action.file_node(entry.name, digest, bool(status.st_mode & 0o100))
 
-    def read_link(link: str) -> Link:
+    def read_link(link: str) -> bytes:
         parent = os.path.dirname(link)
         target = os.readlink(link)
         if os.path.commonpath([top, os.path.realpath(link)]) != top:
             raise NotPortable(f"{path} links to {target}, outside itself")
         if os.path.isabs(target):
             target = os.path.relpath(os.path.realpath(link), parent)
-        return Link(target)
+        return action.link_node(link, target)
 
-    def read_folder(where: str) -> Folder:
-        children: Folder = {}
+    def read_folder(where: str) -> Digest:
+        nodes = {}
         with os.scandir(where) as entries:
             for entry in entries:
                 if entry.is_symlink():
                     if os.path.exists(entry.path):
-                        children[entry.name] = read_link(entry.path)
+                        nodes[entry.name] = read_link(entry.path)
                 elif entry.is_dir():
-                    children[entry.name] = read_folder(entry.path)
+                    nodes[entry.name] = action.folder_node(entry.name, read_folder(entry.path))
                 elif entry.is_file():
-                    children[entry.name] = read_file(entry)
-        return children
+                    nodes[entry.name] = read_file(entry)
+        require_utf8(nodes)
+        message = action.directory(action.folder_of(nodes.items()))
+        sources[digest := digest_of(message)] = message
+        return digest
 
     try:
-        return Tree(_encode(read_folder(top), sources), sources)
+        return Tree(read_folder(top), sources)
     except OSError as error:
         raise NotPortable(f"cannot read {path}: {error.strerror}") from None
 
 
-def _descend(folder: Folder, names: list[str]) -> Folder:
-    for name in names:
-        child = folder.setdefault(name, {})
-        if not isinstance(child, dict):
-            raise NotPortable(f"{'/'.join(names)} lies inside another input")
-        folder = child
-    return folder
-
-
-def _place(root: Folder, path: str, node: Blob | Link | Tree) -> None:
-    *parents, name = path.split("/")
-    _descend(root, parents)[name] = node
-
-
-def _encode(folder: Folder, sources: dict[Digest, Source]) -> Digest:
-    """Add the folder's Directory messages to `sources`, and return the topmost one's digest."""
-    message = pb.Directory()
-    for name in sorted(folder):
-        node = folder[name]
-        if isinstance(node, Blob):
-            digest = digest_to_message(node.digest)
-            message.files.add(name=name, digest=digest, is_executable=node.executable)
-        elif isinstance(node, Link):
-            message.symlinks.add(name=name, target=node.target)
-        else:
-            child = node.root if isinstance(node, Tree) else _encode(node, sources)
-            message.directories.add(name=name, digest=digest_to_message(child))
-    data = message.SerializeToString()
-    sources[digest_of(data)] = data
-    return digest_of(data)
+def require_utf8(texts: Iterable[str]) -> None:
+    """Raises UnicodeError for a name that only a key can hold: servers take no other text."""
+    "".join(texts).encode()

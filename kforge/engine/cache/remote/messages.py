@@ -2,6 +2,7 @@
 
 Names and field numbers are the standard's. Building the classes from this table, in a pool of
 their own, needs no generated code and cannot clash with another library's copy of the standard.
+Actions and their input trees are encoded in `kforge.engine.cache.action`.
 """
 
 from __future__ import annotations
@@ -22,7 +23,6 @@ MAX_BLOB_BYTES = 16 << 30
 # "TYPE NAME NUMBER", where TYPE[] repeats.
 SCHEMA = {
     "Digest": "string hash 1, int64 size_bytes 2",
-    "Duration": "int64 seconds 1, int32 nanos 2",
     "Status": "int32 code 1, string message 2",
     "Any": "string type_url 1, bytes value 2",
     "Empty": "",
@@ -30,19 +30,6 @@ SCHEMA = {
     "GetCapabilitiesRequest": "string instance_name 1",
     "ServerCapabilities": "CacheCapabilities cache_capabilities 1",
     "CacheCapabilities": "int64 max_batch_total_size_bytes 4",
-    # Actions
-    "Action": "Digest command_digest 1, Digest input_root_digest 2, Duration timeout 6,"
-    "bool do_not_cache 7, Platform platform 10",
-    "Command": "string[] arguments 1, EnvironmentVariable[] environment_variables 2,"
-    "string[] output_files 3, Platform platform 5, string working_directory 6,"
-    "string[] output_paths 7",
-    "EnvironmentVariable": "string name 1, string value 2",
-    "Platform": "Property[] properties 1",
-    "Property": "string name 1, string value 2",
-    "Directory": "FileNode[] files 1, DirectoryNode[] directories 2, SymlinkNode[] symlinks 3",
-    "FileNode": "string name 1, Digest digest 2, bool is_executable 4",
-    "DirectoryNode": "string name 1, Digest digest 2",
-    "SymlinkNode": "string name 1, string target 2",
     # Results
     "ActionResult": "OutputFile[] output_files 2, OutputDirectory[] output_directories 3,"
     "int32 exit_code 4, bytes stdout_raw 5, Digest stdout_digest 6, bytes stderr_raw 7,"
