@@ -20,9 +20,7 @@ from kforge.checking.references import Reference, references
 from kforge.checking.storage import Array
 from kforge.checking.styles import Slices, Style
 from kforge.contract.contract import Contract
-from kforge.errors import KforgeError, run_tool
-
-VERSION = 3
+from kforge.errors import run_tool
 
 Suite = list[tuple[Case, list[Reference]]]
 
@@ -47,15 +45,13 @@ def write_suite(path: str | Path, suite: Suite) -> None:
         }
 
     cases = [{"case": vars(case), "runs": list(map(describe, runs))} for case, runs in suite]
-    index = json.dumps({"version": VERSION, "cases": cases}, separators=(",", ":"))
+    index = json.dumps(cases, separators=(",", ":"))
     Path(path).write_bytes(index.encode() + b"\n" + data)
 
 
 def read_suite(path: str | Path) -> Suite:
     with open(path, "rb") as file:
         index, data = json.loads(file.readline()), file.read()
-    if index["version"] != VERSION:
-        raise KforgeError(f"{path} is a suite of version {index['version']}, not {VERSION}")
 
     def array(place: Sequence[Any]) -> Array:
         dtype, shape, offset = place
@@ -69,7 +65,7 @@ def read_suite(path: str | Path) -> Suite:
         folds = tuple(Fold(name, tuple(map(tuple, axes)), n) for name, axes, n in run["folds"])
         return Reference(run["run"], style, folds, run["checksum"], expected, bounds)
 
-    return [(Case(**item["case"]), list(map(reference, item["runs"]))) for item in index["cases"]]
+    return [(Case(**item["case"]), list(map(reference, item["runs"]))) for item in index]
 
 
 def main(contract_path: str, suite_path: str) -> None:

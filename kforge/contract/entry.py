@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from kforge.contract.backends import Backend
 from kforge.contract.contract import Binding, Contract
@@ -17,19 +15,6 @@ from kforge.contract.expression import Expression
 from kforge.contract.render import one_line, quoted
 from kforge.contract.route import Route, Symbol
 from kforge.contract.signature import Parameter
-
-
-class _Tensor(NamedTuple):
-    name: str
-    role: str
-    most: int  # elements
-    declared: str  # the name of its KfDeclared
-    declaration: str
-    type: str
-    types: str  # the last arguments of kfi_check_tensor
-    binds: str  # the type variable that it gives a value, if any
-    verified: list[tuple[int, Expression]]  # the axes that no dimension is read from
-    description: str  # the last arguments of kfi_describe
 
 
 @dataclass(frozen=True)
@@ -57,10 +42,6 @@ class Entry:
         return types + where + domains
 
     @property
-    def names(self) -> list[str]:
-        return [p.name for p in self.contract.signature.parameters]
-
-    @property
     def parameters(self) -> list[str]:
         declared = (f"{_c_type(p)} {p.name}" for p in self.contract.signature.parameters)
         return ["KfContext* ctx", *declared]
@@ -74,21 +55,47 @@ class Entry:
 
     # ---- The checks
 
-    @cached_property
-    def tensors(self) -> list[_Tensor]:
-        return [self._tensor(p) for p in self.contract.signature.tensors]
-
     @property
-    def inputs(self) -> list[_Tensor]:
-        return [tensor for tensor in self.tensors if tensor.role != "output"]
+    def inputs(self) -> list[Parameter]:
+        return [p for p in self.contract.signature.tensors if p.role != "output"]
 
-    @property
-    def outputs(self) -> list[_Tensor]:
-        return [tensor for tensor in self.tensors if tensor.role == "output"]
+    def declared(self, tensor: Parameter) -> str:
+        """The name of its KfDeclared."""
+        return f"kf_{self.name}_takes_{tensor.name}"
+
+    def type_of(self, tensor: Parameter) -> str:
+        return DTYPES[tensor.dtype].code if tensor.dtype in DTYPES else tensor.dtype
+
+    def binds(self, tensor: Parameter) -> bool:
+        """Whether it is the first to have its type variable."""
+        alike = (p for p in self.contract.signature.tensors if p.dtype == tensor.dtype)
+        return tensor.dtype in self.contract.types and tensor is next(alike)
+
+    def allowed(self, tensor: Parameter) -> str:
+        """The last arguments of kfi_check_tensor."""
+        if not self.binds(tensor):
+            return f"KF_TYPE_SET({self.type_of(tensor)}), NULL"
+        choices = self.contract.choices(tensor)
+        either = " | ".join(f"KF_TYPE_SET({dtype.code})" for dtype in choices)
+        return f"{either}, {quoted(_either(dtype.name for dtype in choices))}"
+
+    def verified(self, tensor: Parameter) -> list[tuple[int, Expression]]:
+        """Its axes, but for those that a dimension is simply read from."""
+        read = [b.axis for b in self.contract.bindings if b.tensor is tensor]
+        return [
+            (i, d) for i, d in enumerate(tensor.dims) if not (i in read and d.text in self.dims)
+        ]
+
+    def description(self, output: Parameter) -> str:
+        """The last arguments of kfi_describe."""
+        extents = ", ".join(map(self.c, output.dims)) or "0"
+        like = self.contract.signature.folded_like(output)
+        leading = f"{like.name}, {len(like.dims)}" if like else "NULL, 0"
+        return f"(int64_t[]){{{extents}}}, {leading}"
 
     def bound(self, binding: Binding) -> str:
         tensor = binding.tensor
-        extent = f"kfi_extent({tensor.name}, &{self._declared(tensor)}, {binding.axis})"
+        extent = f"kfi_extent({tensor.name}, &{self.declared(tensor)}, {binding.axis})"
         return self.c(binding.value, {EXTENT: extent})
 
     @property
@@ -112,8 +119,8 @@ class Entry:
         return [c for c in self.contract.where if c.alignments()]
 
     @property
-    def apart(self) -> list[tuple[_Tensor, _Tensor]]:
-        pairs = itertools.combinations(self.tensors, 2)
+    def apart(self) -> list[tuple[Parameter, Parameter]]:
+        pairs = itertools.combinations(self.contract.signature.tensors, 2)
         ordered = [(a, b) if b.role == "input" else (b, a) for a, b in pairs]
         return [(written, other) for written, other in ordered if written.role != "input"]
 
@@ -133,12 +140,8 @@ class Entry:
         return list(dict.fromkeys(s.symbol for route in self.kernels for s in route.symbols))
 
     @property
-    def devices(self) -> str:
-        return " and ".join(self._devices)
-
-    @property
     def has_device(self) -> str:
-        return " || ".join(map(self._is_on, self._devices))
+        return " || ".join(map(self._is_on, self.devices))
 
     @property
     def declined(self) -> str:
@@ -147,7 +150,7 @@ class Entry:
         return self.message("no kernel takes this call", values, ending=": %s")
 
     @property
-    def _devices(self) -> list[str]:
+    def devices(self) -> list[str]:
         return list(dict.fromkeys(route.device for route in self.kernels))
 
     @cached_property
@@ -180,46 +183,6 @@ class Entry:
                 values.append(f"(long long){name}")
         shown = f" ({', '.join(formats)})" if formats else ""
         return ", ".join([quoted(text.replace("%", "%%") + shown + ending), *values])
-
-    def _declared(self, tensor: Parameter) -> str:
-        return f"kf_{self.name}_takes_{tensor.name}"
-
-    def _tensor(self, tensor: Parameter) -> _Tensor:
-        tensors = self.contract.signature.tensors
-        is_variable = tensor.dtype in self.contract.types
-        binds = is_variable and tensor is next(p for p in tensors if p.dtype == tensor.dtype)
-        code = tensor.dtype if is_variable else DTYPES[tensor.dtype].code
-        types = f"KF_TYPE_SET({code}), NULL"
-        if binds:
-            choices = self.contract.choices(tensor)
-            either = " | ".join(f"KF_TYPE_SET({dtype.code})" for dtype in choices)
-            types = f"{either}, {quoted(_either(dtype.name for dtype in choices))}"
-        read = [b.axis for b in self.contract.bindings if b.tensor is tensor]
-        fields = [quoted(tensor.name), quoted(tensor.type_text), len(tensor.dims), tensor.folded]
-        return _Tensor(
-            name=tensor.name,
-            role=tensor.role,
-            most=self.contract.most_elements(tensor),
-            declared=self._declared(tensor),
-            declaration=", ".join(f if isinstance(f, str) else json.dumps(f) for f in fields),
-            type=code,
-            types=types,
-            binds=tensor.dtype if binds else "",
-            verified=[
-                (axis, dim)
-                for axis, dim in enumerate(tensor.dims)
-                if not (axis in read and dim.text in self.dims)
-            ],
-            description=self._description(tensor),
-        )
-
-    def _description(self, output: Parameter) -> str:
-        extents = ", ".join(map(self.c, output.dims)) or "0"
-        folded = [p for p in self.contract.signature.arguments if p.folded and output.folded]
-        like = next((p for p in folded if p.dims[0] == output.dims[0]), None)
-        return f"(int64_t[]){{{extents}}}, " + (
-            f"{like.name}, {len(like.dims)}" if like else "NULL, 0"
-        )
 
     def test(self, route: Route, symbol: Symbol) -> str:
         """Whether a call is for this compile of the route."""

@@ -73,8 +73,8 @@ class Expression:
 
     def alignments(self) -> list[tuple[str, Expression]]:
         """The tensor and the bytes of each `aligned(...)`."""
-        calls = [node for node in ast.walk(self.tree) if _callee(node) == "aligned"]
-        return [_aligned(call) for call in calls]
+        calls = [operation(node) for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        return [(ast.unparse(x[0]), Expression.of(x[1])) for name, x in calls if name == "aligned"]
 
     def conjuncts(self) -> list[Expression]:
         if isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And):
@@ -112,14 +112,6 @@ class Expression:
     ) -> str:
         """As C. Arithmetic on `unbounded` names, which callers choose freely, is 128 bits wide."""
         return _Printer(spelling or {}, floats, unbounded).show(self.tree)
-
-
-def _callee(node: ast.AST) -> str:
-    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
-
-
-def _aligned(call: Any) -> tuple[str, Expression]:
-    return call.args[0].id, Expression.of(call.args[1])
 
 
 def _lacks_c(node: ast.AST) -> bool:
@@ -163,13 +155,12 @@ def _simplify(node: ast.expr) -> ast.expr:
     raise ValueError(node)
 
 
-def _names(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Name):
-        return [node.id]
-    if isinstance(node, ast.Call):
-        arguments = node.args[1:] if _callee(node) == "aligned" else node.args
-        return [name for argument in arguments for name in _names(argument)]
-    return [name for child in ast.iter_child_nodes(node) for name in _names(child)]
+def _names(node: ast.expr) -> list[str]:
+    if isinstance(node, ast.Name | ast.Constant):
+        return [node.id] if isinstance(node, ast.Name) else []
+    name, operands = operation(node)
+    values = operands[1:] if name == "aligned" else operands
+    return [found for value in values for found in _names(value)]
 
 
 @dataclass(frozen=True)

@@ -107,8 +107,17 @@ class Signature:
         names = (name for p in self.tensors for dim in p.dims for name in dim.names)
         return tuple(name for name in dict.fromkeys(names) if name not in scalars)
 
+    def with_role(self, *roles: Role) -> list[Parameter]:
+        return [p for p in self.parameters if p.role in roles]
+
     def scalar_names(self, *kinds: str) -> tuple[str, ...]:
         return tuple(p.name for p in self.scalars if DTYPES[p.dtype].kind in kinds)
+
+    def folded_like(self, result: Parameter) -> Parameter | None:
+        """The argument whose leading axes a folded result has."""
+        among = [result] if result.role == "inout" else self.arguments
+        folded = (p for p in among if p.folded and result.folded)
+        return next((p for p in folded if p.dims[0] == result.dims[0]), None)
 
     def _validate(self, variables: Collection[str]) -> None:
         if not self.results:

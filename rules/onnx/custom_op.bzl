@@ -51,7 +51,6 @@ def _describe(ctx, folder, named, parts_of):
         everything.setdefault(op.name, {}).update({part.routes.path: None for part in parts})
     description = ctx.actions.declare_file(folder + "/operators.json")
     ctx.actions.write(description, json.encode({
-        "version": 1,
         "label": str(ctx.label),
         "domain": ctx.attr.domain,
         "operators": [

@@ -103,7 +103,7 @@ class _Call:
         shape: list[Size] | None = [self._size(dim) for dim in output.dims]
         if shape and any(isinstance(size, int) and size < 0 for size in shape):
             raise KforgeError(f"{output.name} is {output.type_text}, which would be {shape}")
-        if shape and (like := self._operator.folded_like(output)):
+        if shape and (like := self._contract.signature.folded_like(output)):
             whole = self._shapes[like]
             shape = None if whole is None else whole[: len(whole) - len(like.dims) + 1] + shape[1:]
         dtype = self._contract.dtype(output, self._types)

@@ -13,7 +13,6 @@ from kforge.contract.route import Route
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 
-VERSION = 1
 GPU = "cuda"  # the device of the one provider besides the CPU's that rules/onnx registers for
 
 
@@ -29,11 +28,11 @@ class Operator:
 
     @property
     def inputs(self) -> list[Parameter]:
-        return [p for p in self.contract.signature.arguments if p.role != "attribute"]
+        return self.contract.signature.with_role("input", "inout")
 
     @property
     def attributes(self) -> list[Parameter]:
-        return [p for p in self.contract.signature.arguments if p.role == "attribute"]
+        return self.contract.signature.with_role("attribute")
 
     @property
     def outputs(self) -> list[Parameter]:
@@ -55,13 +54,6 @@ class Operator:
         """Whether a uint8 tensor in its place holds blocks."""
         return any(dtype.kind == "block" for dtype in self.contract.choices(parameter))
 
-    def folded_like(self, output: Parameter) -> Parameter | None:
-        """The input whose leading axes a folded result has."""
-        if output.role == "inout":
-            return output if output.folded else None
-        folded = (p for p in self.inputs if p.folded and output.folded)
-        return next((p for p in folded if p.dims[0] == output.dims[0]), None)
-
     def require_expressible(self) -> None:
         contract = self.contract
         if not contract.infers_outputs:
@@ -81,8 +73,6 @@ class Operator:
 def read_operators(path: str) -> tuple[str, list[Operator]]:
     """The label of an `onnx_custom_op`, and its operators."""
     data = json.loads(Path(path).read_bytes())
-    if data["version"] != VERSION:
-        raise KforgeError(f"{path} has operators of version {data['version']}, not {VERSION}")
     return data["label"], [_operator(data["domain"], entry) for entry in data["operators"]]
 
 

@@ -67,7 +67,7 @@ class Table:
         """The arguments of kfo_set_shape."""
         for p in self._operator.outputs:
             sizes = ", ".join(self._size(dim) for dim in p.dims) or "{0}"
-            like = _place(self._operator.folded_like(p), self._all)
+            like = _place(self._contract.signature.folded_like(p), self._all)
             yield f"{self._all.index(p)}, (KfSize[]){{{sizes}}}, {like}"
 
     def registrations(self) -> Iterator[tuple[bool, list[str], list[int]]]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 from xml.sax.saxutils import escape
 
 from kforge.contract.contract import Contract
 from kforge.contract.dtypes import DTYPES
-from kforge.contract.signature import Parameter
+from kforge.contract.signature import Parameter, Role
 from kforge.errors import KforgeError
 
 _RUNTIMES = {"x86_64": "linux-x64", "aarch64": "linux-arm64"}
@@ -48,15 +47,14 @@ def _pascal_case(name: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in name.split("_"))
 
 
-def _op(contract: Contract) -> dict[str, Any]:
+def _op(contract: Contract) -> dict[str, object]:
     signature = contract.signature
-    parameters = [_parameter(p) for p in signature.parameters]
-    outputs = [p for p in parameters if p["role"] == "output"]
 
-    # C# wants what is optional last.
-    arguments = [p for p in parameters if p["role"] in ("input", "inout")]
-    attributes = [p for p in parameters if p["role"] == "attribute"]
-    attributes.sort(key=lambda p: bool(p["default"]))
+    def listed(*roles: Role) -> list[dict[str, object]]:
+        return [_parameter(p) for p in signature.with_role(*roles)]
+
+    arguments, outputs = listed("input", "inout"), listed("output")
+    attributes = sorted(listed("attribute"), key=lambda p: bool(p["default"]))  # optional ones last
     variables = [f"T{name}" for name in contract.types]
     method, generic = _pascal_case(contract.name), f"<{', '.join(variables)}>" * bool(variables)
     notes = [
@@ -71,20 +69,19 @@ def _op(contract: Contract) -> dict[str, Any]:
         "constraints": "".join(f" where {variable} : unmanaged" for variable in variables),
         "signature": escape(str(signature)),
         "notes": [escape(note) for note in notes],
-        "parameters": parameters,
+        "parameters": [_parameter(p) for p in signature.parameters],
         "into": arguments + outputs + attributes,
         "allocating": arguments + attributes,
         "outputs": outputs if contract.infers_outputs else [],
     }
 
 
-def _parameter(p: Parameter) -> dict[str, Any]:
+def _parameter(p: Parameter) -> dict[str, object]:
     element = DTYPES[p.dtype].dotnet if p.dtype in DTYPES else f"T{p.dtype}"
     view = "ReadOnlyTensor" if p.role == "input" else "Tensor"
     default = "" if p.default is None else f" = {str(p.default).lower()}" + "f" * (p.dtype == "f32")
     name = "@" * (p.name in _KEYWORDS) + p.name
     return {
-        "role": p.role,
         "tensor": p.is_tensor,
         "name": name,
         "local": f"kf_{p.name}",

@@ -40,14 +40,10 @@ def _op(contract: Contract) -> dict[str, object]:
         "notes": [note.replace("\\", "\\\\").replace('"', "'") for note in notes],
         "stubs": [
             _stub(contract, own)
-            for own in ([True, False] if _has_tensor(signature.arguments) else [True])
+            for own in ([True, False] if any(p.is_tensor for p in signature.arguments) else [True])
             if own or signature.outputs
         ],
     }
-
-
-def _has_tensor(parameters: Sequence[Parameter]) -> bool:
-    return any(p.is_tensor for p in parameters)
 
 
 def _stub(contract: Contract, for_numpy: bool) -> dict[str, object]:
@@ -71,9 +67,9 @@ def _stub(contract: Contract, for_numpy: bool) -> dict[str, object]:
     taken = [p.name for p in signature.arguments]
     return {
         "parameters": [
-            *(declare(p) for p in signature.arguments if p.role != "attribute"),
+            *map(declare, signature.with_role("input", "inout")),
             "*",
-            *(declare(p) for p in signature.arguments if p.role == "attribute"),
+            *map(declare, signature.with_role("attribute")),
             *(text for name, text in sorted(options.items()) if name not in taken),
         ],
         "result": _several(results) if results else "None",

@@ -10,13 +10,6 @@
 
 #define KF_UNUSED __attribute__((unused))
 
-// A row of kforge/contract/dtypes.py. Generated code has the table, and KfType, which indexes it.
-typedef struct {
-  const char* name;
-  DLDataType dtype;
-  int32_t bytes, block, alignment;  // `block` elements take `bytes`
-} KfElement;
-
 // A call whose arguments have passed the op's contract.
 typedef struct {
   KfContext* context;
