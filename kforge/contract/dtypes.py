@@ -101,6 +101,7 @@ DTYPES = {
         DType("i64", "int", 8, "int64_t", "int64", (0, 64), 7, "long"),
         DType("i32", "int", 4, "int32_t", "int32", (0, 32), 6, "int"),
         DType("i8", "int", 1, "int8_t", "int8", (0, 8), 3, "sbyte"),
+        DType("u32", "int", 4, "uint32_t", "uint32", (1, 32), 12, "uint"),
         DType("u8", "int", 1, "uint8_t", "uint8", (1, 8), 2, "byte"),
         DType("bool", "bool", 1, "bool", "bool", (6, 8), 9, "bool"),
         DType("q8_0", "block", 34, "kf_q8_0", "uint8", (128, 8), 2, "Q8Block", block=32),
