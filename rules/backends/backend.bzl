@@ -1,5 +1,6 @@
 """What the rules may ask of a backend. Each is one file in this folder, and a row of table.bzl."""
 
+load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:link.bzl", "default_flavour")
 
 BackendInfo = provider(
@@ -51,3 +52,21 @@ def backend(name, **fields):
 def shipped_flavour(ctx, backend):
     """Which of its `flavours` goes into programs and libraries."""
     return default_flavour(ctx) if "emulated" in backend.flavours else backend.flavours[0]
+
+def compile_for_host(ctx, unit, source, flags, **options):
+    """For a backend's `compile`. `options` go to `cc.compile`."""
+    return cc.compile(
+        ctx,
+        "%s/%s.o" % (unit.folder, source.name),
+        source.file,
+        unit.info,
+        flags = flags,
+        inputs = source.inputs,
+        outputs = source.outputs,
+        language = source.language,
+        fp = unit.fp,
+        vectorize = unit.vectorize,
+        status = unit.status(source.name),
+        source = source.included,
+        **options
+    )

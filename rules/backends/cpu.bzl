@@ -5,7 +5,7 @@ load("//rules/cc:device.bzl", "device")
 load("//rules/cc:probe.bzl", "PROBE_FLAGS")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
-load(":backend.bzl", "backend")
+load(":backend.bzl", "backend", "compile_for_host")
 
 # The most capable first. <kforge/cpu.h> can tell whether a machine runs each of these; later cores
 # have instructions that it does not know.
@@ -30,24 +30,9 @@ def _copts(unit, source):
     return [flag for flag in unit.copts if not flag.startswith("-std=") or ("++" in flag) == (source.language == "c++")]
 
 def _compile(ctx, unit, source):
-    optimise = ["-O3"] if ctx.var["COMPILATION_MODE"] == "opt" else []
-    return cc.compile(
-        ctx,
-        "%s/%s.o" % (unit.folder, source.name),
-        source.file,
-        unit.info,
-        compiler = "clang" if unit.probed else unit.compiler,
-        flags = optimise + source.flags + _copts(unit, source) + (PROBE_FLAGS if unit.probed else []),
-        inputs = source.inputs,
-        outputs = source.outputs,
-        language = source.language,
-        fp = unit.fp,
-        vectorize = unit.vectorize,
-        isa = unit.target or "native",
-        openmp = True,
-        status = unit.status(source.name),
-        source = source.included,
-    )
+    flags = (["-O3"] if ctx.var["COMPILATION_MODE"] == "opt" else []) + source.flags + _copts(unit, source)
+    compiler, traced = ("clang", PROBE_FLAGS) if unit.probed else (unit.compiler, [])
+    return compile_for_host(ctx, unit, source, flags + traced, compiler = compiler, isa = unit.target or "native", openmp = True)
 
 def _wrap(job, code, _unit, flags = [], inputs = []):
     return mlir.compile_wrapper(job, code, "cpu.h", flags, inputs)

@@ -1,6 +1,5 @@
 """NVIDIA's GPUs, and the emulator that stands in for them. rules/cuda has their toolchain."""
 
-load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:probe.bzl", "TRACE_FLAGS")
 load("//rules/cuda:branches.bzl", "tells_archs_apart")
 load("//rules/cuda:cuda.bzl", "cuda")
@@ -8,36 +7,19 @@ load("//rules/cuda:emulator.bzl", "EMULATOR_ATTRS", "emulated_object")
 load("//rules/cuda:gpus.bzl", "DEFAULT_ARCHS", "is_arch", "oldest_first")
 load("//rules/cuda:library.bzl", "emulator_linkables", "language_flags")
 load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
-load(":backend.bzl", "backend")
+load(":backend.bzl", "backend", "compile_for_host")
 
 def _emulate(ctx, unit, **arguments):
     emulated = emulated_object(ctx, arch = unit.archs[0], may_fail = unit.may_fail, **arguments)
     unit.statuses.extend(emulated.statuses)
     return emulated.object
 
-def _compile_for_host(ctx, unit, source, path, flags):
-    traced = TRACE_FLAGS if unit.emulated and source.language else []
-    copts = [flag for flag in language_flags(unit.copts) if source.language == "c++" or not flag.startswith("-std")]
-    return cc.compile(
-        ctx,
-        path + ".o",
-        source.file,
-        unit.info,
-        compiler = "clang" if traced else None,
-        flags = flags + copts + traced,
-        inputs = source.inputs,
-        outputs = source.outputs,
-        language = source.language,
-        fp = unit.fp,
-        vectorize = unit.vectorize,
-        status = unit.status(source.name),
-        source = source.included,
-    )
-
 def _compile(ctx, unit, source):
     path, flags = "%s/%s" % (unit.folder, source.name), (["-DKF_CUDA"] if source.language else []) + source.flags
     if source.language != "cuda":
-        return _compile_for_host(ctx, unit, source, path, flags)
+        traced = TRACE_FLAGS if unit.emulated and source.language else []
+        copts = [flag for flag in language_flags(unit.copts) if source.language == "c++" or not flag.startswith("-std")]
+        return compile_for_host(ctx, unit, source, flags + copts + traced, compiler = "clang" if traced else None)
     if unit.emulated:
         flags = ["-iquote.", "-iquote" + ctx.bin_dir.path] + unit.info.flags.to_list() + flags + language_flags(unit.copts)
         inputs = depset(source.inputs, transitive = [unit.info.headers])
@@ -56,33 +38,14 @@ def _compile(ctx, unit, source):
         source = source.included,
     )
 
-def _ptx(job, device, arch, fp):
-    ctx = job.ctx
-    arguments = [
-        "--target=nvptx64-nvidia-cuda",
-        "-march=" + arch,
-        "--cuda-feature=+ptx88",
-        "-O3",
-        "-ffp-contract=" + ("off" if fp == "strict" else "fast"),
-        "-Wno-override-module",
-        "-Wno-linker-warnings",
-        "-Xclang",
-        "-mlink-builtin-bitcode",
-        "-Xclang",
-        cuda.libdevice(ctx),
-        "-S",
-        device.path,
-    ]
-    inputs = [device] + cuda.tool(ctx, "ptxas").inputs
-    return mlir.tool(job, cc.tool(ctx, "clang"), "CudaPtx", arguments, inputs, arch + ".ptx")
-
 def _fatbin(job, device, archs, fp):
     """Machine code for each architecture, and the newest one's PTX, for later GPUs."""
     ctx = job.ctx
     archs = oldest_first(archs)
     images = []
     for arch in archs:
-        ptx = _ptx(job, device, arch, fp)
+        target = ["--target=nvptx64-nvidia-cuda", "-march=" + arch, "--cuda-feature=+ptx88"]
+        ptx = mlir.to_assembly(job, device, target, [cuda.libdevice(ctx)], cuda.tool(ctx, "ptxas").inputs, fp, arch + ".ptx")
         arguments = ["-arch=" + arch, ptx.path] + (["--fmad=false"] if fp == "strict" else [])
         cubin = mlir.tool(job, cuda.tool(ctx, "ptxas"), "CudaAssemble", arguments, [ptx], arch + ".cubin")
         images += [("elf", arch, cubin)] + ([("ptx", arch, ptx)] if arch == archs[-1] else [])

@@ -1,12 +1,13 @@
 """AMD's GPUs, compile-only: clang, lld and ROCm's device libraries make code objects that nothing here can run."""
 
 load("//rules/cc:cc.bzl", "CC_ATTRS", "cc")
+load("//rules/cc:link.bzl", "run_tool")
 load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
 load(":backend.bzl", "backend")
 
 _ARCHS = ["gfx90a", "gfx942"]
 
-def _library_flags(repository, arch):
+def _libraries(repository, arch):
     """Math, launch geometry, and then the switches that those two read."""
     names = [
         "ocml",
@@ -19,38 +20,21 @@ def _library_flags(repository, arch):
         "oclc_unsafe_math_off",
         "oclc_wavefrontsize64_on",
     ]
-    paths = ["%s/lib/amdgcn/bitcode/%s.bc" % (repository.path, name) for name in names]
-    return [word for path in paths for word in ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", path]]
+    return ["%s/lib/amdgcn/bitcode/%s.bc" % (repository.path, name) for name in names]
 
 def _code_object(job, device, arch, fp, stem):
     """A symbol left undefined fails the build."""
     if arch not in _ARCHS:
         fail("archs: the rocm backend has no %r\n  fix: use %s" % (arch, " or ".join(_ARCHS)))
     ctx, repository = job.ctx, job.ctx.file._device_libraries
-    clang, linker = cc.tool(ctx, "clang"), cc.tool(ctx, "ld")
     target = ["--target=amdgcn-amd-amdhsa", "-mcpu=" + arch, "-mcode-object-version=5", "-nogpulib"]
-    arguments = target + [
-        "-O3",
-        "-ffp-contract=" + ("off" if fp == "strict" else "fast"),
-        "-Wno-override-module",
-        "-Wno-linker-warnings",
-    ] + _library_flags(repository, arch) + ["-S", device.path]
-    assembly = mlir.tool(job, clang, "RocmCompile", arguments, [device, repository], arch + ".s")
+    assembly = mlir.to_assembly(job, device, target, _libraries(repository, arch), [repository], fp, arch + ".s")
     arguments = target + ["-Wno-unused-command-line-argument", "-c", assembly.path]
-    relocatable = mlir.tool(job, clang, "RocmAssemble", arguments, [assembly], arch + ".o")
+    relocatable = mlir.tool(job, cc.tool(ctx, "clang"), "RocmAssemble", arguments, [assembly], arch + ".o")
 
     output = ctx.actions.declare_file(stem + ".hsaco")
-    ctx.actions.run(
-        executable = linker.path,
-        arguments = ["-shared", "--no-undefined", relocatable.path, "-o", output.path],
-        inputs = [relocatable] + linker.inputs,
-        outputs = [output],
-        env = linker.env,
-        mnemonic = "RocmLink",
-        progress_message = "Linking %s (%s)" % (job.subject, arch),
-        execution_requirements = {} if job.toolchain.locked else {"no-remote-exec": ""},
-    )
-    return output
+    arguments = ["-shared", "--no-undefined", relocatable.path, "-o", output.path]
+    return run_tool(ctx, "ld", arguments, [relocatable], output, "RocmLink", "Linking")
 
 ROCM = backend(
     name = "rocm",

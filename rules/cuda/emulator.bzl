@@ -7,16 +7,10 @@ load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:compile.bzl", "as_argument", "depfile_flags")
 load("//rules/cc:probe.bzl", "TRACE_FLAGS")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
-load("//rules/general:runfiles.bzl", "runfiles_path")
-load("//rules/general:shell.bzl", "quote")
 load(":cuda.bzl", "CUDA_ATTRS", "cuda")
 load(":gpus.bzl", "arch_number")
 
-def _own_file(name):
-    return attr.label(default = Label("//kforge/emulator:" + name), allow_single_file = True)
-
 EMULATOR_ATTRS = CUDA_ATTRS | {
-    "_emulator_launcher": _own_file("test_launcher.sh"),
     "_emulator_retarget": attr.label(
         default = Label("//kforge/emulator:retargeter"),
         executable = True,
@@ -148,18 +142,3 @@ def emulated_object(
     merge += ["-O0", "-g"] if ctx.var["COMPILATION_MODE"] == "dbg" else []
     output = _step(job, ".o", "CudaEmulate", tool, host + merge, [kernels], True)
     return struct(object = output, statuses = job.statuses)
-
-def emulated_test(ctx, executable):
-    """A launcher, named like the target, that runs an emulated program in both thread orders.
-
-    Returns:
-      struct(executable, runfiles).
-    """
-    launcher = ctx.actions.declare_file(ctx.label.name)
-    ctx.actions.expand_template(
-        template = ctx.file._emulator_launcher,
-        output = launcher,
-        substitutions = {"@PROGRAM@": quote(runfiles_path(executable))},
-        is_executable = True,
-    )
-    return struct(executable = launcher, runfiles = ctx.runfiles(files = [launcher, executable]))

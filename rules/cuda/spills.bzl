@@ -1,7 +1,7 @@
 """cuda_spill_test: machine code that keeps all its values in registers."""
 
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
-load("//rules/general:runfiles.bzl", "runfiles_path")
+load("//rules/general:runfiles.bzl", "runfiles_path", "write_launcher")
 load("//rules/general:shell.bzl", "join", "quote")
 load(":cuda.bzl", "CUDA_ATTRS", "cuda")
 
@@ -27,13 +27,7 @@ def _usage(ctx, index, target):
 
 def _cuda_spill_test_impl(ctx):
     usage = [_usage(ctx, index, target) for index, target in enumerate(ctx.attr.deps)]
-    launcher = ctx.actions.declare_file(ctx.label.name)
-    ctx.actions.expand_template(
-        template = ctx.file._script,
-        output = launcher,
-        substitutions = {"@USAGE@": " ".join([quote("./" + runfiles_path(file)) for file in usage])},
-        is_executable = True,
-    )
+    launcher = write_launcher(ctx, ctx.file._script, USAGE = " ".join([quote("./" + runfiles_path(file)) for file in usage]))
     return [DefaultInfo(files = depset([launcher]), executable = launcher, runfiles = ctx.runfiles(files = usage))]
 
 cuda_spill_test = rule(

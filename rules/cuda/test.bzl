@@ -3,19 +3,14 @@
 load("//rules/cc:binary.bzl", "compile_program")
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:sources.bzl", "COMMON_ATTRS")
+load("//rules/general:runfiles.bzl", "runfiles_path", "write_launcher")
 load("//rules/general:shell.bzl", "quote")
 load(":cuda.bzl", "cuda")
-load(":emulator.bzl", "EMULATOR_ATTRS", "emulated_test")
+load(":emulator.bzl", "EMULATOR_ATTRS")
 
 def _on_gpu(ctx, link, gpu):
     binary, runfiles = link(ctx.label.name + ".gpu", "gpu")
-    launcher = ctx.actions.declare_file(ctx.label.name)
-    ctx.actions.expand_template(
-        template = ctx.file._gpu_launcher,
-        output = launcher,
-        substitutions = {"@REPORT@": quote(json.encode({"device": gpu.name}))},
-        is_executable = True,
-    )
+    launcher = write_launcher(ctx, ctx.file._gpu_launcher, REPORT = quote(json.encode({"device": gpu.name})))
 
     # With the probe among its files, a pass on one GPU or driver does not serve another.
     runfiles = runfiles.merge(ctx.runfiles(files = gpu.inputs))
@@ -25,17 +20,14 @@ def _on_gpu(ctx, link, gpu):
     ]
 
 def _emulated(ctx, link):
+    """Its launcher runs the program in both thread orders."""
     binary, runfiles = link(ctx.label.name + ".emulated", "emulated")
-    test = emulated_test(ctx, executable = binary)
+    launcher = write_launcher(ctx, ctx.file._emulator_launcher, PROGRAM = quote(runfiles_path(binary)))
 
     # Passing emulated says little about code that does not even build for a GPU.
     must_build = [] if default_flavour(ctx) == "emulated" else [link(ctx.label.name + ".gpu", "gpu")[0]]
     return [
-        DefaultInfo(
-            files = depset([test.executable]),
-            executable = test.executable,
-            runfiles = runfiles.merge(test.runfiles),
-        ),
+        DefaultInfo(files = depset([launcher]), executable = launcher, runfiles = runfiles.merge(ctx.runfiles(files = [launcher]))),
         OutputGroupInfo(_validation = depset(must_build)),
     ]
 
@@ -53,6 +45,7 @@ cc_test = rule(
 
 If it depends on CUDA it runs on this machine's GPU, or emulated when there is none.""",
     attrs = COMMON_ATTRS | EMULATOR_ATTRS | {
+        "_emulator_launcher": attr.label(default = "//kforge/emulator:test_launcher.sh", allow_single_file = True),
         "_gpu_launcher": attr.label(default = "//toolchains/cuda:gpu_test.sh", allow_single_file = True),
     },
     test = True,

@@ -16,3 +16,10 @@ def runfiles_path(file):
     if file.short_path.startswith("../"):
         return file.short_path[len("../"):]
     return "_main/" + file.short_path
+
+def write_launcher(ctx, template, **words):
+    """The executable that is named like the target: `template`, with each `@NAME@` filled in."""
+    launcher = ctx.actions.declare_file(ctx.label.name)
+    substitutions = {"@%s@" % name: text for name, text in words.items()}
+    ctx.actions.expand_template(template = template, output = launcher, substitutions = substitutions, is_executable = True)
+    return launcher

@@ -141,6 +141,12 @@ def _to_llvm(job, module, wrapper, backend):
         wrapper = halves.launchers,
     )
 
+def _to_assembly(job, device, target, libraries, inputs, fp, name):
+    """A GPU's assembly from the LLVM IR `device`. `target` is clang's flags, and `libraries` paths of bitcode."""
+    arguments = target + ["-O3", "-ffp-contract=" + ("off" if fp == "strict" else "fast"), "-Wno-override-module", "-Wno-linker-warnings"]
+    arguments += [word for path in libraries for word in ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", path]]
+    return _tool(job, cc.tool(job.ctx, "clang"), "DeviceCompile", arguments + ["-S", device.path], [device] + inputs, name)
+
 def _host_header(job, name):
     """The `flags` and `inputs` that put a header of //toolchains/mlir/host before a wrapper."""
     headers = job.toolchain.host_headers
@@ -165,6 +171,7 @@ mlir = struct(
     job = _job,
     lower = _lower,
     split = _split,
+    to_assembly = _to_assembly,
     to_llvm = _to_llvm,
     tool = _tool,
     translate = _translate,

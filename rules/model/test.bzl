@@ -1,7 +1,7 @@
 """The test of a text model."""
 
 load("//rules/backends:table.bzl", "BACKENDS", "BACKEND_ATTRS")
-load("//rules/general:runfiles.bzl", "runfiles_path")
+load("//rules/general:runfiles.bzl", "runfiles_path", "write_launcher")
 load("//rules/general:shell.bzl", "quote")
 
 ModelInfo = provider(
@@ -29,15 +29,11 @@ def _model_test_impl(ctx):
         "checkpoint": checkpoint.path,
         "quantizer": runfiles_path(ctx.executable._quantize),
     }
-    launcher = ctx.actions.declare_file(ctx.label.name)
-    ctx.actions.expand_template(
-        template = ctx.file._launcher,
-        output = launcher,
-        substitutions = {
-            "@COMPARE@": quote(runfiles_path(ctx.executable._compare)),
-            "@PLAN@": quote(json.encode(plan)),
-        },
-        is_executable = True,
+    launcher = write_launcher(
+        ctx,
+        ctx.file._launcher,
+        COMPARE = quote(runfiles_path(ctx.executable._compare)),
+        PLAN = quote(json.encode(plan)),
     )
     files = [launcher, library, ctx.executable._quantize] + ctx.files.oracle + checkpoint.files
 

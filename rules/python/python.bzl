@@ -1,6 +1,6 @@
 """Python libraries, programs and tests, on the interpreter that runs kforge."""
 
-load("//rules/general:runfiles.bzl", "DATA_ATTRS", "collect_runfiles", "runfiles_path")
+load("//rules/general:runfiles.bzl", "DATA_ATTRS", "collect_runfiles", "runfiles_path", "write_launcher")
 load("//rules/general:shell.bzl", "join", "quote")
 
 PyInfo = provider(
@@ -91,15 +91,11 @@ def _py_binary_impl(ctx):
         "\n".join(info.imports.to_list() + [runfiles_path(file) for file in site]),
         runfiles_path(script[0]) if script else ctx.attr.main_module,
     ]
-    launcher = ctx.actions.declare_file(ctx.label.name)
-    ctx.actions.expand_template(
-        template = ctx.file._launcher,
-        output = launcher,
-        substitutions = {
-            "@BOOT@": quote(runfiles_path(ctx.file._boot)),
-            "@ARGUMENTS@": join(arguments),
-        },
-        is_executable = True,
+    launcher = write_launcher(
+        ctx,
+        ctx.file._launcher,
+        BOOT = quote(runfiles_path(ctx.file._boot)),
+        ARGUMENTS = join(arguments),
     )
     files = [launcher, bytecode, ctx.file._python, ctx.file._boot] + ctx.files.srcs + script + site
     runfiles = collect_runfiles(ctx, files, ctx.attr.deps)

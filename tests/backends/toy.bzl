@@ -1,20 +1,11 @@
 """A backend for the tests: C on the host, compiled with the macro TOY set to its target's number."""
 
-load("//rules/cc:cc.bzl", "CC_ATTRS", "cc")
-load(":backend.bzl", "backend")
+load("//rules/cc:cc.bzl", "CC_ATTRS")
+load(":backend.bzl", "backend", "compile_for_host")
 load(":cpu.bzl", "CPU")
 
 def _compile(ctx, unit, source):
-    return cc.compile(
-        ctx,
-        "%s/%s.o" % (unit.folder, source.name),
-        source.file,
-        unit.info,
-        flags = source.flags + ["-DTOY=" + unit.archs[0].removeprefix("toy")],
-        inputs = source.inputs,
-        language = source.language,
-        status = unit.status(source.name),
-    )
+    return compile_for_host(ctx, unit, source, source.flags + ["-DTOY=" + unit.archs[0].removeprefix("toy")])
 
 TOY = backend(
     name = "toy",
