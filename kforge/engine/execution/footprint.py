@@ -45,12 +45,12 @@ class Footprint:
             if os.path.isabs(path)
         )
 
-    def reads(self, watch: Watch, readable: Sequence[str] | None) -> Reads:
-        """`readable` is what the sandbox opens to every command, or None without one.
+    def reads(self, watch: Watch, readable: Sequence[str]) -> Reads:
+        """`readable` is what the sandbox opens to every command.
 
         Call it while the command's folder is still there. Raises ChangedError.
         """
-        tops = ("/",) if readable is None else (*_real_folders(readable), *self._prefixes)
+        tops = (*_real_folders(readable), *self._prefixes) if watch.confined else ("/",)
         reads: set[tuple[str, str]] = set()
         for path, sight in list(watch.seen.items()):  # a daemon that it left may still add some
             if not _KERNEL.match(path):
@@ -153,10 +153,7 @@ class Footprint:
     def _source_folders(self) -> dict[str, str]:
         """Each with its name in the workspace."""
         names = [".", *(f"./{EXTERNAL}/{name}" for name in self._files.graph.roots)]
-        folders: dict[str, str] = {}
-        for folder, name in zip(_real_folders(names), names, strict=True):
-            folders.setdefault(folder, name)
-        return folders
+        return dict(zip(_real_folders(names), names, strict=True)) | {f"{self._workspace}/": "."}
 
     @cached_property
     def _output_folders(self) -> tuple[str, ...]:

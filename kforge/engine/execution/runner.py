@@ -51,11 +51,13 @@ class _Job(NamedTuple):
     recipe: Recipe
     caption: Caption
     inputs: list[str]
+    fetched: Mapping[str, Fetched]  # the opaque repositories among those
+    trees: list[str]  # all that they let it read
 
 
 class Runner:
     def __init__(self, files: Files, results: Results, settings: Settings, events: Events) -> None:
-        self._files, self._results, self._settings, self._events = files, results, settings, events
+        self._files, self._results, self._events = files, results, events
         self._processes = process.Processes()
         self._resources = Resources(settings.local_jobs, settings.memory)
         self._workspace = os.getcwd()
@@ -65,7 +67,7 @@ class Runner:
         readable = (*sandbox.around(sandbox.SYSTEM_READABLE, self._workspace), *settings.readable)
         writable = (*sandbox.around(sandbox.SYSTEM_WRITABLE, self._workspace), *settings.writable)
         self._landlock, self._readable = Landlock(readable, writable), (*readable, *writable)
-        self._unwatchable: set[str] = set()  # the causes that the user has been told of
+        self._unwatchable: dict[str, str] = {}  # each cause, and the first target that met it
         if not self._landlock.available and not os.path.exists(f"{STATE}/no-landlock"):
             events.warn(
                 "this kernel has no Landlock, so an action that names a file by its absolute path "
@@ -78,16 +80,15 @@ class Runner:
         inputs = files.inputs(action)
         self._results.bring(inputs)
         names = {path: name for path in inputs if (name := files.opaque_name(path))}
-        job = _Job(action, recipe, files.graph.caption(action), inputs)
         fetched = {path: files.externals.fetch(name) for path, name in names.items()}
         trees = [path for each in fetched.values() for path in (each.path, *each.readable)]
+        job = _Job(action, recipe, files.graph.caption(action), inputs, fetched, trees)
         portable = len(trees) == len(fetched) and all(map(os.path.isdir, trees))
         ran = self._run_remotely(job, names) if portable else None
-        ran = ran or self._run_here(job, fetched, trees, watched=recipe.watch == ALWAYS)
-        ran = self._checked(job, ran)
+        ran = self._checked(job, ran or self._run_here(job, watched=recipe.watch == ALWAYS))
         listed = ran.listed if ran.keep and recipe.watch == IF_LISTED else None
         if listed and Footprint(files, recipe, inputs, fetched).has_outside(listed):
-            return self._checked(job, self._run_here(job, fetched, trees, watched=True))
+            return self._checked(job, self._run_here(job, watched=True))
         return ran
 
     def close(self) -> None:
@@ -95,80 +96,71 @@ class Runner:
         self._workers.close()
         self._sandboxes.close()
 
-    def _run_here(
-        self, job: _Job, opaque: Mapping[str, Fetched], trees: list[str], *, watched: bool
-    ) -> Ran:
-        watch = Watch(confined=self._confines(job.recipe)) if watched else None
-        ran = self._attempt(job, opaque, trees, watch) or self._attempt(job, opaque, trees, None)
-        assert ran
-        if watch and watch.blind:
-            self._warn_unwatchable(job, watch.blind)
-            return ran._replace(keep=False)
-        return ran
+    def _run_here(self, job: _Job, *, watched: bool) -> Ran:
+        confined = self._confines(job.recipe)
+        watch = Watch(confined=confined) if watched else None
+        with self._root(job) as (root, private):
+            end = self._execute(job, root, private, watch)
+            if watch and watch.blind:
+                self._warn_unwatchable(job, watch.blind)
+            if not (watch and watch.in_the_way):
+                read = take_depfile(f"{root}/{job.recipe.depfile}") if job.recipe.depfile else None
+                if read and end.code == 0 and not confined:
+                    self._require_declared(job, read)
+                ran = self._collect(job, root, end)
+                return self._with_reads(job, ran, watch) if watch else ran._replace(listed=read)
+        return self._run_here(job, watched=False)._replace(keep=False)
 
-    def _warn_unwatchable(self, job: _Job, cause: str) -> None:
-        with self._lock:
-            if cause not in self._unwatchable:
-                self._unwatchable.add(cause)
-                self._events.warn(
-                    f"kforge cannot see what {job.caption.label} reads: {cause}. "
-                    "Such commands run in every build\n"
-                    '  fix: if they declare all that they read, tag their targets "no-watch" '
-                    "or pass --trust_declared_inputs"
-                )
+    def _execute(self, job: _Job, root: str, private: str, watch: Watch | None) -> Exit:
+        recipe, ruleset = job.recipe, None
+        if recipe.argv[0] == builtin.PROGRAM:
+            with self._turn(job):
+                builtin.run_builtin(root, recipe.argv[1:])
+            return Exit(0, "")
+        stdout = recipe.stdout and f"{root}/{recipe.stdout}"
+        env, cwd = environment(recipe, root, private), f"{root}/{recipe.cwd}"
+        tree.make_folder(cwd)  # no input need lie in it
+        if self._confines(recipe):
+            plain = [self._files.locate(path) for path in job.inputs if path not in job.fetched]
+            ruleset = self._landlock.ruleset(plain, job.trees, root)
+        command = process.Command(recipe.argv, env, cwd, stdout, recipe.timeout, ruleset, watch)
+        try:
+            with self._turn(job):
+                end = self._processes.run(command)
+        finally:
+            if ruleset is not None:
+                os.close(ruleset)
+        home = root.removeprefix(f"{self._workspace}/") + "/" if root == private else ""
+        for path in filter(None, (*recipe.outputs, recipe.depfile)):
+            tree.cut_links(home + path)  # or collecting it would take a file from elsewhere
+        if end.code == 0:
+            self._workers.succeeded_here(job.action)
+        return end._replace(log=end.log.replace(root + "/", ""))
 
     def _confines(self, recipe: Recipe) -> bool:
         return is_sandboxed(recipe) and self._landlock.available
 
-    def _attempt(
-        self, job: _Job, opaque: Mapping[str, Fetched], trees: list[str], watch: Watch | None
-    ) -> Ran | None:
-        """None if the command was stopped, as it works only unwatched."""
-        recipe, files = job.recipe, self._files
-        with self._root(job) as (root, private):
-            if recipe.argv[0] == builtin.PROGRAM:
-                with self._turn(job):
-                    builtin.run_builtin(root, recipe.argv[1:])
-                return self._collect(job, root, Exit(0, ""))
-            ruleset = None
-            if self._confines(recipe):
-                plain = [files.locate(path) for path in job.inputs if path not in opaque]
-                ruleset = self._landlock.ruleset(plain, trees, root)
-            try:
-                stdout = recipe.stdout and f"{root}/{recipe.stdout}"
-                env, cwd = environment(recipe, root, private), f"{root}/{recipe.cwd}"
-                tree.make_folder(cwd)  # no input need lie in it
-                command = process.Command(
-                    recipe.argv, env, cwd, stdout, recipe.timeout, ruleset, watch
-                )
-                with self._turn(job):
-                    end = self._processes.run(command)
-            finally:
-                if ruleset is not None:
-                    os.close(ruleset)
-            if watch and watch.in_the_way:
-                return None
-            end = end._replace(log=end.log.replace(root + "/", ""))
-            home = root.removeprefix(f"{self._workspace}/") + "/" if root == private else ""
-            for path in filter(None, (*recipe.outputs, recipe.depfile)):
-                tree.cut_links(home + path)  # or collecting it would take a file from elsewhere
-            if end.code == 0:
-                self._workers.succeeded_here(job.action)
-            read = take_depfile(f"{root}/{recipe.depfile}") if recipe.depfile else []
-            unconfined = end.code == 0 and ruleset is None
-            if unconfined and (found := undeclared.among(read, set(job.inputs), [*opaque, *trees])):
-                raise self._undeclared(job, found, "")
-            ran = self._collect(job, root, end)
-            if watch is None:
-                return ran._replace(listed=read if recipe.depfile else None)
-            if not ran.keep or watch.blind:
-                return ran
-            footprint = Footprint(files, recipe, job.inputs, opaque)
-            try:
-                reads = footprint.reads(watch, None if ruleset is None else self._readable)
-            except ChangedError as error:
-                return self._spoiled(job, ran, str(error))
-            return ran._replace(result=ran.result._replace(reads=reads))
+    def _require_declared(self, job: _Job, read: list[str]) -> None:
+        if found := undeclared.among(read, set(job.inputs), [*job.fetched, *job.trees]):
+            raise self._undeclared(job, found, "")
+
+    def _with_reads(self, job: _Job, ran: Ran, watch: Watch) -> Ran:
+        if not ran.keep or watch.blind:
+            return ran._replace(keep=False)
+        footprint = Footprint(self._files, job.recipe, job.inputs, job.fetched)
+        try:
+            reads = footprint.reads(watch, self._readable)
+        except ChangedError as error:
+            return self._spoiled(job, ran, str(error))
+        return ran._replace(result=ran.result._replace(reads=reads))
+
+    def _warn_unwatchable(self, job: _Job, cause: str) -> None:
+        label = self._unwatchable.setdefault(cause, job.caption.label)  # a repeat is not shown
+        self._events.warn(
+            f"kforge cannot see what {label} reads: {cause}. Such commands run in every build\n"
+            '  fix: if they declare all that they read, tag their targets "no-watch" '
+            "or pass --trust_declared_inputs"
+        )
 
     def _checked(self, job: _Job, ran: Ran) -> Ran:
         for path in job.inputs:
@@ -262,13 +254,9 @@ class Runner:
     def _undeclared(self, job: _Job, path: str, log: str) -> KforgeError:
         what = f'reads "{path}", which no dependency declares'
         fix = "add it to the target's sources, or depend on a target that has it"
-        error = undeclared.UndeclaredInputError(self._error(job, what, log).what)
-        error.where, error.label, error.fix, error.path = (
-            job.caption.where,
-            job.caption.label,
-            fix,
-            path,
-        )
+        what, where, fix, label = self._error(job, what, log, fix).fields()
+        error = undeclared.UndeclaredInputError(what, where=where, fix=fix, label=label)
+        error.path = path
         return error
 
     def _error(self, job: _Job, what: str, log: str, fix: str = "") -> KforgeError:

@@ -36,7 +36,7 @@ class Watch:
         self.seen: dict[str, Sight] = {}  # by absolute path
         self.blind = ""  # why some of the command's reads went unseen, if they did
         self.in_the_way = False  # the command works only unwatched, so it is being killed
-        self._confined = confined
+        self.confined = confined  # whether it runs under Landlock
         self._written: dict[str, int] = {}  # what it tried to make, with the signature before
 
     def note_call(self, pid: int, architecture: int, number: int, arguments: Sequence[int]) -> None:
@@ -113,7 +113,7 @@ class Watch:
         if not os.path.isfile(path):
             return
         status = os.stat(path)
-        if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid() and not self._confined:
+        if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid() and not self.confined:
             self.step_aside(f"it runs {path}, which is set-user-ID")
             return
         interpreter = _interpreter(path)
