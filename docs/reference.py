@@ -140,7 +140,8 @@ def _argument_rows(macro: ast.FunctionDef, described: str) -> Iterator[list[str]
     yield from ([name, "", "", doc] for name, doc in docs.items() if name.startswith("**"))
 
 
-def section(export: Export, rule: dict[str, Any] | None) -> str:
+def describe(export: Export, rule: dict[str, Any] | None) -> tuple[str, list[list[str]]]:
+    """The doc, and each attribute's name, type, default and meaning."""
     written = ast.get_docstring(export.macro) if export.macro else ""
     doc, _, described = (written or "").partition("Args:")
     rows = [_attribute_row(*item) for item in rule["attributes"].items()] if rule else []
@@ -149,10 +150,27 @@ def section(export: Export, rule: dict[str, Any] | None) -> str:
     doc = (rule["doc"] if rule else doc).strip()
     if undocumented := [row[0] for row in rows if not row[3]] + ["itself"] * (not doc):
         sys.exit(f"error: {export.file}: {export.name} has no doc for {', '.join(undocumented)}")
-    cells = [[f"`{name}`", *rest] for name, *rest in rows]
-    table = [["attribute", "type", "default", "meaning"], ["---"] * 4, *cells]
-    lines = (" | ".join(" ".join(c.split()).replace("|", "\\|") for c in row) for row in table)
-    return f"### {export.name}\n\n{doc}\n\n" + "".join(f"| {line} |\n" for line in lines)
+    return doc, rows
+
+
+def section(name: str, doc: str, rows: list[list[str]], earlier: dict[str, list[list[str]]]) -> str:
+    """Leaves out the attributes of an earlier rule that has most of them."""
+    base = max(earlier, key=lambda other: sum(row in rows for row in earlier[other]), default="")
+    shared = [row for row in earlier.get(base, ()) if row in rows]
+    if len(shared) >= 3 and 2 * len(shared) > len(rows):
+        names = [row[0] for row in rows]
+        lacking = ", ".join(f"`{row[0]}`" for row in earlier[base] if row[0] not in names)
+        rows = [row for row in rows if row not in shared]
+        doc += f"\n\nIt has the attributes of [`{base}`](#{base})"
+        doc += f", except {lacking}" * bool(lacking) + (", and these:" if rows else ".")
+    lines = []
+    for attribute, kind, default, meaning in rows:
+        default = default if default in ("", "required") else f"default {default}"
+        details = "; ".join(filter(None, (kind, default)))
+        lines.append(
+            f"- `{attribute}`{f' ({details})' * bool(details)}: {' '.join(meaning.split())}\n"
+        )
+    return f"### {name}\n\n{doc}\n" + "\n" * bool(lines) + "".join(lines)
 
 
 def page() -> str:
@@ -163,7 +181,11 @@ def page() -> str:
         shown = [export for export in listed[file] if export.macro or rules[export.name]]
         index = ", ".join(f"[`{export.name}`](#{export.name})" for export in shown)
         parts.append(f"## {title}\n\n{introduction}\n\n{index}\n")
-        parts += [section(export, rules.get(export.name)) for export in shown]
+        earlier: dict[str, list[list[str]]] = {}
+        for export in shown:
+            doc, rows = describe(export, rules.get(export.name))
+            parts.append(section(export.name, doc, rows, earlier))
+            earlier[export.name] = rows
     return "\n".join(parts)
 
 
