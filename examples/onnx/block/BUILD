@@ -11,70 +11,22 @@ onnx_custom_op(
     },
 )
 
-WEIGHTS = {name: name + ".npy" for name in [
-    "gain",
-    "w_gate",
-    "w_up",
-    "w_down",
-]}
+WEIGHTS = {name: name + ".npy" for name in ["gain", "w_gate", "w_up", "w_down"]}
 
 onnx_model(
     name = "net",
-    custom_ops = [":ort"],
-    initializers = WEIGHTS,
     inputs = {"x": "f32[batch, tokens, 64]"},
+    initializers = WEIGHTS,
     nodes = [
-        onnx_node(
-            "RmsNorm",
-            [
-                "x",
-                "gain",
-            ],
-            ["normed"],
-            eps = 1e-6,
-        ),
-        onnx_node(
-            "MatMul",
-            [
-                "normed",
-                "w_gate",
-            ],
-            ["gate"],
-        ),
-        onnx_node(
-            "MatMul",
-            [
-                "normed",
-                "w_up",
-            ],
-            ["up"],
-        ),
-        onnx_node(
-            "SwiGlu",
-            [
-                "gate",
-                "up",
-            ],
-            ["hidden"],
-        ),
-        onnx_node(
-            "MatMul",
-            [
-                "hidden",
-                "w_down",
-            ],
-            ["update"],
-        ),
-        onnx_node(
-            "Add",
-            [
-                "x",
-                "update",
-            ],
-            ["y"],
-        ),
+        onnx_node("RmsNorm", ["x", "gain"], ["normed"], eps = 1e-6),
+        onnx_node("MatMul", ["normed", "w_gate"], ["gate"]),
+        onnx_node("MatMul", ["normed", "w_up"], ["up"]),
+        onnx_node("SwiGlu", ["gate", "up"], ["hidden"]),
+        onnx_node("MatMul", ["hidden", "w_down"], ["update"]),
+        onnx_node("Add", ["x", "update"], ["y"]),
     ],
     outputs = {"y": "f32[batch, tokens, 64]"},
+    custom_ops = [":ort"],
 )
 
 genrule(
