@@ -1,66 +1,60 @@
 """What one call from Python costs, beside the same kernel bound by hand with pybind11."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
-import json
-import shutil
-import statistics
-import subprocess
 import sys
 import sysconfig
-import tempfile
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import peers
+from harness.programs import ROOT, Workspace, run
+from harness.report import RATIOS, Report, table
+from harness.rounds import Comparison, compare, positive, take_turns
 
 import kforge
 
-ROOT = Path(__file__).resolve().parent.parent
 PEER = Path(__file__).with_name("calls_peer")
 PYBIND11 = "pybind11==3.0.1"
 ELEMENTS = 8  # so few that the kernel's own time is a few nanoseconds
 CALLS = 2000
-GOAL_US = 10
 
 Call = Callable[[], Any]
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="benchmarks/run calls", description=__doc__)
-    parser.add_argument(
-        "--rounds", type=int, default=31, help=f"each of {CALLS} calls for each row"
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=positive, default=31, help=f"each of {CALLS} calls")
     parser.add_argument("--torch", action="store_true", help="also PyTorch, installing it once")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args(argv)
-    sys.path.append(str(ROOT / "tests"))
-    hosts = importlib.import_module("hosts")
-    with tempfile.TemporaryDirectory() as folder:
-        library, by_hand = build(Path(folder), hosts.site_with(PYBIND11))
+
+
+def measure(options: argparse.Namespace, folder: Path) -> Report:
+    library, by_hand = build(Workspace(folder, PEER))
     pairs = numpy_pairs(library, by_hand)
     if options.torch:
-        sys.path.append(str(hosts.torch_site()))
+        sys.path.append(str(ROOT / "tests"))  # It is gigabytes, so this shares the tests' copy.
+        sys.path.append(str(importlib.import_module("hosts").torch_site()))
         pairs |= torch_pairs(library, by_hand)
-    rows = measure(pairs, options.rounds)
-    print(json.dumps({"calls": rows}, indent=1) if options.json else describe(rows))
-    return 0 if all(row["kforge_us"] < GOAL_US for row in rows if row["direct"]) else 1
+    found = {name: race(name, *pair, options.rounds) for name, pair in pairs.items()}
+    rows = [[name, *each.cells] for name, each in found.items()]
+    return Report(
+        f"One call on {ELEMENTS} elements, in {options.rounds} rounds. {RATIOS}",
+        [table(["call", "kforge, µs", "pybind11, µs", "kforge / pybind11"], rows)],
+        {"calls": found},
+    )
 
 
-def build(folder: Path, pybind11: Path) -> tuple[Any, Any]:
-    shutil.copytree(PEER, folder, dirs_exist_ok=True)
-    (folder / "BUILD.in").rename(folder / "BUILD")
-    (folder / "WORKSPACE").touch()
-    subprocess.run([sys.executable, "-m", "kforge", "build", "//:ops"], cwd=folder, check=True)
-    includes = [f"-I{pybind11}/pybind11/include", f"-I{sysconfig.get_path('include')}"]
+def build(workspace: Workspace) -> tuple[Any, Any]:
+    library = workspace.build("//:ops", "libops.so")
+    headers = run([peers.from_pip(PYBIND11), "-c", "import pybind11 as p; print(p.get_include())"])
+    includes = [f"-I{headers.stdout.decode().strip()}", f"-I{sysconfig.get_path('include')}"]
     compiler = ["c++", "-O2", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", *includes]
-    subprocess.run([*compiler, "by_hand.cc", "-o", "by_hand.so"], cwd=folder, check=True)
-    sys.path.append(str(folder))
-    return kforge.load(folder / "kforge-bin/libops.so"), importlib.import_module("by_hand")
+    run([*compiler, "by_hand.cc", "-o", "by_hand.so"], workspace.path)
+    sys.path.append(str(workspace.path))
+    return kforge.load(library), importlib.import_module("by_hand")
 
 
 def numpy_pairs(library: Any, by_hand: Any) -> dict[str, tuple[Call, Call]]:
@@ -98,27 +92,10 @@ def torch_pairs(library: Any, by_hand: Any) -> dict[str, tuple[Call, Call]]:
     }
 
 
-def measure(pairs: dict[str, tuple[Call, Call]], rounds: int) -> list[dict[str, Any]]:
-    """Medians, with the two sides taking turns."""
-    rows = []
-    for name, calls in pairs.items():
-        ours, theirs = (np.asarray(call()).copy() for call in calls)
-        np.testing.assert_allclose(ours, theirs, atol=1e-6)
-        turns = [[timeit.timeit(call, number=CALLS) for call in calls] for _ in range(rounds)]
-        us = [statistics.median(side) / CALLS * 1e6 for side in zip(*turns, strict=True)]
-        rows.append(
-            {
-                "call": name,
-                "direct": name != "torch.ops",  # That one includes PyTorch's dispatcher.
-                "kforge_us": us[0],
-                "pybind11_us": us[1],
-                "ratio": us[0] / us[1],
-            }
-        )
-    return rows
+def race(name: str, ours: Call, theirs: Call, rounds: int) -> Comparison:
+    def microseconds(call: Call) -> float:
+        return timeit.timeit(call, number=CALLS) / CALLS * 1e6
 
-
-def describe(rows: list[dict[str, Any]]) -> str:
-    line = "{call:24} {kforge_us:8.2f} {pybind11_us:10.2f} {ratio:7.1f}"
-    heading = f"{'microseconds':24} {'kforge':>8} {'pybind11':>10} {'ratio':>7}"
-    return "\n".join([heading, *(line.format(**row) for row in rows)])
+    np.testing.assert_allclose(np.asarray(ours()).copy(), np.asarray(theirs()), atol=1e-6)
+    tools = {"kforge": partial(microseconds, ours), "pybind11": partial(microseconds, theirs)}
+    return compare(*take_turns(name, tools, rounds).values())

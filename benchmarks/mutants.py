@@ -5,20 +5,20 @@ from __future__ import annotations
 import argparse
 import ctypes
 import hashlib
-import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-import tempfile
 import tomllib
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from harness.programs import ROOT, Workspace
+from harness.report import Report, table
+from harness.rounds import positive
 from mutation import Mutant, mutants_of
 
 from kforge.checking.cases import Case, Layout
@@ -31,11 +31,10 @@ from kforge.checking.storage import decode
 from kforge.checking.styles import Style
 from kforge.contract.contract import Contract
 from kforge.devices.emulated import Emulator, is_emulated
+from kforge.errors import KforgeError
 from kforge.runtime.abi import Context, DLTensor, read_manifest
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent
-LABELS = HERE / "mutants_survivors.toml"
+LABELS = ROOT / "benchmarks/mutants_survivors.toml"
 
 # Beside each op's own sources: shared ones, and the kernel that is checked for each.
 SHARED = {
@@ -50,21 +49,27 @@ TOLERANCES = (1e-5, 1e-4, 1e-3, 1e-2)
 ALLCLOSE_SECONDS = 30
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="benchmarks/run mutants", description=__doc__)
-    parser.add_argument("--each", type=int, default=26, help="mutants of most files")
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    line: int
+    status: str  # of kforge's check, or "not built"
+    is_close: bool
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--each", type=positive, default=26, help="mutants of most files")
     parser.add_argument("--only", default="", help="a regular expression for the mutants' names")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args(argv)
+
+
+def measure(options: argparse.Namespace, folder: Path) -> Report:
     chosen = [m for m in sample(options.each) if re.search(options.only, m.name)]
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor() as pool:
-        rows = []
-        for row in pool.map(partial(try_mutant, Path(folder)), chosen):
-            rows.append(row)
-            print(f"[{len(rows)}/{len(chosen)}] {json.dumps(row)}", file=sys.stderr)
-    result = summary([row for row in rows if row["kforge"] != "not built"])
-    print(json.dumps(result, indent=1) if options.json else describe(result))
-    return 0
+    trials = []
+    with ProcessPoolExecutor() as pool:
+        for trial in pool.map(partial(try_mutant, folder), chosen):
+            trials.append(trial)
+            print(f"[{len(trials)}/{len(chosen)}] {trial}", file=sys.stderr)
+    return summary([trial for trial in trials if trial.status != "not built"])
 
 
 def kernels() -> dict[str, str]:
@@ -96,11 +101,10 @@ def own_workspace(folder: Path) -> Path:
     shutil.copytree(ROOT / "kernels", path / "kernels")
     for file in [*path.rglob("BUILD"), *path.rglob("*.bzl")]:
         file.write_text(re.sub(r'"//(?=rules|toolchains)', '"@kforge//', file.read_text()))
-    (path / "WORKSPACE").touch()
     return path
 
 
-def try_mutant(folder: Path, mutant: Mutant) -> dict[str, Any]:
+def try_mutant(folder: Path, mutant: Mutant) -> Trial:
     workspace, kernel = own_workspace(folder), kernels()[mutant.path]
     library = workspace / "kforge-bin/kernels" / kernel.replace(":", "/_") / "libcheck.so"
     tolerance = tightest_tolerance(workspace, kernel, library)
@@ -110,25 +114,23 @@ def try_mutant(folder: Path, mutant: Mutant) -> dict[str, Any]:
     status = check(workspace, kernel)
     is_close = status != "not built" and all_close(workspace, library, tolerance)
     source.write_text(text)
-    return {"name": mutant.name, "line": mutant.number, "kforge": status, "allclose": is_close}
+    return Trial(mutant.name, mutant.number, status, is_close)
 
 
 @cache
 def tightest_tolerance(workspace: Path, kernel: str, library: Path) -> float:
     """For allclose, as `rtol` and `atol`: the least that the kernel itself meets."""
     if check(workspace, kernel) != "passed":
-        sys.exit(f"//kernels/{kernel} fails as it is")
+        raise KforgeError(f"//kernels/{kernel} fails as it is")
     return next(each for each in TOLERANCES if all_close(workspace, library, each))
 
 
 def check(workspace: Path, kernel: str) -> str:
     """Only the verdict is asked for, so that CUDA is not also compiled for GPUs."""
-    command = [sys.executable, "-m", "kforge", "test", "--json", "-j1", "--config=emulate"]
-    done = subprocess.run(
-        [*command, f"//kernels/{kernel}_test"], cwd=workspace, capture_output=True
-    )
-    tests = json.loads(done.stdout)["tests"].values()
-    return next((test["status"] for test in tests if done.returncode != 1), "not built")
+    words = ["--json", "-j1", "--config=emulate", f"//kernels/{kernel}_test"]
+    done = Workspace(workspace).kforge("test", *words, check=False)
+    tests = done.json()["tests"].values()
+    return next((test["status"] for test in tests if done.exit_code != 1), "not built")
 
 
 def all_close(workspace: Path, library: Path, tolerance: float) -> bool:
@@ -169,37 +171,24 @@ def call_once(workspace: Path, library: Path, tolerance: float) -> bool:
     return True
 
 
-def summary(rows: list[dict[str, Any]]) -> dict[str, Any]:
+def summary(trials: list[Trial]) -> Report:
     """A survivor counts against the check unless its label says that it changes no result."""
     labels = tomllib.loads(LABELS.read_text())
-    survivors = [
-        row
-        | {
-            "harmless": row["name"] in labels["harmless"],
-            "reason": (labels["harmless"] | labels["missed"]).get(row["name"], "not labelled"),
-        }
-        for row in rows
-        if row["kforge"] == "passed"
-    ]
-    return {
-        "mutants": len(rows),
-        "can_change_a_result": len(rows) - sum(row["harmless"] for row in survivors),
-        "killed_by_kforge": len(rows) - len(survivors),
-        "killed_by_allclose": sum(not row["allclose"] for row in rows),
-        "survivors": survivors,
+    survivors = [trial.name for trial in trials if trial.status == "passed"]
+    harmless = {name: labels["harmless"][name] for name in survivors if name in labels["harmless"]}
+    missed = {x: labels["missed"].get(x, "not labelled") for x in survivors if x not in harmless}
+    harmful = len(trials) - len(harmless)
+    kills = {
+        "kforge": len(trials) - len(survivors),
+        "allclose": sum(not trial.is_close for trial in trials),
     }
-
-
-def describe(result: dict[str, Any]) -> str:
-    harmful = result["can_change_a_result"]
-    lines = ["Survivors, with model-labelled reasons:"]
-    for row in sorted(result["survivors"], key=lambda row: not row["harmless"]):
-        lines += [
-            f"  {row['name']}",
-            f"    {'harmless' if row['harmless'] else 'MISSED'}: {row['reason']}",
-        ]
-    lines += ["", f"{result['mutants']} mutants compile, and {harmful} can change a result."]
-    for name in ("kforge", "allclose"):
-        killed = result[f"killed_by_{name}"]
-        lines.append(f"  {name:8} kills {killed:4}  {killed / (harmful or 1):.1%}")
-    return "\n".join(lines)
+    rows = [[name, count, f"{count / (harmful or 1):.1%}"] for name, count in kills.items()]
+    return Report(
+        f"{len(trials)} mutants compile, and {harmful} can change a result. Those that kforge "
+        "misses follow the table, with model-labelled reasons.",
+        [
+            table(["check", "kills", f"of {harmful}"], rows),
+            "\n".join(f"- `{name}`: {reason}" for name, reason in missed.items()),
+        ],
+        {"mutants": len(trials), "kills": kills, "harmless": harmless, "missed": missed},
+    )

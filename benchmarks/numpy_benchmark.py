@@ -1,32 +1,43 @@
 """NumPy kernels compiled and tuned by kforge, beside NumPy itself, Numba and DaCe."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os
-import shutil
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from string import Template
+from statistics import geometric_mean, median
 from typing import Any
 
-from tuning import run_kforge
+from harness import peers
+from harness.programs import Workspace
+from harness.report import CORES, RATIOS, Report, table
+from harness.rounds import Comparison, compare, positive, take_turns
 
 from kforge.contract.signature import Signature
-from kforge.engine.state.layout import kforge_home
+from kforge.errors import KforgeError
 
 PEERS = Path(__file__).resolve().parent / "numpy_peers"
-HOME = Path(kforge_home(), "benchmarks", "numpy")
+# Each peer's installations. For each kernel, the fastest counts.
 PACKAGES = {
-    "numba": ["numba==0.68.1", "scipy==1.17.1"],  # SciPy gives it BLAS.
-    "dace": ["dace==1.0.2", "networkx==3.4.2"],  # It fails with later versions of NetworkX.
+    "numba": [
+        ["numba==0.68.1", "scipy==1.17.1"],  # SciPy gives it BLAS.
+        # The last version that can call SVML, which gives it a vector `exp`.
+        ["numba==0.61.2", "scipy==1.17.1", "intel-cmplr-lib-rt==2026.2.0"],
+    ],
+    "dace": [["dace==1.0.2", "networkx==3.4.2"]],  # It fails with later versions of NetworkX.
 }
+DACE_BLAS = ["openblas * openmp*", "liblapacke"]  # on OpenMP, so that the two share one pool
 TITLES = {"kforge": "kforge", "numpy": "NumPy", "numba": "Numba", "dace": "DaCe"}
+
+# Each mean, and the kernels that it leaves out. Those two mostly time a library's `exp`.
+MEANS = {
+    "geometric mean": (),
+    "geometric mean without `softmax` and `logsumexp`": ("softmax", "logsumexp"),
+}
 
 # Idle thread pools spin for a while, and would take cores from the next tool.
 SETTLING_SECONDS = 0.4
@@ -78,37 +89,51 @@ KERNELS: dict[str, tuple[str, dict[str, int], list[str]]] = {
 }
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="benchmarks/run numpy", description=__doc__)
+Times = dict[str, list[float]]  # by kernel, each round's microseconds
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kernels", nargs="+", choices=KERNELS, default=list(KERNELS))
     parser.add_argument("--peers", nargs="*", choices=PACKAGES, default=list(PACKAGES))
-    parser.add_argument("--rounds", type=int, default=5, help="in each, the tools take turns")
+    parser.add_argument("--rounds", type=positive, default=5, help="in each, the tools take turns")
     parser.add_argument("--retime", action="store_true", help="set cached tuning times aside")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args(argv)
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
 
-    threads = len(os.sched_getaffinity(0))
-    winners = tune(options.kernels, options.retime)
+
+def measure(options: argparse.Namespace, folder: Path) -> Report:
+    winners = tune(folder, options.kernels, options.retime)
     job = {
-        "threads": threads,
-        "inputs": {name: input_shapes(name) for name in options.kernels},
-        "libraries": {name: str(HOME / f"tuned/kforge-bin/lib{name}_fast.so") for name in winners},
+        "threads": CORES,
+        "inputs": {name: input_shapes(name) for name in winners},
+        "libraries": {name: str(folder / f"kforge-bin/lib{name}_fast.so") for name in winners},
     }
-    pythons = dict.fromkeys(["kforge", "numpy"], sys.executable)
-    pythons |= {tool: python for tool in options.peers if (python := install(tool))}
-    tools = race(pythons, job, options.rounds)
-    if failures := tools["kforge"]["failures"]:
-        sys.exit(f"kforge's kernels failed: {failures}")
-    for tool in tools.values():
-        own = tools["kforge"]["median_ns"]
-        tool["kforge_speedup"] = {name: ns / own[name] for name, ns in tool["median_ns"].items()}
-        speedups = tool["kforge_speedup"].values()
-        tool["geometric_mean"] = statistics.geometric_mean(speedups) if speedups else None
-    result = {"threads": threads, "rounds": options.rounds, "winners": winners, "tools": tools}
-    print(json.dumps(result, indent=1) if options.json else describe(result))
-    return 0
+    pythons = [(tool, Path(sys.executable)) for tool in ("kforge", "numpy")]
+    pythons += [(tool, peers.from_pip(*each)) for tool in options.peers for each in PACKAGES[tool]]
+    with ExitStack() as stack:
+        started = [stack.enter_context(Worker(*each, job, folder)) for each in pythons]
+        workers = {worker.wait_until_ready(): worker for worker in started}
+        if failures := workers["kforge"].failures:
+            raise KforgeError(f"kforge's kernels failed: {failures}")
+        rounds = take_turns("calls", {x: w.round for x, w in workers.items()}, options.rounds)
+
+    times: dict[str, Times] = {worker.tool: {} for worker in started}
+    for title, results in rounds.items():
+        best = times[workers[title].tool]
+        for name in results[0]:
+            own = [each[name] for each in results]
+            best[name] = min(best.get(name, own), own, key=median)
+    ours = times.pop("kforge")
+    found = {tool: speedups(ours, theirs) for tool, theirs in times.items()}
+    problems = [
+        f"- {title} failed on `{name}`: {why}"
+        for title, worker in workers.items()
+        for name, why in worker.failures.items()
+    ]
+    return Report(
+        f"kforge's time and its speed-up in {options.rounds} rounds, over "
+        f"{', '.join(list(workers)[1:])}. Of a peer's versions, the faster counts. {RATIOS}",
+        [describe(ours, found, winners), "\n".join(problems)],
+        {"winners": winners, "speedups": found, "microseconds": rounds, "failures": problems},
+    )
 
 
 def input_shapes(name: str) -> list[list[int]]:
@@ -116,102 +141,92 @@ def input_shapes(name: str) -> list[list[int]]:
     return [[dim(sizes) for dim in each.dims] for each in Signature.parse(signature).arguments]
 
 
-def tune(names: Sequence[str], retime: bool) -> dict[str, dict[str, str]]:
+def tune(folder: Path, names: Sequence[str], retime: bool) -> dict[str, str]:
     """Builds each kernel's library, and gives the winners."""
-    workspace = HOME / "tuned"
-    workspace.mkdir(parents=True, exist_ok=True)
     ops = {
         name: {"signature": signature, "shapes": [sizes], "where": where}
         for name, (signature, sizes, where) in KERNELS.items()
     }
-    build = Template((PEERS / "BUILD.in").read_text()).substitute(ops=json.dumps(ops))
-    (workspace / "BUILD").write_text(build)
-    (workspace / "WORKSPACE").touch()
-    shutil.copy(PEERS / "plain.py", workspace)
+    workspace = Workspace(folder, PEERS, ops=ops)
     labels = {name: f"//:{name}_fast" for name in names}
-    print(f"Tuning {len(labels)} kernels in {workspace}", file=sys.stderr)
-    run_kforge(workspace, "tune", *labels.values(), *["--retime"] * retime)
-    reports = run_kforge(workspace, "build", *labels.values())[1]["tuning"]
+    print(f"Tuning {len(labels)} kernels", file=sys.stderr)
+    workspace.kforge("tune", *labels.values(), *["--retime"] * retime)
+    reports = workspace.kforge("build", *labels.values(), "--json").json()["tuning"]
     return {
-        name: {axis: reports[label][0]["winner"][axis] for axis in ("via", "fusion", "fp")}
+        name: ", ".join(reports[label][0]["winner"][axis] for axis in ("via", "fusion", "fp"))
         for name, label in labels.items()
     }
 
 
-def install(tool: str) -> str | None:
-    """The Python of the tool's own environment, or None if it does not install."""
-    venv = HOME / "-".join(PACKAGES[tool]).replace("==", "-")
-    if not (venv / "installed").exists():
-        print(f"Installing {' '.join(PACKAGES[tool])} in {venv}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
-        command = [str(venv / "bin/python"), "-m", "pip", "install", "--quiet", *PACKAGES[tool]]
-        if subprocess.run(command, stdout=sys.stderr).returncode:
-            print(f"{TITLES[tool]} did not install, and is left out", file=sys.stderr)
-            return None
-        (venv / "installed").touch()
-    return str(venv / "bin/python")
+class Worker(subprocess.Popen[str]):
+    """A tool in a process of its own, which worker.py serves."""
+
+    def __init__(self, tool: str, python: Path, job: Mapping[str, object], folder: Path) -> None:
+        self.tool, prefix = tool, python.parents[1]
+        self.failures: dict[str, str] = {}
+        # A forced core type would keep OpenBLAS from its best code for this CPU.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
+        env |= {f"{pool}_NUM_THREADS": str(CORES) for pool in ("OMP", "OPENBLAS", "NUMBA")}
+        # Otherwise glibc hands large temporaries back, and every tool's time is mostly page faults.
+        env |= dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(32 << 20))
+        env |= {"PYTHONWARNINGS": "ignore"}
+        if tool == "numba":
+            env |= {"LD_LIBRARY_PATH": f"{prefix}/lib"}  # for SVML
+        if tool == "dace":
+            blas = peers.from_conda(*DACE_BLAS)
+            env |= {"CMAKE_PREFIX_PATH": str(blas), "CPATH": f"{blas}/include"}
+            env |= dict.fromkeys(("LIBRARY_PATH", "LD_LIBRARY_PATH"), f"{blas}/lib")
+            env |= {"DACE_default_build_folder": f"{prefix}/builds", "DACE_cache": "hash"}
+        argv = [str(python), str(PEERS / "worker.py"), tool, json.dumps(job)]
+        pipe = subprocess.PIPE
+        super().__init__(argv, stdin=pipe, stdout=pipe, text=True, env=env, cwd=folder)
+
+    def wait_until_ready(self) -> str:
+        """Returns the tool's name and version."""
+        answer = self._answer()
+        self.failures = answer["failures"]
+        return TITLES[self.tool] + f" {answer['version']}" * (self.tool != "kforge")
+
+    def round(self) -> dict[str, float]:
+        time.sleep(SETTLING_SECONDS)
+        print(file=self.stdin, flush=True)
+        return self._answer()
+
+    def _answer(self) -> Any:
+        if not (line := self.stdout.readline()):
+            raise KforgeError(f"{TITLES[self.tool]} stopped")
+        return json.loads(line)
 
 
-def race(pythons: dict[str, str], job: dict[str, Any], rounds: int) -> dict[str, Any]:
-    # A forced core type would keep OpenBLAS from its best code for this CPU.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    env |= {f"{pool}_NUM_THREADS": str(job["threads"]) for pool in ("OMP", "OPENBLAS", "NUMBA")}
-    # Otherwise glibc hands large temporaries back, and every tool's time is mostly page faults.
-    env |= dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(32 << 20))
-    env |= {"PYTHONWARNINGS": "ignore"}
-    env |= {"DACE_default_build_folder": str(HOME / "dace-builds"), "DACE_cache": "hash"}
-    workers = {
-        tool: subprocess.Popen(
-            [python, str(PEERS / "worker.py"), tool, json.dumps(job)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=env,
-            cwd=HOME,
-        )
-        for tool, python in pythons.items()
-    }
+def speedups(ours: Times, theirs: Times) -> dict[str, Comparison]:
+    """For each kernel that the peer ran, and for each of MEANS."""
 
-    def answer(tool: str) -> Any:
-        return json.loads(workers[tool].stdout.readline() or sys.exit(f"{tool} stopped"))
+    def each_rounds_mean(times: Times, names: Sequence[str]) -> list[float]:
+        return list(map(geometric_mean, zip(*(times[name] for name in names), strict=True)))
 
-    try:
-        tools = {tool: answer(tool) for tool in workers}
-        samples: dict[str, list[dict[str, float]]] = {tool: [] for tool in workers}
-        for _ in range(rounds):
-            for tool, worker in workers.items():
-                time.sleep(SETTLING_SECONDS)
-                print(file=worker.stdin, flush=True)
-                samples[tool].append(answer(tool))
-    finally:
-        for worker in workers.values():
-            worker.kill()
-            worker.wait()
-    for tool, found in samples.items():
-        medians = {name: statistics.median(each[name] for each in found) for name in found[0]}
-        tools[tool]["median_ns"] = medians
-    return tools
+    found = {name: compare(theirs[name], ours[name]) for name in theirs}
+    for title, left_out in MEANS.items():
+        if names := [name for name in theirs if name not in left_out]:
+            found[title] = compare(each_rounds_mean(theirs, names), each_rounds_mean(ours, names))
+    return found
 
 
-def describe(result: dict[str, Any]) -> str:
-    tools = result["tools"]
-    peers = {tool: found for tool, found in tools.items() if tool != "kforge"}
+def describe(
+    ours: Times, found: Mapping[str, Mapping[str, Comparison]], winners: Mapping[str, str]
+) -> str:
+    def ratios(name: str) -> list[str | None]:
+        return [peer[name].ratios if name in peer else None for peer in found.values()]
 
-    def row(title: str, own: str, ratios: Sequence[float | None], winner: str = "") -> str:
-        cells = "".join(f"{ratio:9.2f}x" if ratio else f"{'-':>10}" for ratio in ratios)
-        return f"{title:16}{own:>10}{cells}  {winner}".rstrip()
-
-    lines = [
-        f"kforge's time and its speed-up over each peer, on {result['threads']} threads; "
-        f"medians of {result['rounds']} rounds",
-        f"{'':16}" + "".join(f"{TITLES[tool]:>10}" for tool in tools) + "  via, fusion, fp",
+    kernels = [[peer[name] for name in ours if name in peer] for peer in found.values()]
+    median_round = [
+        f"{sum(x.ratio > 1 for x in k)} / {sum(x.ratio < 1 for x in k)}" for k in kernels
     ]
-    for name, winner in result["winners"].items():
-        own = f"{tools['kforge']['median_ns'][name] / 1e3:.0f} µs"
-        ratios = [found["kforge_speedup"].get(name) for found in peers.values()]
-        lines.append(row(name, own, ratios, ", ".join(winner.values())))
-    lines.append(row("geometric mean", "", [found["geometric_mean"] for found in peers.values()]))
-    lines.append(", ".join(f"{TITLES[tool]} {found['version']}" for tool, found in peers.items()))
-    for tool, found in peers.items():
-        lines += [f"{TITLES[tool]} failed on {x}: {why}" for x, why in found["failures"].items()]
-    return "\n".join(lines)
+    every_round = [
+        f"{sum(x.lowest > 1 for x in k)} / {sum(x.highest < 1 for x in k)}" for k in kernels
+    ]
+    rows = [[f"`{name}`", median(ours[name]), *ratios(name), winners[name]] for name in ours]
+    rows += [[f"**{title}**", "", *ratios(title), ""] for title in MEANS]
+    rows += [["**kernels won / lost**", "", *median_round, ""]]
+    rows += [["**won / lost in every round**", "", *every_round, ""]]
+    over = [f"over {TITLES[tool]}" for tool in found]
+    return table(["kernel", "kforge, µs", *over, "`via`, `fusion`, `fp`"], rows)

@@ -1,196 +1,152 @@
 """Tuning against Kernel Tuner, and how well fresh tunings agree with each other."""
 
-from __future__ import annotations
-
 import argparse
 import json
-import os
-import shutil
-import statistics
-import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from string import Template
-from typing import Any
+from statistics import median
+from tempfile import mkdtemp
 
 import numpy as np
+from harness import peers
+from harness.programs import Workspace, run
+from harness.report import RATIOS, Report, table
+from harness.rounds import compare, positive, take_turns
 
 import kforge
-from kforge.engine.state.layout import kforge_home
+from kforge.errors import KforgeError
 
-HERE = Path(__file__).resolve().parent
-PEER = HERE / "kernel_tuner_peer"
+PEER = Path(__file__).resolve().parent / "kernel_tuner_peer"
 KERNEL_TUNER = "kernel_tuner==1.5.0"
 
 IMPLEMENTATIONS = ["dots", "rows", "blocks", "registers", "panels"]
 PARAMS = {"ROWS": [1, 2, 4], "COLS": [16, 32, 64]}
-EDIT = "panels.c", "kDepth = 256", "kDepth = 128"
+EDITED, EDIT = "panels", ("kDepth = 256", "kDepth = 128")
 
 FRESH_TUNINGS = 5
-SIDE_BY_SIDE_SECONDS = 5
+SIDE_BY_SIDE_ROUNDS = 1000
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="benchmarks/run tuning", description=__doc__)
-    parser.add_argument("--size", type=int, default=512, help="of the square matrices")
-    parser.add_argument("--rounds", type=int, default=3, help="each tunes four times")
-    help_text = "tune five times afresh, then time the five winners side by side"
-    parser.add_argument("--stability", action="store_true", help=help_text)
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args(argv)
-    with tempfile.TemporaryDirectory() as folder:
-        if options.stability:
-            result = stability(Path(folder), options.size)
-        else:
-            result = against_kernel_tuner(Path(folder), options.size, options.rounds)
-    if options.json:
-        print(json.dumps(result, indent=1))
-    else:
-        print(describe_stability(result) if options.stability else describe_comparison(result))
-    return 0
+@dataclass(frozen=True)
+class Tuning:
+    seconds: float
+    variants: int
+    winner: str
 
 
-def make_workspace(path: Path, size: int) -> Path:
-    """With a disk cache of its own, which starts empty."""
-    shutil.copytree(PEER / "matmul", path)
-    lists = {"implementations": json.dumps(IMPLEMENTATIONS), "params": json.dumps(PARAMS)}
-    build = Template((path / "BUILD.in").read_text()).substitute(lists, size=size)
-    (path / "BUILD").write_text(build)
-    (path / "WORKSPACE").touch()
-    (path / ".kforgerc").write_text("build --disk_cache=disk-cache\n")
-    return path
+# Tunes a workspace, in which the named implementations are new or have changed.
+Tuner = Callable[[Workspace, Sequence[str]], Tuning]
 
 
-def timed(command: list[str], cwd: Path) -> tuple[float, Any]:
-    """A command's seconds, from its start to its end, and the JSON that it prints last."""
-    start = time.perf_counter()
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    seconds = time.perf_counter() - start
-    if done.returncode:
-        sys.exit(f"{command[:4]} failed:\n{done.stderr[-4000:]}")
-    return seconds, json.loads(done.stdout or "null")
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--size", type=positive, default=512, help="of the square matrices")
+    parser.add_argument("--rounds", type=positive, default=3, help="each tunes four times")
+    about = "tune five times afresh, then time the five winners side by side"
+    parser.add_argument("--stability", action="store_true", help=about)
 
 
-def run_kforge(workspace: Path, *words: str) -> tuple[float, Any]:
-    entry = "from kforge.cli.main import main; main()"
-    return timed([sys.executable, "-c", entry, *words, "--json"], workspace)
+def measure(options: argparse.Namespace, folder: Path) -> Report:
+    if options.stability:
+        return stability(folder, options.size)
+    return against_kernel_tuner(folder, options.size, options.rounds)
 
 
-def tune_with_kforge(workspace: Path) -> tuple[float, dict[str, Any]]:
-    seconds, result = run_kforge(workspace, "tune", "//:fast")
-    (case,) = result["tuning"]["//:fast"]
-    winner = {"kernel": case["winner"]["kernel"], **case["winner"]["params"]}
-    timed_count = sum(variant["status"] == "ok" for variant in case["variants"])
-    return seconds, {"variants": timed_count, "winner": winner}
+def fresh_workspace(folder: Path, size: int) -> Workspace:
+    values = {"implementations": IMPLEMENTATIONS, "params": PARAMS, "size": size}
+    workspace = Workspace(Path(mkdtemp(dir=folder)), PEER / "matmul", **values)
+    workspace.own_cache()
+    return workspace
 
 
-def kernel_tuner_python() -> str:
-    venv = Path(kforge_home(), "benchmarks", KERNEL_TUNER.replace("==", "-"))
-    if not (venv / "installed").exists():
-        print(f"Installing {KERNEL_TUNER} in {venv}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
-        install = [str(venv / "bin/python"), "-m", "pip", "install", "--quiet", KERNEL_TUNER]
-        subprocess.run(install, check=True, stdout=sys.stderr)
-        (venv / "installed").touch()
-    return str(venv / "bin/python")
+def with_kforge(workspace: Workspace, changed: Sequence[str] = ()) -> Tuning:
+    """It finds out for itself what has changed."""
+    done = workspace.kforge("tune", "//:fast", "--json")
+    (case,) = done.json()["tuning"]["//:fast"]
+    winner = [case["winner"]["kernel"], *(f"{x}={case['winner']['params'][x]}" for x in PARAMS)]
+    timed = sum(variant["status"] == "ok" for variant in case["variants"])
+    return Tuning(done.seconds, timed, " ".join(winner))
 
 
-def tune_with_kernel_tuner(workspace: Path, size: int, llvm: Path) -> tuple[float, dict[str, Any]]:
+def with_kernel_tuner(
+    size: int, llvm: Path, workspace: Workspace, changed: Sequence[str]
+) -> Tuning:
     """With the compiler, the linker and the optimisation flags that kforge uses."""
     (sysroot,) = llvm.glob("*/sysroot")
-    flags = ["--no-default-config", f"--sysroot={sysroot}", "-fuse-ld=lld", f"-I{workspace}"]
+    flags = ["--no-default-config", f"--sysroot={sysroot}", "-fuse-ld=lld", f"-I{workspace.path}"]
     job = {
         "size": size,
-        "implementations": IMPLEMENTATIONS,
+        "implementations": changed,
         "params": PARAMS,
         "compiler": str(llvm / "bin/clang"),
         "flags": [*flags, "-O3", "-march=native", "-ffp-contract=fast"],
     }
-    return timed([kernel_tuner_python(), str(PEER / "tune.py"), json.dumps(job)], workspace)
+    done = run([peers.from_pip(KERNEL_TUNER), PEER / "tune.py", json.dumps(job)], workspace.path)
+    return Tuning(done.seconds, **done.json())
 
 
-def against_kernel_tuner(folder: Path, size: int, rounds: int) -> dict[str, Any]:
+def against_kernel_tuner(folder: Path, size: int, rounds: int) -> Report:
     # Downloads, and each tool's first start, are not part of either figure.
-    warm = make_workspace(folder / "warm", size)
-    run_kforge(warm, "build", "//:dots")
-    llvm = (warm / "kforge-out/external/llvm").resolve()
-    timed([kernel_tuner_python(), "-c", "import kernel_tuner"], warm)
+    warm = fresh_workspace(folder, size)
+    warm.kforge("build", "//:dots")
+    llvm = (warm.path / "kforge-out/external/llvm").resolve()
+    run([peers.from_pip(KERNEL_TUNER), "-c", "import kernel_tuner"])
 
-    runs: dict[str, dict[str, list[float]]] = {
-        step: {"kforge": [], "kernel_tuner": []} for step in ("cold", "retune")
-    }
-    found = {}
-    for number in range(rounds):
-        workspace = make_workspace(folder / str(number), size)
-        for step in runs:
-            if step == "retune":
-                name, old, new = EDIT
-                (workspace / name).write_text((workspace / name).read_text().replace(old, new))
-            # Kernel Tuner's cache does not know the source, so its valid retune is a whole one.
-            for tool in sorted(runs[step], reverse=bool(number % 2)):
-                seconds, found[tool] = (
-                    tune_with_kforge(workspace)
-                    if tool == "kforge"
-                    else tune_with_kernel_tuner(workspace, size, llvm)
-                )
-                runs[step][tool].append(seconds)
-                print(f"round {number + 1}, {step}, {tool}: {seconds:.1f} s", file=sys.stderr)
-    if found["kforge"]["variants"] != found["kernel_tuner"]["variants"]:
-        sys.exit(f"the tuners did not time the same variants: {found}")
-    result = {"size": size, "rounds": rounds, "cores": len(os.sched_getaffinity(0)), "found": found}
-    for step, times in runs.items():
-        medians = {tool: round(statistics.median(values), 2) for tool, values in times.items()}
-        result[step] = medians | {"ratio": round(medians["kforge"] / medians["kernel_tuner"], 3)}
-    return result
+    def before_and_after_an_edit(tune: Tuner) -> tuple[Tuning, Tuning]:
+        workspace = fresh_workspace(folder, size)
+        cold = tune(workspace, IMPLEMENTATIONS)
+        source = workspace.path / f"{EDITED}.c"
+        source.write_text(source.read_text().replace(*EDIT))
+        return cold, tune(workspace, [EDITED])
 
-
-def describe_comparison(result: dict[str, Any]) -> str:
-    variants = result["found"]["kforge"]["variants"]
-    lines = [
-        f"{variants} variants of a {result['size']}-cubed f32 matmul on {result['cores']} cores; "
-        f"medians of {result['rounds']}",
-        f"{'':24}{'kforge':>10}{'Kernel Tuner':>14}{'ratio':>8}",
+    tuners = {"kforge": with_kforge, "Kernel Tuner": partial(with_kernel_tuner, size, llvm)}
+    steps = {name: partial(before_and_after_an_edit, tune) for name, tune in tuners.items()}
+    results = take_turns("tunings", steps, rounds)
+    ours, theirs = (found[0][0] for found in results.values())
+    if ours.variants != theirs.variants:
+        raise KforgeError(f"the tuners did not time the same variants: {ours}, {theirs}")
+    cold, retune = (
+        compare(*([pair[step].seconds for pair in found] for found in results.values()))
+        for step in (0, 1)
+    )
+    rows = [
+        [f"{ours.variants} variants, from an empty cache", *cold.cells],
+        [f"after an edit to {ours.variants // len(IMPLEMENTATIONS)} of them", *retune.cells],
     ]
-    for step, title in [("cold", "cold"), ("retune", "after one edit of five")]:
-        row = result[step]
-        lines.append(
-            f"{title:24}{row['kforge']:8.1f} s{row['kernel_tuner']:12.1f} s{row['ratio']:8.2f}"
-        )
-    lines += [f"{tool} picked {found['winner']}" for tool, found in result["found"].items()]
-    return "\n".join(lines)
+    return Report(
+        f"Tuning a {size} x {size} x {size} f32 matmul, in {rounds} rounds. {RATIOS}",
+        [
+            table(["tuning", "kforge, s", "Kernel Tuner, s", "kforge / Kernel Tuner"], rows),
+            f"kforge picked `{ours.winner}`, and Kernel Tuner `{theirs.winner}`.",
+        ],
+        {"size": size, "cold": cold, "retune": retune, "tunings": results},
+    )
 
 
-def stability(folder: Path, size: int) -> dict[str, Any]:
+def stability(folder: Path, size: int) -> Report:
     """The second timing calls the shipped libraries from Python, sharing no code with the tuner."""
-    winners, functions = [], []
-    for number in range(FRESH_TUNINGS):
-        workspace = make_workspace(folder / str(number), size)
-        winners.append(tune_with_kforge(workspace)[1]["winner"])
-        print(f"tuning {number + 1} picked {winners[-1]}", file=sys.stderr)
-        run_kforge(workspace, "build", "//:fast")
-        functions.append(kforge.load(str(workspace / "kforge-bin/libfast.so")).matmul)
-
     a, b, c = np.random.default_rng(0).standard_normal((3, size, size), np.float32)
-    times: list[list[float]] = [[] for _ in functions]
-    deadline = time.perf_counter() + SIDE_BY_SIDE_SECONDS
-    while time.perf_counter() < deadline:
-        for function, own in zip(functions, times, strict=True):
-            start = time.perf_counter_ns()
-            function(a, b, out=c)
-            own.append(time.perf_counter_ns() - start)
-    medians = [statistics.median(own) for own in times]
-    return {
-        "size": size,
-        "rounds": len(times[0]),
-        "tunings": [{"winner": w, "median_ns": m} for w, m in zip(winners, medians, strict=True)],
-        "slowest_over_fastest": round(max(medians) / min(medians), 4),
-    }
 
+    def microseconds(matmul: Callable[..., object]) -> float:
+        start = time.perf_counter()
+        matmul(a, b, out=c)
+        return (time.perf_counter() - start) * 1e6
 
-def describe_stability(result: dict[str, Any]) -> str:
-    lines = [f"{row['median_ns'] / 1e3:10.1f} µs  {row['winner']}" for row in result["tunings"]]
-    gap = result["slowest_over_fastest"] - 1
-    summary = f"the winners are within {gap:.1%} of each other; medians of {result['rounds']} calls"
-    return "\n".join([*lines, summary])
+    calls = {}
+    for number in range(1, FRESH_TUNINGS + 1):
+        workspace = fresh_workspace(folder, size)
+        name = f"{number}: `{with_kforge(workspace).winner}`"
+        print(f"tuning {name}", file=sys.stderr)
+        library = kforge.load(workspace.build("//:fast", "libfast.so"))
+        calls[name] = partial(microseconds, library.matmul)
+    times = take_turns("side by side", calls, SIDE_BY_SIDE_ROUNDS)
+    medians = {name: median(own) for name, own in times.items()}
+    gap = max(medians.values()) / min(medians.values())
+    return Report(
+        f"The winners are within {gap - 1:.1%} of each other, in {SIDE_BY_SIDE_ROUNDS} rounds.",
+        [table(["tuning and its winner", "median, µs"], medians.items())],
+        {"size": size, "median_us": medians, "slowest_over_fastest": gap},
+    )

@@ -22,6 +22,8 @@ from typing import Any, Protocol
 import numpy as np
 from gpu_bundle.checkpoint import SHAPES, bytes_per_token, size_in_bytes, write_seeded
 from gpu_bundle.checks import run_checks
+from gpu_bundle.flags import add_flags
+from harness.report import table
 
 from kforge.checking.isolation import isolated
 from kforge.devices.cuda import Gpu
@@ -194,27 +196,23 @@ def show(result: dict[str, Any]) -> None:
     else:
         print(f"Copies on the device move {result['bandwidth_gb_per_s']:.0f} GB/s.")
     columns = {
-        "prompt": ("prompt", "d"),
-        "prefill_tokens_per_s": ("prefill/s", ".0f"),
-        "decode_tokens_per_s": ("decode/s", ".1f"),
-        "gb_per_s": ("GB/s", ".4g"),
-        "of_bandwidth": ("of copies", ".0%"),
-        "over_pytorch": ("/ PyTorch", ".2f"),
-        "logit_error": ("logit error", ".2g"),
+        "name": "program",
+        "format": "format",
+        "prompt": "prompt",
+        "prefill_tokens_per_s": "prefill, tokens/s",
+        "decode_tokens_per_s": "decode, tokens/s",
+        "gb_per_s": "GB/s",
+        "of_bandwidth": "over copies",
+        "over_pytorch": "over PyTorch",
+        "logit_error": "logit error",
     }
-    print(" " * 24 + "".join(f"{title:>13}" for title, _ in columns.values()))
-    for run in result["runs"]:
-        cells = ("-" if run[k] is None else format(run[k], f) for k, (_, f) in columns.items())
-        print(f"{run['name']:19}{run['format']:>5}" + "".join(f"{cell:>13}" for cell in cells))
+    rows = [[run[key] for key in columns] for run in result["runs"]]
+    print("\n" + table(list(columns.values()), rows))
 
 
 def run(programs: Path, argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="benchmarks/run gpu", description=__doc__)
-    parser.add_argument("--shape", choices=PLANS, help="by default 7b, or tiny when emulated")
-    parser.add_argument("--folder", type=Path, help="where the checkpoint lies meanwhile")
-    parser.add_argument(
-        "--checks", nargs="+", default=[], metavar="OP", help="only these ops, or `model`"
-    )
+    add_flags(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(argv)
 

@@ -24,5 +24,5 @@ results, _ = tune_kernel(
     quiet=True,
 )
 best = min(results, key=lambda result: result["time"])
-winner = {name: best[name] for name in ["IMPLEMENTATION", *job["params"]]}
-print(json.dumps({"variants": len(results), "winner": winner}))
+winner = [best["IMPLEMENTATION"].strip('"'), *(f"{name}={best[name]}" for name in job["params"])]
+print(json.dumps({"variants": len(results), "winner": " ".join(winner)}))

@@ -1,6 +1,6 @@
 // Greedy generation with llama.cpp, timed and reported as a kforge model's executable does it.
 //
-// usage: generate MODEL.gguf THREADS SKIP STEPS TOKEN...
+// usage: generate MODEL.gguf THREADS FLASH_ATTENTION SKIP STEPS TOKEN...
 
 #include <math.h>
 #include <time.h>
@@ -24,10 +24,11 @@ static llama_token next(Session session, const llama_token* tokens, int count, i
 }
 
 int main(int argc, char** argv) {
-  if (argc < 6) return 2;
-  const int skip = atoi(argv[3]), steps = atoi(argv[4]), count = argc - 5;
-  const llama_token* prompt = parse_tokens(argv + 5, count);
-  const Session session = open_session(argv[1], atoi(argv[2]), count + 1 + skip + steps);
+  if (argc < 7) return 2;
+  const int skip = atoi(argv[4]), steps = atoi(argv[5]), count = argc - 6;
+  const llama_token* prompt = parse_tokens(argv + 6, count);
+  const Session session =
+      open_session(argv[1], atoi(argv[2]), atoi(argv[3]), count + 1 + skip + steps);
 
   // llama.cpp's own benchmark warms up too.
   next(session, prompt, count < 128 ? count : 128, 0);

@@ -3,10 +3,10 @@
 Both programs take the first BATCH tokens at once and the rest one by one, as they do to generate.
 """
 
-import subprocess
 from pathlib import Path
 
 import numpy as np
+from harness.programs import run
 from llama_peer.peer import Peer
 
 from models import llama
@@ -37,10 +37,10 @@ class Loss:
         with self._library.model(self._checkpoint, len(tokens), self._threads, **quantize) as model:
             return self._divergence(np.array([model.step(step) for step in steps]))
 
-    def of_peer(self, format: str) -> float:
+    def of_peer(self, format: str, flash: bool) -> float:
         weights = self._peer.weights(self._checkpoint, format)
-        argv = [self._peer.program("logits"), weights, self._threads, BATCH, *self._tokens]
-        output = subprocess.run(list(map(str, argv)), stdout=subprocess.PIPE, check=True).stdout
+        argv = [self._peer.program("logits"), weights, self._threads, int(flash), BATCH]
+        output = run([*argv, *self._tokens]).stdout
         return self._divergence(np.frombuffer(output, np.float32).reshape(self._reference.shape))
 
     def _divergence(self, logits: Array) -> float:

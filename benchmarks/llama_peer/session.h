@@ -1,4 +1,4 @@
-// A llama.cpp model with its default settings, and one text.
+// A llama.cpp model, and one text. Settings other than those given here are its defaults.
 #pragma once
 
 #include <llama.h>
@@ -15,7 +15,7 @@ static void log_errors(enum ggml_log_level level, const char* text, void* unused
   if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
 
-static Session open_session(const char* path, int threads, int length) {
+static Session open_session(const char* path, int threads, bool flash, int length) {
   llama_log_set(log_errors, NULL);
   llama_backend_init();
   struct llama_model* model = llama_model_load_from_file(path, llama_model_default_params());
@@ -23,6 +23,7 @@ static Session open_session(const char* path, int threads, int length) {
   struct llama_context_params settings = llama_context_default_params();
   settings.n_ctx = length;
   settings.n_threads = settings.n_threads_batch = threads;
+  settings.flash_attn_type = flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
   struct llama_context* context = llama_init_from_model(model, settings);
   if (!context) exit(1);
   const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));

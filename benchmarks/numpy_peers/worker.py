@@ -39,22 +39,28 @@ def with_numba(name, arguments, job):
 def with_dace(name, arguments, job):
     import dace
     import with_dace as source
+    from dace.libraries.standard import Reduce
     from dace.transformation.auto.auto_optimize import auto_optimize
 
     program = dace.program(getattr(source, name))
-    sdfg = auto_optimize(program.to_sdfg(*arguments), dace.DeviceType.CPU)
-    compiled = sdfg.compile()
+    sdfg = program.to_sdfg(*arguments)
+    # auto_optimize would give each element of a reduction an atomic update.
+    for node, state in list(sdfg.all_nodes_recursive()):
+        if isinstance(node, Reduce):
+            node.implementation = "OpenMP"
+            node.expand(state.sdfg, state)
+    compiled = auto_optimize(sdfg, dace.DeviceType.CPU).compile()
     return [lambda *given: compiled(**dict(zip(program.argnames, given, strict=True)))]
 
 
-def median_ns(function, arguments):
+def median_us(function, arguments):
     function(*arguments)
     times, deadline = [], time.perf_counter() + SECONDS
     while len(times) < LEAST_CALLS or time.perf_counter() < deadline:
         start = time.perf_counter_ns()
         function(*arguments)
         times.append(time.perf_counter_ns() - start)
-    return statistics.median(times)
+    return statistics.median(times) / 1e3
 
 
 def serve(tool, job):
@@ -75,10 +81,12 @@ def serve(tool, job):
         except Exception as problem:
             failures[name] = f"{type(problem).__name__}: {problem}".splitlines()[0]
     version = getattr(sys.modules.get(tool), "__version__", "")
+    if tool == "numba" and sys.modules[tool].config.USING_SVML:
+        version += " with SVML"
     print(json.dumps({"version": version, "failures": failures}), file=answers)
     for _ in sys.stdin:
         times = {
-            name: min(median_ns(function, arguments) for function in functions)
+            name: min(median_us(function, arguments) for function in functions)
             for name, (functions, arguments) in ready.items()
         }
         print(json.dumps(times), file=answers)
