@@ -9,7 +9,8 @@ namespace {
 
 // These are about the file, training or sampling, whatever the model.
 constexpr std::string_view kHarmless =
-    " architectures bos_token_id do_sample dtype eos_token_id gradient_checkpointing id2label"
+    " architectures bos_token_id chunk_size_feed_forward do_sample dtype eos_token_id"
+    " gradient_checkpointing id2label num_beams repetition_penalty"
     " initializer_range label2id max_length model_type name_or_path output_attentions"
     " output_hidden_states pad_token_id return_dict sep_token_id task_specific_params temperature"
     " tokenizer_class top_k top_p torch_dtype transformers.js_config transformers_version"

@@ -1,6 +1,7 @@
 """Each mistake gets one line and a non-zero exit."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
@@ -73,6 +74,8 @@ def test_harmless_settings_load(llama2, seeded):
     before = tokens()
     seeded.save(hidden_act="swish", rope_scaling={"rope_type": "default"}, _name_or_path="a/b")
     assert tokens() == before
+    seeded.save(repetition_penalty=1.0, chunk_size_feed_forward=0)
+    assert tokens() == before
     seeded.save(trained_on="stories", notes={"by": "us"})
     assert tokens("--ignore-settings", "trained_on,notes") == before
 
@@ -88,6 +91,9 @@ def test_the_prompt_can_be_piped(llama2, seeded):
         return llama2.json("--model", seeded.path, "--steps", 1, *flags, **options)["prompt_ids"]
 
     assert ids(input="the cat\n") == ids("--prompt", "the cat") != ids(input="") == ids()
+    slow = subprocess.Popen("sleep 11; echo the cat", shell=True, stdout=subprocess.PIPE)
+    with slow:
+        assert ids(stdin=slow.stdout) == ids(input="the cat")
 
 
 def test_one_nan_among_the_logits_is_an_error(llama2, seeded):

@@ -109,12 +109,14 @@ class Arguments {
   std::string name_;
 };
 
-// A parent may leave a pipe open and never write to it, so the first byte must come soon.
+// A pipe that the parent reads too may stay open and unused, so its first byte must come soon.
 void read_piped(std::string& prompt) {
-  struct stat input;
+  struct stat input, parents;
   if (fstat(STDIN_FILENO, &input) || !(S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode))) return;
+  const std::string path = "/proc/" + std::to_string(getppid()) + "/fd/0";
+  const bool is_inherited = stat(path.c_str(), &parents) || parents.st_ino == input.st_ino;
   pollfd waiting = {STDIN_FILENO, POLLIN, 0};
-  if (poll(&waiting, 1, 1000 * kPipeSeconds) < 1) {
+  if (is_inherited && poll(&waiting, 1, 1000 * kPipeSeconds) < 1) {
     fprintf(stderr, "nothing was piped in within %d s, so the prompt is the default\n",
             kPipeSeconds);
     return;
