@@ -33,7 +33,8 @@ def tl(request: Request) -> Texts:
 
     sources, backend = request.sources, request.backend
     wanted = interface.read(request.contract, request.types)
-    checker = Checker(modules.load(sources, Parser(Path(request.tables))), request.params)
+    files = modules.load_files(sources, Parser(Path(request.tables)))
+    checker = Checker(files[sources[0]], request.params)
     kernel = schedule(checker.kernel(wanted, sources), backend, checker.warnings)
     _warn(checker.warnings)
     return {

@@ -147,10 +147,9 @@ def place(block: Block, facts: Facts, names: Names) -> Block:
 
 def _can_pass(check: Require, changed: set[Buffer | Var], past_a_check: bool) -> bool:
     """An earlier check may be what makes a load or a division safe."""
-    loads = walk.loads(check.margin)
     divides = any(isinstance(x, Op) and x.name in ("div", "mod") for x in walk.parts(check.margin))
-    read = {*walk.variables(check.margin), *(load.buffer for load in loads)}
-    return read.isdisjoint(changed) and not (past_a_check and (loads or divides))
+    needs_guard = divides or bool(walk.loads(check.margin))
+    return walk.reads(check.margin).isdisjoint(changed) and not (past_a_check and needs_guard)
 
 
 def _strongest(checks: Iterable[Require]) -> list[Require]:

@@ -7,6 +7,7 @@ identity, and their names are unique within a kernel.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -141,6 +142,11 @@ class Reduce:
     @property
     def type(self) -> Type:
         return self.value.type
+
+    @property
+    def identity(self) -> Const:
+        low, high = (-(2**63), 2**63 - 1) if self.type == "int" else (-math.inf, math.inf)
+        return Const({"add": 0, "max": low, "min": high}[self.op], self.type)
 
 
 Expr = Var | Const | Load | Op | Cast | Select | Reduce

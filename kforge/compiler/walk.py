@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kforge.compiler.ir import (
@@ -28,6 +28,7 @@ from kforge.compiler.ir import (
     Var,
     While,
 )
+from kforge.compiler.source import Span
 
 Rewrite = Callable[[Expr], Expr]
 
@@ -86,6 +87,10 @@ def loads(*exprs: Expr) -> list[Load]:
     return [part for part in parts(*exprs) if isinstance(part, Load)]
 
 
+def reads(*exprs: Expr) -> set[Buffer | Var]:
+    return {*variables(*exprs), *(load.buffer for load in loads(*exprs))}
+
+
 def reductions(*exprs: Expr) -> list[Reduce]:
     return [part for part in parts(*exprs) if isinstance(part, Reduce)]
 
@@ -140,6 +145,22 @@ def children(stmt: Stmt) -> Block:
     return stmt.body if isinstance(stmt, For | While | Nest) else ()
 
 
+def in_loops(loops: Sequence[Loop], body: Block, span: Span) -> Block:
+    for loop in reversed(loops):
+        body = (For(loop, body, span),)
+    return body
+
+
+def perfect_loops(stmt: Stmt) -> tuple[list[Loop], Block]:
+    """The inverse of `in_loops`."""
+    loops: list[Loop] = []
+    body: Block = (stmt,)
+    while len(body) == 1 and isinstance(body[0], For):
+        loops.append(body[0].loop)
+        body = body[0].body
+    return loops, body
+
+
 def map_blocks(stmt: Stmt, rewrite: Callable[[Block], Block]) -> Stmt:
     if isinstance(stmt, If):
         return replace(stmt, then=rewrite(stmt.then), otherwise=rewrite(stmt.otherwise))
@@ -187,6 +208,10 @@ def map_statements(block: Block, rewrite: Callable[[Stmt], Stmt]) -> Block:
 
 def map_expressions(block: Block, rewrite: Rewrite) -> Block:
     return map_statements(block, lambda stmt: map_own_expressions(stmt, rewrite))
+
+
+def substitute_in(block: Block, values: Mapping[Var, Expr]) -> Block:
+    return map_expressions(block, lambda expr: substitute(expr, values))
 
 
 def move(block: Block, old: Buffer, new: Buffer, dropped_axes: int = 0) -> Block:

@@ -29,7 +29,7 @@ def compile_tl(parser, tmp_path, monkeypatch):
         files = {"f.tl": text} | {f"{name}.tl": content for name, content in more.items()}
         for name, content in files.items():
             (tmp_path / name).write_bytes(content.encode())
-        checker = Checker(modules.load(list(files), parser), dict(params))
+        checker = Checker(modules.load_files(list(files), parser)["f.tl"], dict(params))
         kernel = checker.kernel(interface.of_op("f", signature, {}), list(files))
         mlir = module.emit({"f": schedule(kernel, backend, checker.warnings)}, backend, fp)
         return mlir, "\n".join(checker.warnings)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -116,10 +115,7 @@ class Expressions(ABC):
         return out.arith(_INTEGER_OPS[name], *operands)
 
     def identity(self, expr: Reduce, lanes: int) -> Value:
-        largest = 2**63 - 1 if expr.type == "int" else math.inf
-        smallest = -(2**63) if expr.type == "int" else -math.inf
-        number = {"add": 0, "max": smallest, "min": largest}[expr.op]
-        return self.out.constant(number, ELEMENTS[expr.type], lanes)
+        return self.out.constant(expr.identity.value, ELEMENTS[expr.type], lanes)
 
     def accumulate(
         self,
@@ -131,13 +127,10 @@ class Expressions(ABC):
     ) -> list[Value]:
         def step(index: Value, partial: list[Value]) -> list[Value]:
             inside = [{**point, expr.loop.index: index} for point in points]
-            terms = self.terms(expr, inside, lanes)
+            terms = self.values(expr.value, inside, lanes)
             return [self.apply(expr.op, pair) for pair in zip(partial, terms, strict=True)]
 
         return self.out.loop(expr.loop.index.name, bounds, totals, step)
-
-    def terms(self, expr: Reduce, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
-        return self.values(expr.value, points, lanes)
 
     def _select(self, expr: Select, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
         width = self._width(expr, points[0], lanes)

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from kforge.compiler import algebra, walk
 from kforge.compiler.interface import Interface
 from kforge.compiler.ir import QUANTIZED, Buffer, Const, Expr, Kernel, Nest, Var
-from kforge.compiler.mlir import c, memory
+from kforge.compiler.mlir import memory
 from kforge.compiler.source import CompileError, Span
+from kforge.compiler.text import c_syntax as c
 from kforge.contract.dtypes import DTYPES
 from kforge.errors import KforgeError
 

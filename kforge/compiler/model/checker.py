@@ -208,22 +208,14 @@ class ModelChecker(Globals):
         return self._part(self.copy(tensor, "copy", dtype, span), span)
 
     def _contiguous(self, tensor: Tensor) -> ir.Part | None:
-        buffer, element = tensor.buffer, tensor.element
-        if buffer is None or not isinstance(element, ir.Load):
-            return None
-        position = algebra.flatten(element.indices, buffer.shape)
-        position = walk.substitute(
-            position,
-            {
-                x: algebra.ZERO
-                for x, size in zip(tensor.axes, tensor.shape, strict=True)
-                if size == algebra.ONE
-            },
-        )
         axes = [
             algebra.ZERO if size == algebra.ONE else x
             for x, size in zip(tensor.axes, tensor.shape, strict=True)
         ]
+        buffer = tensor.buffer
+        if buffer is None or not isinstance(element := tensor.at(axes), ir.Load):
+            return None
+        position = algebra.flatten(element.indices, buffer.shape)
         offset = algebra.sub(position, algebra.flatten(axes, tensor.shape))
         if walk.variables(offset) & set(tensor.axes):
             return None

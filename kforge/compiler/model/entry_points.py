@@ -7,9 +7,9 @@ from string import Template
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.ir import Alloc, Assign, Block, Buffer, Expr, For, If, Invoke, Part, Var, While
-from kforge.compiler.mlir import c
 from kforge.compiler.model import form, routines
 from kforge.compiler.model.routines import spell
+from kforge.compiler.text import c_syntax as c
 from kforge.contract.dtypes import DTYPES
 
 _READERS = {"int": "size", "f32": "number", "f64": "number", "bool": "flag"}
@@ -27,7 +27,7 @@ def emit(model: form.Model) -> str:
             case form.Expectation(key, supported):
                 values = ", ".join(map(c.string, supported or ()))
                 setup.append(f"    load.expect({c.string(key)}, {{{values}}});\n")
-            case form.State(buffer):
+            case Buffer() as buffer:
                 members.append(f"  Tensor {spell(buffer)};\n")
                 setup.append(f"    {spell(buffer)} = load.state({_layout(buffer)});\n")
             case form.Weight(buffer, None):
@@ -150,7 +150,7 @@ class _Writer:
     def _part(self, part: Part) -> str:
         whole = spell(part.buffer)
         if part.buffer in self._model.layers:
-            weight, layer = self._model.layers[part.buffer]
+            weight, layer, _ = self._model.layers[part.buffer]
             whole = f"{spell(weight.buffer)}.at({_scalar(layer)})"
         if part.offset != algebra.ZERO:
             return f"part({whole}, {_scalar(part.offset)}, {_shape(part.shape)})"

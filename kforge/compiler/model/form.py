@@ -44,11 +44,6 @@ class Weight:
 
 
 @dataclass(frozen=True)
-class State:
-    buffer: Buffer
-
-
-@dataclass(frozen=True)
 class EntryPoint:
     """A function that the runtime calls. Its body only allocates, counts and invokes."""
 
@@ -61,11 +56,10 @@ class EntryPoint:
 @dataclass
 class Model:
     path: str
-    # In an order in which each needs only those before it.
-    setup: list[Setting | Expectation | Weight | State] = field(default_factory=list)
+    # In an order in which each needs only those before it. A buffer is state.
+    setup: list[Setting | Expectation | Weight | Buffer] = field(default_factory=list)
     entry_points: list[EntryPoint] = field(default_factory=list)
     # The functions that no given kernel replaces, by their names in C.
     routines: dict[str, Kernel] = field(default_factory=dict)
-    # Buffers that stand for one layer of a weight: that weight, and the layer.
-    layers: dict[Buffer, tuple[Weight, Expr]] = field(default_factory=dict)
-    layer_spans: dict[Buffer, Span] = field(default_factory=dict)  # where each was chosen
+    # Buffers that stand for one layer of a weight: that weight, the layer, and where it was chosen.
+    layers: dict[Buffer, tuple[Weight, Expr, Span]] = field(default_factory=dict)

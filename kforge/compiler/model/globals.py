@@ -36,7 +36,7 @@ class Globals(Checker):
             if isinstance(definition, tl.Weight):
                 return self._weight(definition, shape)
             buffer = ir.Buffer(self.names.fresh(name.text), self.dtype(declared.dtype), shape)
-        self.result.setup.append(form.State(buffer))
+        self.result.setup.append(buffer)
         return values.whole(buffer, self.names)
 
     def _weight(self, node: tl.Weight, shape: tuple[ir.Expr, ...]) -> Tensor:
@@ -108,8 +108,7 @@ class Globals(Checker):
         if isinstance(first, tl.Slice | tl.Binder) or len(node.subscripts) > 1:
             raise CompileError(node.span, "choose one layer first, as in `weight[layer][i]`")
         buffer = replace(weight.buffer, name=self.names.fresh(weight.buffer.name))
-        self.result.layers[buffer] = weight, self.size(first)
-        self.result.layer_spans[buffer] = node.span
+        self.result.layers[buffer] = weight, self.size(first), node.span
         return values.whole(buffer, self.names)
 
     def call(self, node: tl.Call) -> tuple[Value, ...]:

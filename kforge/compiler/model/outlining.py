@@ -85,9 +85,9 @@ class Outliner:
         block, span = tuple(statements), statements[0].span
         buffers, scalars = captured(block)
         unknown = {*self._on_device, *walk.assigned(block), *walk.inner_loops(block)}
-        for buffer in (each for each in buffers if each in self._model.layers):
-            if walk.variables(self._model.layers[buffer][1]) & unknown:
-                raise _needs_data(self._model.layer_spans[buffer])
+        for _, layer, where in filter(None, map(self._model.layers.get, buffers)):
+            if walk.variables(layer) & unknown:
+                raise _needs_data(where)
         if walk.variables(*scalars) & unknown:
             raise _needs_data(span)
         self._on_device |= set(walk.assigned(block))

@@ -20,9 +20,10 @@ from kforge.compiler.ir import (
     Nest,
     Var,
 )
-from kforge.compiler.mlir import c, gpu, memory, module, statements, wrapper
+from kforge.compiler.mlir import gpu, memory, module, statements, wrapper
 from kforge.compiler.schedule import schedule, tiling
 from kforge.compiler.source import CompileError
+from kforge.compiler.text import c_syntax as c
 from kforge.contract.dtypes import DTYPES
 
 _FLOATS = ("f32", "f16", "bf16")

@@ -128,4 +128,4 @@ class Choices:
                 where=self.program.unfused.span.path,
                 fix='set fusion = "none", or split the op',
             )
-        return candidates(choice.body, self.program.facts, self.labels)
+        return candidates(choice.body, self.program.sizes.facts, self.labels)

@@ -18,12 +18,7 @@ class _Access(NamedTuple):
 
 
 def reads(stmt: Stmt) -> set[Buffer | Var]:
-    expressions = walk.expressions((stmt,))
-    found: set[Buffer | Var] = {
-        *walk.variables(*expressions),
-        *(load.buffer for load in walk.loads(*expressions)),
-    }
-    return found - set(walk.inner_loops((stmt,)))
+    return walk.reads(*walk.expressions((stmt,))) - set(walk.inner_loops((stmt,)))
 
 
 def conflicts(first: Stmt, second: Stmt) -> set[Buffer | Var]:

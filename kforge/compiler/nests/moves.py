@@ -116,9 +116,7 @@ def _fuse(name: str, block: Block, at: int, other: int, facts: Facts, rebuild: _
         (after if waits else before).append(stmt)
 
     index = algebra.add(first.loop.index, algebra.sub(second.loop.start, first.loop.start))
-    moved = walk.map_expressions(
-        second.body, lambda x: walk.substitute(x, {second.loop.index: index})
-    )
+    moved = walk.substitute_in(second.body, {second.loop.index: index})
     fused = replace(first, body=first.body + moved)
     result = rebuild((*block[:at], *before, fused, *after, *block[other + 1 :]))
     return Move(name, result, is_gain=_is_gain(first, second, fused))

@@ -205,8 +205,7 @@ class Builder:
         """Assigns to every element. `value` is read before anything is written."""
         source = self.array(value if isinstance(value, Tensor) else self._once(value, target))
         while len(source.shape) > len(target.shape) and source.shape[0] == ONE:
-            first = walk.substitute(source.element, {source.axes[0]: ZERO})
-            source = replace(source, shape=source.shape[1:], axes=source.axes[1:], element=first)
+            source = row(source, ZERO)
         if not self.facts.all_equal(self.common_shape([target.shape, source.shape]), target.shape):
             raise self.mismatch(target.shape, source.shape)
         loops, at = self.loops(target.shape)

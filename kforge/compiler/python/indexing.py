@@ -67,10 +67,14 @@ def assign(out: Builder, tensor: Tensor, key: object, value: Value) -> None:
         return
     items = list(as_tuple(key))
     for at, item in enumerate(items):
-        if isinstance(item, Tensor) and _reads(item, tensor):
+        if isinstance(item, Tensor) and tensor.buffer in walk.reads(item.element):
             items[at] = out.copy(item, "indices")
     target = subscript(out, tensor, tuple(items))
-    if not target.is_view and isinstance(value, Tensor) and _reads(value, tensor):
+    if (
+        not target.is_view
+        and isinstance(value, Tensor)
+        and tensor.buffer in walk.reads(value.element)
+    ):
         value = out.copy(value, "pending")
     out.store(target, value)
 
@@ -86,10 +90,6 @@ def count(out: Builder, start: Expr, stop: Expr, step: Expr) -> Expr:
             f"the sign of the step, {show(step)}, is not known", fix="state it in `where`"
         )
     return out.facts.greatest(floor_div(add(sub(stop, start), sub(step, ONE)), step), ZERO)
-
-
-def _reads(value: Tensor, target: Tensor) -> bool:
-    return any(load.buffer is target.buffer for load in walk.loads(value.element))
 
 
 def _expanded(out: Builder, tensor: Tensor, key: object) -> Sequence[object]:

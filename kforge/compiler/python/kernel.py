@@ -9,7 +9,6 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from kforge.compiler import algebra, checks, ir, values, walk
-from kforge.compiler.facts import Facts
 from kforge.compiler.interface import Interface
 from kforge.compiler.ir import Buffer, Expr, Var
 from kforge.compiler.python import sizes
@@ -28,10 +27,6 @@ class Program:
 
     unfused: ir.Kernel
     sizes: sizes.Sizes
-
-    @property
-    def facts(self) -> Facts:
-        return self.sizes.facts
 
     def with_body(self, body: ir.Block, *, ordered: bool) -> ir.Kernel:
         """`ordered` reductions take their terms one by one, whatever the schedule."""
@@ -86,7 +81,7 @@ def read(
 
     # The oracle may change an input, and sees an inout at full precision until it returns.
     out, returned = run(())
-    loaded = {load.buffer for load in walk.loads(*walk.expressions(out.block))}
+    loaded = walk.reads(*walk.expressions(out.block))
     copied = {
         buffer
         for buffer in {store.buffer for store in walk.stores(out.block)} & out.parameters
@@ -135,8 +130,7 @@ def _deliver(
             raise error
     results = {x: result for x, result in results.items() if not _is_all_of(result, x)}
     for buffer, result in results.items():
-        read = {load.buffer for load in walk.loads(result.element)}
-        if buffer in inouts and read & (set(results) - {buffer}):
+        if buffer in inouts and walk.reads(result.element) & (set(results) - {buffer}):
             results[buffer] = out.copy(result, buffer.name)
 
     out.frozen.clear()
@@ -185,30 +179,19 @@ def _can_live_in(
 
 def _copied_buffer(stmt: ir.Stmt) -> tuple[Buffer, Buffer] | None:
     """The source and the destination, if the statement only copies one buffer to another."""
-    sizes: list[Expr] = []
-    indices: list[Expr] = []
-    while isinstance(stmt, ir.For) and len(stmt.body) == 1 and stmt.loop.start == algebra.ZERO:
-        sizes.append(stmt.loop.stop)
-        indices.append(stmt.loop.index)
-        stmt = stmt.body[0]
-    if (
-        isinstance(stmt, ir.Store)
-        and isinstance(stmt.value, ir.Load)
-        and stmt.indices == stmt.value.indices == tuple(indices)
-        and algebra.all_equal(sizes, stmt.buffer.shape)
-    ):
-        return stmt.value.buffer, stmt.buffer
+    match walk.perfect_loops(stmt):
+        case loops, [ir.Store(target, indices, ir.Load(source, read))] if (
+            indices == read == tuple(loop.index for loop in loops)
+            and all(loop.start == algebra.ZERO for loop in loops)
+            and algebra.all_equal([loop.stop for loop in loops], target.shape)
+        ):
+            return source, target
     return None
 
 
 def _without_unused(body: ir.Block, parameters: Collection[Buffer]) -> ir.Block:
     """Drops what computes arrays and scalars that nothing reads."""
-    expressions = walk.expressions(body)
-    used = {
-        *parameters,
-        *walk.variables(*expressions),
-        *(x.buffer for x in walk.loads(*expressions)),
-    }
+    used = {*parameters, *walk.reads(*walk.expressions(body))}
 
     def is_needed(stmt: ir.Stmt) -> bool:
         if isinstance(stmt, ir.Store | ir.Alloc):

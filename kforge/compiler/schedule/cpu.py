@@ -68,7 +68,7 @@ class Scheduler:
             why = "a tensor inside this loop has a size that depends on data"
             tiling.ignore_hints(nest.loops, why, self._warnings)
         if None in rooms or tiling.yields_to_inner(nest):
-            return tiling.sequential(nest.loops, self._block(nest.body, threads=True), nest)
+            return walk.in_loops(nest.loops, self._block(nest.body, threads=True), nest.span)
         sizes, chosen = tiling.tile_sizes(nest, _default_tiles(nest)), []
         for index, size in sizes.items():
             if not isinstance(size, Const):
@@ -94,9 +94,9 @@ class Scheduler:
                 self._warnings.append(loop.hint.span.warning(why))
         if sizes:
             tiled = tiling.tile(nest, sizes, self._kernel.names)
-            return tiling.sequential(tiled.loops, self._block(tiled.body, threads=False), nest)
+            return walk.in_loops(tiled.loops, self._block(tiled.body, threads=False), nest.span)
         if not walk.is_straight(nest.body):
-            return tiling.sequential(nest.loops, self._block(nest.body, threads=False), nest)
+            return walk.in_loops(nest.loops, self._block(nest.body, threads=False), nest.span)
         lanes, unroll = _lane_index(nest), _register_block(nest)
         loops = tuple(sorted(nest.loops, key=lambda loop: loop.index is lanes))
         simd = Simd(lanes, tuple(unroll.get(loop.index, 1) for loop in loops))

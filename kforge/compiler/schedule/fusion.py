@@ -107,7 +107,7 @@ def inline(
     users = [position for position, stmt in enumerate(block) if walk.accesses((stmt,), buffer)]
     if len(users) < 2:
         return None
-    loops, definition = _perfect_loops(block[users[0]])
+    loops, definition = walk.perfect_loops(block[users[0]])
     later = block[users[0] + 1 : users[-1] + 1]
     store = definition[0] if len(definition) == 1 else None
     if not isinstance(store, Store) or store.buffer is not buffer or not _covers(loops, store):
@@ -118,7 +118,7 @@ def inline(
         or any(other.buffer in sources for other in walk.stores(later))
         or walk.variables(store.value) & set(walk.assigned(later))
         or sum(1 for _ in walk.parts(store.value)) > _MAX_INLINED
-        or (_is_hinted(loops) and not _is_hinted(_perfect_loops(later[-1])[0]))
+        or (_is_hinted(loops) and not _is_hinted(walk.perfect_loops(later[-1])[0]))
     ):
         return None
     if not is_wanted(store.value, list(_uses(later, buffer, ()))):
@@ -196,7 +196,7 @@ def _fuse(first: Stmt, second: Stmt, local: set[Buffer]) -> Stmt | None:
         loop, twin = one[0].loop, other[0].loop
         renamed[twin.index] = loop.index
         twin = walk.map_bounds(twin, lambda bound: walk.substitute(bound, renamed))
-        body = walk.map_expressions(other[0].body, lambda expr: walk.substitute(expr, renamed))
+        body = walk.substitute_in(other[0].body, renamed)
         if (
             not algebra.all_equal((loop.start, loop.stop), (twin.start, twin.stop))
             or loop.hint != twin.hint
@@ -209,10 +209,7 @@ def _fuse(first: Stmt, second: Stmt, local: set[Buffer]) -> Stmt | None:
     # Matrix products keep all their loops together, to tile them and to share them out.
     if not loops or any(isinstance(s, For) and _reduces(s.body) for s in one + other):
         return None
-    fused = one + other
-    for loop in reversed(loops):
-        fused = (For(loop, fused, first.span),)
-    return fused[0]
+    return walk.in_loops(loops, one + other, first.span)[0]
 
 
 def contract(block: Block, names: Names, keep: Collection[str]) -> Block:
@@ -259,17 +256,8 @@ def _to_scalar(slots: _Slots, buffer: Buffer, names: Names) -> bool:
     return True
 
 
-def _perfect_loops(stmt: Stmt) -> tuple[list[Loop], Block]:
-    loops: list[Loop] = []
-    body: Block = (stmt,)
-    while len(body) == 1 and isinstance(body[0], For):
-        loops.append(body[0].loop)
-        body = body[0].body
-    return loops, body
-
-
 def _is_elementwise(stmt: Stmt) -> bool:
-    loops, body = _perfect_loops(stmt)
+    loops, body = walk.perfect_loops(stmt)
     indices = [loop.index for loop in loops]
     used = [at for each in walk.accesses_by_buffer(body).values() for at in each]
     return walk.is_straight(body) and all(algebra.all_equal(at, indices) for at in used)

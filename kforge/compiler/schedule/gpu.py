@@ -7,7 +7,7 @@ arguments. Inside a block, every thread runs the code between nests and holds th
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Literal
 
 from kforge.compiler import algebra, walk
@@ -60,14 +60,13 @@ class Scheduler:
         )
         # A scalar that depends on data stays on the device, where later launches read it.
         cells: dict[Var, Expr] = {}
-        through_memory = partial(walk.substitute, values=cells)
         for position, original in enumerate(block):
-            (stmt,) = walk.map_expressions((original,), through_memory) if cells else (original,)
+            (stmt,) = walk.substitute_in((original,), cells) if cells else (original,)
             is_known = all(map(walk.is_fixed, walk.own_expressions(stmt)))
             if isinstance(stmt, Assign) and not stmt.var.mutable and is_known:
                 result.append(stmt)
             elif isinstance(stmt, Assign) and (stmt.var.mutable or stmt.var in sizes):
-                rest = walk.map_expressions(block[position:], through_memory)
+                rest = walk.substitute_in(block[position:], cells)
                 return (*result, *self._launch(Nest((), rest, stmt.span)))
             elif isinstance(stmt, Assign):
                 cell = Buffer(self._names.fresh(stmt.var.name), storage_type(stmt.var.type), ())
@@ -86,7 +85,7 @@ class Scheduler:
 
     def _launch(self, nest: Nest) -> Block:
         if nest.loops and tiling.yields_to_inner(nest):
-            return tiling.sequential(nest.loops, self._host(nest.body), nest)
+            return walk.in_loops(nest.loops, self._host(nest.body), nest.span)
         stages = _unit(nest) != "block" and self._shared.is_wanted_by(nest)
         is_tiled = stages or bool(tiling.hinted_sizes(nest.loops))
         defaults = {loop.index: _STAGING_TILE for loop in nest.loops[-2:] if stages}
@@ -121,7 +120,7 @@ class Scheduler:
             why = "this loop is inside one that is already shared among blocks"
             if (unit := _unit(stmt)) == "block":
                 tiling.ignore_hints(stmt.loops, why, self._warnings)
-                result += tiling.sequential(stmt.loops, self._team(stmt.body), stmt)
+                result += walk.in_loops(stmt.loops, self._team(stmt.body), stmt.span)
             else:
                 tiling.ignore_hints(tiled, why, self._warnings)
                 result += _leaf(stmt, unit)

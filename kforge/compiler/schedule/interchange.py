@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.ir import Assign, Block, Const, For, Loop, Names, Nest, Stmt, Var
+from kforge.compiler.ir import Assign, Block, Const, For, Loop, Names, Nest, Stmt
+from kforge.compiler.schedule import tiling
 from kforge.compiler.schedule.dependence import obstacle
 
 # Few enough columns to stay in a CPU's first cache. With fewer, a core's prefetcher takes the
@@ -42,10 +43,7 @@ def parallel_outside(block: Block, backend: str, names: Names) -> Block:
 
 def in_bands(whole: For, size: Const, names: Names) -> tuple[Loop, For]:
     """A loop over bands of the steps, and the loop over one band."""
-    band, loop = Var(names.fresh("band")), whole.loop
-    start = algebra.add(loop.start, algebra.mul(band, size))
-    width = algebra.minimum(size, algebra.sub(loop.stop, start))
-    shifted = {loop.index: algebra.add(start, loop.index)}
-    body = walk.map_expressions(whole.body, lambda expr: walk.substitute(expr, shifted))
-    bands = Loop(band, algebra.ZERO, algebra.ceil_div(algebra.extent(loop), size))
-    return bands, For(Loop(loop.index, algebra.ZERO, width), body, whole.span)
+    index = whole.loop.index
+    bands, start, width = tiling.strips(whole.loop, size, names.fresh("band"))
+    body = walk.substitute_in(whole.body, {index: algebra.add(start, index)})
+    return bands, For(Loop(index, algebra.ZERO, width), body, whole.span)

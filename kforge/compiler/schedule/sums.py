@@ -32,11 +32,9 @@ def is_long(reduction: Reduce) -> bool:
 
 def split(reduction: Reduce, names: Names) -> tuple[Loop, Reduce]:
     """A loop over the parts, whose sums are to be added in f64, and the sum of one part."""
-    loop, size, number = reduction.loop, Const(_PART), Var(names.fresh("part"))
-    start = algebra.add(loop.start, algebra.mul(number, size))
-    stop = algebra.add(start, algebra.minimum(size, algebra.sub(loop.stop, start)))
-    parts = Loop(number, algebra.ZERO, algebra.ceil_div(algebra.extent(loop), size))
-    return parts, replace(reduction, loop=Loop(loop.index, start, stop))
+    parts, start, length = tiling.strips(reduction.loop, Const(_PART), names.fresh("part"))
+    part = Loop(reduction.loop.index, start, algebra.add(start, length))
+    return parts, replace(reduction, loop=part)
 
 
 def with_wide_totals(block: Block) -> Block:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ONE, ZERO
-from kforge.compiler.ir import Block, Buffer, Const, Expr, For, Loop, Names, Nest, Op, Private, Var
+from kforge.compiler.ir import Buffer, Const, Expr, Loop, Names, Nest, Op, Private, Var
 
 
 def tile(nest: Nest, sizes: Mapping[Var, Expr], names: Names) -> Nest:
@@ -22,13 +22,18 @@ def tile(nest: Nest, sizes: Mapping[Var, Expr], names: Names) -> Nest:
         elif size == ONE:
             outer.append(loop)
         else:
-            number = Var(names.fresh(f"{loop.index.name}_tile"))
-            outer.append(Loop(number, ZERO, algebra.ceil_div(algebra.extent(loop), size)))
-            start = algebra.add(loop.start, algebra.mul(number, size))
-            length = algebra.minimum(size, algebra.sub(loop.stop, start))
+            tiles, start, length = strips(loop, size, names.fresh(f"{loop.index.name}_tile"))
+            outer.append(tiles)
             inner.append(Loop(loop.index, start, algebra.add(start, length)))
     body = (Nest(tuple(inner), nest.body, nest.span),) if inner else nest.body
     return Nest(tuple(outer), body, nest.span)
+
+
+def strips(loop: Loop, size: Expr, name: str) -> tuple[Loop, Expr, Expr]:
+    """A loop over runs of up to `size` steps, and the start and the length of the current one."""
+    runs = Loop(Var(name), ZERO, algebra.ceil_div(algebra.extent(loop), size))
+    start = algebra.add(loop.start, algebra.mul(runs.index, size))
+    return runs, start, algebra.minimum(size, algebra.sub(loop.stop, start))
 
 
 def tile_sizes(nest: Nest, defaults: Mapping[Var, Expr]) -> dict[Var, Expr]:
@@ -49,12 +54,6 @@ def yields_to_inner(nest: Nest) -> bool:
     """Whether the author named loops inside this nest as parallel, and none of its own."""
     inner = [x for s in walk.statements(nest.body) if isinstance(s, Nest) for x in s.loops]
     return any(map(is_parallel, inner)) and not any(map(is_parallel, nest.loops))
-
-
-def sequential(loops: Sequence[Loop], body: Block, nest: Nest) -> Block:
-    for loop in reversed(loops):
-        body = (For(loop, body, nest.span),)
-    return body
 
 
 def ignore_hints(loops: Sequence[Loop], why: str, warnings: list[str]) -> None:

@@ -8,24 +8,11 @@ from contextlib import contextmanager
 from functools import partial, reduce
 
 from kforge.compiler import algebra
-from kforge.compiler.ir import VALUE_TYPES, Buffer, Const, Expr, Loop, Op, Var, storage_type
-from kforge.compiler.mlir.c import string
+from kforge.compiler.ir import VALUE_TYPES, Buffer, Const, Expr, Loop, Op, Type, Var, storage_type
 from kforge.compiler.python.arithmetic import FUNCTIONS
+from kforge.compiler.text import c_syntax
 from kforge.compiler.text.printer import Printer
-from kforge.compiler.text.syntax import (
-    ATOM,
-    CHOICE,
-    INFIX,
-    PREFIX,
-    PRODUCT,
-    RELATION,
-    SUM,
-    Code,
-    digits,
-    divides,
-    glued,
-    infix,
-)
+from kforge.compiler.text.syntax import PRODUCT, SUM, Code, divides, glued, infix
 from kforge.contract.dtypes import DTYPES
 
 # What C lacks is held as its bits.
@@ -33,7 +20,6 @@ _TYPES = {
     name: dtype.c if dtype.is_builtin else f"uint{8 * dtype.size if dtype.block == 1 else 8}_t"
     for name, dtype in DTYPES.items()
 } | {"f16": "_Float16"}
-_BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _OF_INTEGERS = {"div": "floor_div", "mod": "floor_mod", "abs": "llabs", "max": "max", "min": "min"}
 _LIBM = {name: name for name in (*FUNCTIONS, "floor", "ceil", "pow")} | {
     "abs": "fabs",
@@ -99,7 +85,7 @@ class C(Printer):
         self.line(f"{target} = {value};")
 
     def fail(self, problem: str) -> None:
-        self.line(f"fail({glued(string(problem))});")
+        self.line(f"fail({glued(c_syntax.string(problem))});")
 
     def allocate(self, buffer: Buffer) -> None:
         sizes = [self.expression(size) for size in buffer.shape or (algebra.ONE,)]
@@ -135,42 +121,17 @@ class C(Printer):
         return f"{self.names[buffer]}[{self.expression(position).text}]"
 
     def literal(self, const: Const) -> Code:
-        if const.type == "bool":
-            return Code("true" if const.value else "false")
-        if const.type == "int" and const.value == -(2**63):
-            return Code("INT64_MIN")
-        text = str(abs(const.value)) if const.type == "int" else digits(const)
-        text = {"inf": "INFINITY", "nan": "NAN"}.get(text, text + "f" * (const.type == "f32"))
-        return Code(f"-{text}", PREFIX) if const.value < 0 else Code(text)
+        return c_syntax.literal(const)
 
     def operation(self, op: Op, args: Sequence[Code]) -> Code:
-        name, kind = op.name, op.args[-1].type
-        if name == "select":
-            test, then, otherwise = (arg.at(RELATION) for arg in args)
-            code = Code(f"{test} ? {then} : {otherwise}", CHOICE)
-            return Code(f"(int64_t){code.at(PREFIX)}", PREFIX) if _is_of_literals(op) else code
-        if name == "neg":
-            return Code(f"-{args[0].at(ATOM)}", PREFIX)
-        if name == "eq" and op.args[1] == Const(0, "bool"):
-            return Code(f"!{args[0].at(PREFIX)}", PREFIX)
-        if name in _BITWISE:
-            return Code(f"{args[0].at(PREFIX)} {_BITWISE[name]} {args[1].at(PREFIX)}", CHOICE)
-        if kind == "int" and name in _OF_INTEGERS:
-            function = _OF_INTEGERS[name]
-        elif name in INFIX:
-            return infix(*INFIX[name], *args)
-        elif name in ("max", "min") or (name, kind) == ("exp", "f32"):
-            function = f"{name}_{kind}"
-        else:
-            function = _LIBM[name] + "f" * (kind == "f32")
-        return Code(f"{function}({', '.join(arg.text for arg in args)})")
+        return c_syntax.operation(op, args, _function)
 
     def convert(self, value: Code, source: str, dtype: str) -> Code:
         if source == dtype:
             return value
         if dtype == "bf16":
             return Code(f"to_bf16({value.text})")
-        return Code(f"({_TYPES[dtype]}){value.at(PREFIX)}", PREFIX)
+        return c_syntax.cast(_TYPES[dtype], value)
 
     def widen(self, value: Code, dtype: str) -> Code:
         if dtype == "bf16":
@@ -178,6 +139,9 @@ class C(Printer):
         return self.convert(value, dtype, storage_type(VALUE_TYPES[dtype]))
 
 
-def _is_of_literals(op: Op) -> bool:
-    """Whether C would give this choice the type `int`."""
-    return op.type == "int" and all(isinstance(arg, Const) for arg in op.args[1:])
+def _function(name: str, kind: Type) -> str:
+    if kind == "int":
+        return _OF_INTEGERS[name]
+    if name in ("max", "min") or (name, kind) == ("exp", "f32"):
+        return f"{name}_{kind}"
+    return _LIBM[name] + "f" * (kind == "f32")

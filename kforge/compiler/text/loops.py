@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -45,11 +44,6 @@ def arrange(kernel: Kernel) -> Block:
     return sums.in_parts(_hoisted(block), kernel.names)
 
 
-def identity(reduction: Reduce) -> Const:
-    low, high = (-(2**63), 2**63 - 1) if reduction.type == "int" else (-math.inf, math.inf)
-    return Const({"add": 0, "max": low, "min": high}[reduction.op], reduction.type)
-
-
 def _block(block: Block, names: Names, *, threads: bool, repeats: bool = False) -> Block:
     result: list[Stmt] = []
     for stmt in block:
@@ -80,7 +74,7 @@ def _nest(nest: Nest, names: Names, *, threads: bool) -> Block:
         loops, body = nest.loops, _block(nest.body, names, threads=False)
         simd = Simd(last.index, ()) if _is_leaf(body) else None
     if not threads or not loops:
-        return tiling.sequential(loops, body, nest)
+        return walk.in_loops(loops, body, nest.span)
     return (Nest(loops, body, nest.span, "cpu", simd=simd, threaded=cpu.is_worth_threads(nest)),)
 
 
@@ -148,7 +142,7 @@ def _by_rows(nest: Nest, reduction: Reduce, names: Names) -> Block:
             store(rows[x.var], x.value) if isinstance(x, Assign) and x.var in rows else x
             for x in nest.body
         )
-        body = walk.map_expressions(body, lambda expr: walk.substitute(expr, rows))
+        body = walk.substitute_in(body, rows)
         return (*(Alloc(x.buffer, span) for x in rows.values()), *loop(body[:at]), *loop(body[at:]))
 
     def accumulated(whole: Reduce, each_step: Block = ()) -> tuple[Load, Block]:
@@ -156,7 +150,7 @@ def _by_rows(nest: Nest, reduction: Reduce, names: Names) -> Block:
         step = store(totals, Op(whole.op, (totals, whole.value), whole.type))
         return totals, (
             Alloc(totals.buffer, span),
-            _vectorised(last, (store(totals, identity(whole)),), nest),
+            _vectorised(last, (store(totals, whole.identity),), nest),
             For(whole.loop, (*each_step, _vectorised(last, (step,), nest)), span),
         )
 

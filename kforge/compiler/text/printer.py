@@ -314,9 +314,7 @@ class Printer(ABC):
             return self._extreme(reduction)
         total = Var(stem, reduction.type)
         name = self.names[total] = self.fresh(stem)
-        self.declare(
-            name, storage_type(total.type), self.literal(loops.identity(reduction)).text, False
-        )
+        self.declare(name, storage_type(total.type), self.literal(reduction.identity).text, False)
         step = Op(reduction.op, (total, reduction.value), total.type)
         with self._reducing(
             reduction, f"{'+' if reduction.op == 'add' else reduction.op} : {name}"

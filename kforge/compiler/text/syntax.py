@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from kforge.compiler import walk
 from kforge.compiler.ir import Const, Expr, Op
+from kforge.contract.dtypes import DTYPES
 
 WIDTH = 100
 CHOICE, RELATION, SUM, PRODUCT, PREFIX, ATOM = range(6)
@@ -22,24 +23,11 @@ INFIX = {
 }
 
 _GLUE = "\0"
-_REALS = (
-    {
-        "real": "f32",
-        "bits": "i32",
-        "c_real": "float",
-        "c_bits": "int32_t",
-        "MAX": "INT32_MAX",
-        "f": "f",
-    },
-    {
-        "real": "f64",
-        "bits": "i64",
-        "c_real": "double",
-        "c_bits": "int64_t",
-        "MAX": "INT64_MAX",
-        "f": "",
-    },
-)
+_REALS = [
+    {"real": real, "c_real": DTYPES[real].c, "f": "f" * (real == "f32")}
+    | {"bits": bits, "c_bits": DTYPES[bits].c, "MAX": f"INT{bits[1:]}_MAX"}
+    for real, bits in (("f32", "i32"), ("f64", "i64"))
+]
 
 
 class Code(NamedTuple):

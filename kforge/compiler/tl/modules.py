@@ -18,13 +18,8 @@ _LIBRARY = "<library>"
 _MAX_BYTES = 1 << 20
 
 
-def load(sources: Sequence[str], parser: Parser) -> Program:
-    """The program whose main file is the first source. The others may be imported."""
-    return load_files(sources, parser)[sources[0]]
-
-
 def load_files(sources: Sequence[str], parser: Parser) -> dict[str, Program]:
-    """For each file of that program, the definitions that it would see as the main file."""
+    """For the first source and each that it imports, what it would see as the main file."""
     text = Path(__file__).with_name("library.tl").read_text()
     library = _own_definitions(parser.parse(_LIBRARY, text))
     loader = _Loader(sources, parser)

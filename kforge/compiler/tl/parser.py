@@ -21,6 +21,13 @@ _DESCRIPTIONS = {
     "_STATE": "`state`",
     "$END": "the end of the file",
 }
+# The rules whose items are the fields of their node, in order.
+_PLAIN: dict[str, Any] = {
+    **{"constant": tl.Constant, "weight": tl.Weight, "state": tl.State, "function": tl.Function},
+    **{"parameter": tl.Parameter, "declare": tl.Declare, "assign": tl.Assign},
+    **{"for_": tl.For, "while_": tl.While, "conditional": tl.Conditional},
+    **{"prefix": tl.Prefix, "cast": tl.Cast, "slice": tl.Slice},
+}
 
 
 class Parser:
@@ -93,19 +100,11 @@ class _Builder:
 
 
 def _node(rule: str, span: Span, items: list[Any]) -> Any:
+    if kind := _PLAIN.get(rule):
+        return kind(span, *items) if "span" in kind._fields else kind(*items)
     match rule, items:
         case "import_", [path]:
             return tl.Import(tl.String(path.span, path.text[1:-1]))
-        case "constant", _:
-            return tl.Constant(*items)
-        case "weight", _:
-            return tl.Weight(*items)
-        case "state", _:
-            return tl.State(*items)
-        case "function", _:
-            return tl.Function(*items)
-        case "parameter", _:
-            return tl.Parameter(*items)
         case "list_hint", [name, *values]:
             return tl.Hint(span, name, tuple(values), None)
         case "map_hint", [name, *placements]:
@@ -114,18 +113,10 @@ def _node(rule: str, span: Span, items: list[Any]) -> Any:
             return tl.Type(span, name, None)
         case "tensor_type", [name, *shape]:
             return tl.Type(span, name, tuple(shape))
-        case "declare", _:
-            return tl.Declare(span, *items)
         case "unpack", [*names, value]:
             return tl.Unpack(span, tuple(names), value)
         case "define", [name, *subscripts, value]:
             return tl.Define(span, name, tuple(subscripts), value)
-        case "assign", _:
-            return tl.Assign(span, *items)
-        case "for_", _:
-            return tl.For(span, *items)
-        case "while_", _:
-            return tl.While(span, *items)
         case "return_", _:
             return tl.Return(span, tuple(items))
         case "branch", [condition, then, otherwise]:
@@ -133,12 +124,6 @@ def _node(rule: str, span: Span, items: list[Any]) -> Any:
             return tl.If(span, condition, then, otherwise)
         case "binary", [left, symbol, right]:
             return tl.Binary(span, symbol, left, right)
-        case "prefix", _:
-            return tl.Prefix(span, *items)
-        case "cast", _:
-            return tl.Cast(span, *items)
-        case "conditional", _:
-            return tl.Conditional(span, *items)
         case "reduction", [kind, *binders, operand]:
             return tl.Reduction(span, kind.text, tuple(binders), operand)
         case "ranged", [name, start, stop]:
@@ -147,8 +132,6 @@ def _node(rule: str, span: Span, items: list[Any]) -> Any:
             return tl.Binder(span, name, None)
         case "index", [base, *subscripts]:
             return tl.Index(span, base, tuple(subscripts))
-        case "slice", _:
-            return tl.Slice(span, *items)
         case "shape", _:
             return tl.Shape(span, tuple(items))
         case "call", [name, *arguments]:

@@ -91,8 +91,9 @@ class Statements(Expressions):
         if not target.is_view or not isinstance(place, ir.Load):
             raise CompileError(span, "this is a computed value, and cannot be assigned to")
         element = values.broadcast(value, target.shape, indices, span)
-        early = [x for x in prelude if isinstance(x, ir.Require) and not _reads(x, place.buffer)]
-        if len(early) == len(prelude):  # With nothing else, they are better off outside the loops.
+        early = [x for x in prelude if isinstance(x, ir.Require)]
+        # With nothing else, checks that do not read the target are better off outside the loops.
+        if len(early) == len(prelude) and place.buffer not in walk.reads(*walk.expressions(early)):
             self.emit(span, *(checks.throughout(loops, check) for check in early))
             prelude = ()
         assignment = Assignment(loops, tuple(prelude), inner, place, element, combine, span)
@@ -239,7 +240,3 @@ class Statements(Expressions):
             item.name if isinstance(item, tl.Binder) else item for item in left.subscripts
         )
         return list(binders.values()), tl.Index(left.span, base, tuple(subscripts))
-
-
-def _reads(check: ir.Require, buffer: ir.Buffer) -> bool:
-    return any(load.buffer is buffer for load in walk.loads(check.margin))
