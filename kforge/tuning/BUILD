@@ -37,7 +37,6 @@ py_binary(
 py_binary(
     name = "judge",
     srcs = [
-        "entrants.py",
         "judge.py",
         "machine_code.py",
         "names.py",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from kforge.tuning.lane import Lane
@@ -10,7 +11,7 @@ from kforge.tuning.pins import Pins, PinsFile
 from kforge.tuning.records import as_json, parse
 from kforge.tuning.sample import sample
 
-__all__ = ["line_up"]
+__all__ = ["line_up", "open_params"]
 
 
 def line_up(
@@ -30,3 +31,13 @@ def line_up(
     return as_json(
         lane.to_measure(sample, parse(list[Kernel], candidates)) if measures else lane.from_pins()
     )
+
+
+def open_params(text: str, names: list[str]) -> list[str]:
+    """The params that a source uses without giving them values of its own."""
+
+    def is_open(name: str) -> bool:
+        is_set = re.search(rf"define\s+{name}\b|\b{name}\s*=(?!=)", text)
+        return not is_set or f"#ifndef {name}" in text
+
+    return [name for name in names if re.search(rf"\b{name}\b", text) and is_open(name)]

@@ -11,7 +11,7 @@ from kforge.errors import KforgeError
 from kforge.tuning import pick, remarks, results, ship
 from kforge.tuning.plan import Plan, Policy
 from kforge.tuning.records import read, write
-from kforge.tuning.results import Bandwidth, Final, Run
+from kforge.tuning.results import Final, Run
 from kforge.tuning.standings import Case
 from kforge.tuning.workload import read_workloads
 
@@ -27,11 +27,18 @@ class Shipment:
 
 
 def admit(plan_file: str, output: str) -> None:
-    from kforge.tuning import entrants  # The other steps need no ELF reader.
+    """Decides which variants are timed: the correct ones, once for each distinct machine code."""
+    from kforge.tuning.machine_code import code_digest  # The other steps need no ELF reader.
 
     plan = read(Plan, plan_file)
-    timed_as = entrants.stand_ins(plan)
-    entrants.write_tickets(plan, timed_as)
+    first: dict[tuple[str, ...], str] = {}
+    timed_as: TimedAs = {}
+    for variant in plan.variants.values():
+        if variant.can_be_timed and (cases := plan.timed_cases(variant)):
+            code = code_digest(variant.objects)
+            timed_as[variant.id] = first.setdefault((code, *cases), variant.id)
+        # A variant's timing reads only its own ticket, so it stays cached when others change.
+        Path(variant.ticket).write_text("time\n" if timed_as.get(variant.id) == variant.id else "")
     write(output, timed_as)
 
 
@@ -44,19 +51,16 @@ def shortlist(plan_file: str, policy_file: str, entrants: str, output: str) -> N
         }
         for case, found in results.screened(plan, read(TimedAs, entrants), {}).items()
     }
-    write(output, {"cases": cases})
+    write(output, cases)
 
 
 def pick_winners(plan_file: str, policy_file: str, *files: str) -> None:
     entrants, workloads, final, memory, output = files
     plan, policy = read(Plan, plan_file), read(Policy, policy_file)
-    shapes, raced, bandwidth = (
-        read_workloads(workloads),
-        read(Final, final),
-        read(Bandwidth, memory),
-    )
+    shapes, raced = read_workloads(workloads), read(Final, final)
+    bandwidth = read(float, memory) or None  # It is 0 where nothing was timed.
     contests = [
-        pick.Contest(plan, policy, case, found, raced.cases[case], shapes[case], bandwidth.gb_per_s)
+        pick.Contest(plan, policy, case, found, raced.cases[case], shapes[case], bandwidth)
         for case, found in results.screened(plan, read(TimedAs, entrants), raced.wrong).items()
     ]
     write(output, [pick.measured_report(contest) for contest in contests])

@@ -16,7 +16,6 @@ from kforge.tuning.stopwatch import load_stopwatch
 from kforge.tuning.witness import Fooling
 from kforge.tuning.workload import Workload, read_data, read_workloads
 
-VERSION = 1
 _UNKNOWN_CACHE = 64 << 20  # bytes, where the system does not say
 
 
@@ -86,23 +85,23 @@ def _read(path: str) -> Any:
 
 def main(step: str, setup_text: str, output: str, subject: str = "") -> int:
     setup = json.loads(setup_text)
-    result: dict[str, Any]
+    result: dict[str, Any] | float
     try:
         if step == "screen":
             result = {"cases": Bench(setup).screen(subject, setup["cases"])}
         elif step == "final":
-            bench, finalists = Bench(setup), _read(subject)["cases"]
-            result = {"cases": {case: bench.final(case, finalists[case]) for case in finalists}}
-            result["wrong"] = bench.wrong
+            bench, finalists = Bench(setup), _read(subject)
+            cases = {case: bench.final(case, finalists[case]) for case in finalists}
+            result = {"cases": cases, "wrong": bench.wrong}
         else:
-            result = {"gb_per_s": _bandwidth(setup)}
+            result = _bandwidth(setup)
     except Fooling as fooling:
         result = {"wrong": str(fooling)}
     except KernelFailed as error:
         print(f"the kernel returned an error: {error}", file=sys.stderr)
         return 1
     with open(output, "w") as file:
-        json.dump({"version": VERSION, **result}, file)
+        json.dump(result, file)
     return 0
 
 

@@ -132,9 +132,8 @@ def _require_shapes(
             )
 
 
-def main(job_file: str) -> int:
-    with open(job_file, "rb") as file:
-        job = json.load(file)
+def main(job_text: str) -> int:
+    job = json.loads(job_text)
     try:
         with blaming(job["label"]), open(job["data"], "wb") as data:
             data.write(bytes(8))  # An empty file cannot be mapped.

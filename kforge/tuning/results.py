@@ -37,11 +37,6 @@ class Final:
 
 
 @dataclass(frozen=True)
-class Bandwidth:
-    gb_per_s: float | None
-
-
-@dataclass(frozen=True)
 class Result:
     variant: Variant
     status: str

@@ -18,7 +18,6 @@ class Ratio(NamedTuple):
     low: float
     median: float
     high: float
-    rounds: int
 
 
 def quantile(values: Sequence[float], fraction: float) -> float:
@@ -64,7 +63,7 @@ def slowdown(samples: Samples, reference: Samples) -> Ratio:
         for i in range(rounds)
     )
     outside = _sign_test_rank(rounds)
-    return Ratio(ratios[outside], median(ratios), ratios[-1 - outside], rounds)
+    return Ratio(ratios[outside], median(ratios), ratios[-1 - outside])
 
 
 def _sign_test_rank(count: int) -> int:

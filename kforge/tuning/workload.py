@@ -10,8 +10,6 @@ import json
 import mmap
 from typing import Any, NamedTuple
 
-VERSION = 3
-
 ALIGNMENT = 256  # of buffers, unless a workload asks for less
 
 
@@ -57,13 +55,13 @@ def write_workloads(path: str, workloads: list[Workload]) -> None:
         for workload in workloads
     ]
     with open(path, "w") as file:
-        json.dump({"version": VERSION, "workloads": entries}, file, indent=1)
+        json.dump(entries, file, indent=1)
 
 
 def read_workloads(path: str) -> dict[str, list[Workload]]:
     """The workloads of each case."""
     with open(path) as file:
-        entries = json.load(file)["workloads"]
+        entries = json.load(file)
     cases: dict[str, list[Workload]] = {}
     for entry in entries:
         arguments = [_argument(fields) for fields in entry.pop("arguments")]

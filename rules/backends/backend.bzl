@@ -7,13 +7,12 @@ BackendInfo = provider(
     doc = "One kind of processor, and how kernels are built for it. `backend` fills in the defaults.",
     fields = {
         "name": "What `kernel(backend = ...)` calls it.",
-        "attrs": "The private attributes that its functions read. KERNEL_ATTRS has them.",
+        "attrs": "The private attributes that its functions read, with `pipeline_attrs(name)` if it takes MLIR. KERNEL_ATTRS has them.",
         "on_host": "Whether kernels run on the caller's own cores, rather than being launched on a GPU.",
         "languages": "The extensions of the sources that it takes.",
         "takes": "The same in words, for errors.",
         "compilers": "Each compiler, the default first, to the flags that make it report on its code.",
         "archs": "A kernel's default `archs`. None are allowed if there are none.",
-        "pipelines": "NAME, where `attrs` has `pipeline_attrs(NAME)`.",
         "code_object": """Only if it is compile-only, and then it needs none of the fields below.
 A function (job, llvm_ir, arch, fp, stem) to the File that a kernel gives.""",
         "facts": "What Python tools know of it: the fields of kforge.contract.backends.Backend.",
@@ -39,7 +38,6 @@ def backend(name, **fields):
         on_host = False,
         compilers = {},
         archs = [],
-        pipelines = name,
         code_object = None,
         flavours = [name],
         headers = lambda ctx: [],

@@ -50,19 +50,8 @@ def _fatbin(job, device, archs, fp):
         cubin = mlir.tool(job, cuda.tool(ctx, "ptxas"), "CudaAssemble", arguments, [ptx], arch + ".cubin")
         images += [("elf", arch, cubin)] + ([("ptx", arch, ptx)] if arch == archs[-1] else [])
     flags = ["--image3=kind=%s,sm=%s,file=%s" % (kind, arch.removeprefix("sm_"), file.path) for kind, arch, file in images]
-    fatbin, fatbinary = ctx.actions.declare_file(job.prefix + "device.fatbin"), cuda.tool(ctx, "fatbinary")
-    ctx.actions.run(
-        executable = fatbinary.path,
-        arguments = ["-64", "--create=" + fatbin.path] + flags,
-        inputs = [file for _, _, file in images] + fatbinary.inputs,
-        outputs = [fatbin],
-        env = fatbinary.env,
-        mnemonic = "CudaFatbin",
-        progress_message = "Bundling " + job.subject,
-        execution_requirements = {} if job.toolchain.locked else {"no-remote-exec": ""},
-        status = job.status("device.fatbin"),
-    )
-    return fatbin
+    inputs = [file for _, _, file in images]
+    return mlir.tool(job, cuda.tool(ctx, "fatbinary"), "CudaFatbin", ["-64"] + flags, inputs, "device.fatbin", "--create")
 
 def _wrap(job, code, unit, flags = [], inputs = []):
     """The object that holds the device code and launches it."""

@@ -31,7 +31,7 @@ FP_FLAGS = {
 }
 
 # gcc's spelling, which clang accepts too, except that it has no cheaper cost model.
-_VECTORIZE_FLAGS = {
+VECTORIZE_FLAGS = {
     "default": [],
     "cheap": ["-fvect-cost-model=cheap"],
     "off": ["-fno-tree-vectorize", "-fno-tree-slp-vectorize"],
@@ -62,7 +62,7 @@ def _code_flags(ctx, driver, fp, vectorize, isa, openmp):
     if fp:
         flags += choose("fp", fp, FP_FLAGS)
     if vectorize and (vectorize != "cheap" or driver in ("gcc", "g++", "gfortran")):
-        flags += choose("vectorize", vectorize, _VECTORIZE_FLAGS)
+        flags += choose("vectorize", vectorize, VECTORIZE_FLAGS)
     if isa:
         is_arm_core = ctx.var["TARGET_CPU"] == "aarch64" and not isa.startswith("armv")
         flags.append(("-mcpu=" if is_arm_core else "-march=") + isa)

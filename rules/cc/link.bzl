@@ -73,6 +73,10 @@ def fortran_runtime(ctx):
 def is_shared_library(file):
     return file.extension == "so" or ".so." in file.basename
 
+def needed_to_load(info):
+    """The Files that a library linked with this CcInfo finds through its relative search path."""
+    return [file for part in info.links.to_list() for file in part.files if file.extension != "a"]
+
 def _search_flags(folder):
     return ["-Xlinker", "-rpath", "-Xlinker", "$ORIGIN/" + folder]
 

@@ -2,6 +2,7 @@
 
 load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "cc")
+load("//rules/cc:link.bzl", "needed_to_load")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load(":op.bzl", "NUMPY_ENV", "memory_of")
 
@@ -43,10 +44,7 @@ def check(ctx, recipe, folder, builds, may_fail, timeout):
     }
     inputs = [each.library for each in [native, probe] + builds.emulated.values() if each]
     inputs += builds.statuses + (probe.statuses if probe else []) + own + sealed + (objdump.inputs if on_cpu else [])
-    inputs += [builds.routes, op.contract, op.suite, toolchain_of(ctx).cpu] + op.oracle + device.inputs
-
-    # Shared libraries among the deps are found through the library's own relative search path.
-    inputs += [file for part in builds.link.links.to_list() for file in part.files if file.extension != "a"]
+    inputs += [builds.routes, op.contract, op.suite, toolchain_of(ctx).cpu] + op.oracle + device.inputs + needed_to_load(builds.link)
     ctx.actions.run(
         executable = ctx.executable._check,
         arguments = [json.encode(job)],

@@ -1,8 +1,8 @@
 """kernel: one implementation of an op."""
 
-load("//rules/backends:table.bzl", "BACKENDS", "backend_of", "default_backend")
+load("//rules/backends:table.bzl", "BACKENDS", "COMPILERS", "backend_of", "default_backend")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
-load("//rules/cc:compile.bzl", "FP_FLAGS")
+load("//rules/cc:compile.bzl", "FP_FLAGS", "VECTORIZE_FLAGS")
 load("//rules/general:shell.bzl", "split")
 load(":compile.bzl", "INCLUDABLE", "headers_of")
 load(":compile_only.bzl", "compile_only_kernel")
@@ -129,7 +129,7 @@ kernel_rule = rule(
         "defines": attr.string_list(doc = "Macros."),
         "params": attr.value(default = {}, doc = "Defaults of tunable names, which are macros."),
         "compiler": attr.string(
-            values = [""] + sorted({name: None for backend in BACKENDS.values() for name in backend.compilers}),
+            values = [""] + COMPILERS,
             doc = "`clang`, the default, or `gcc`; for CUDA, `nvcc`, the default, or `clang`.",
         ),
         "fp": attr.string(
@@ -137,7 +137,7 @@ kernel_rule = rule(
             values = list(FP_FLAGS),
             doc = "The floating-point level. The last two break `-inf` masks, so they may need a `domain`.",
         ),
-        "vectorize": attr.string(default = "default", values = ["default", "cheap", "off"], doc = "The vectoriser."),
+        "vectorize": attr.string(default = "default", values = list(VECTORIZE_FLAGS), doc = "The vectoriser."),
         "where": attr.string_list(
             doc = "What it needs, such as `D % 4 == 0` or `aligned(x, 16)`. It may use `params`. Other calls are refused.",
         ),

@@ -10,7 +10,6 @@ Each is a function (ctx, src, unit) that returns a struct:
 """
 
 load("//rules/mlir:language.bzl", "MLIR_OPTIONS", "compile_through_mlir")
-load("//rules/mlir:mlir.bzl", "MLIR_ATTRS")
 load(":fortran.bzl", "compile_fortran")
 load(":python.bzl", "PYTHON_OPTIONS", "compile_python")
 
@@ -20,9 +19,6 @@ LANGUAGES = {
     "py": compile_python,
     "tl": compile_through_mlir,
 }
-
-# The tools that those functions run. Every rule that builds variants has these attributes.
-LANGUAGE_ATTRS = MLIR_ATTRS
 
 # What a `kernel` may say to its language. The values reach it as `unit.options`.
 LANGUAGE_OPTIONS = MLIR_OPTIONS | PYTHON_OPTIONS

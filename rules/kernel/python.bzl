@@ -2,9 +2,8 @@
 
 load("//rules/backends:table.bzl", "BACKENDS")
 load("//rules/cc:cc.bzl", "cc")
-load("//rules/mlir:language.bzl", "compile_through_mlir")
+load("//rules/mlir:language.bzl", "compile_through_mlir", "translate")
 load("//rules/mlir:mlir.bzl", "mlir")
-load("//rules/mlir:python.bzl", "translate")
 
 VIAS = ["mlir", "c", "fortran"]
 

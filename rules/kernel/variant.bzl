@@ -5,16 +5,16 @@ load("//rules/backends:table.bzl", "BACKENDS", "BACKEND_ATTRS")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:checks.bzl", "CHECKED_ATTRS")
 load("//rules/cc:link.bzl", "OPENMP_FLAGS")
+load("//rules/mlir:mlir.bzl", "MLIR_ATTRS")
 load(":check.bzl", "CHECK_ATTRS", "check")
 load(":compile.bzl", "archs_of_deps", "compile_source", "compile_unit", "seal", "unsealed_links")
 load(":guard.bzl", "compile_for_any_cpu")
-load(":languages.bzl", "LANGUAGE_ATTRS")
 load(":python.bzl", "settings_of")
 
 def _file(label):
     return attr.label(default = label, allow_single_file = True)
 
-KERNEL_ATTRS = BACKEND_ATTRS | LANGUAGE_ATTRS | CHECK_ATTRS | CHECKED_ATTRS | {
+KERNEL_ATTRS = BACKEND_ATTRS | MLIR_ATTRS | CHECK_ATTRS | CHECKED_ATTRS | {
     "_abi": _file("//rules/kernel:include/kforge/abi.h"),
     "_emulated_exports": _file("//rules/kernel:emulated.map"),
     "_exports": _file("//rules/kernel:exports.map"),

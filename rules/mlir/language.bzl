@@ -2,7 +2,6 @@
 
 load("//rules/cc:cc.bzl", "cc")
 load(":mlir.bzl", "mlir", "schedule_of")
-load(":python.bzl", "translate")
 load(":toolchain.bzl", "MlirPipelineInfo")
 
 MLIR_OPTIONS = {
@@ -17,10 +16,27 @@ def _own_sources(unit):
         fail("srcs may hold one .mlir file, or any number of .tl files, or of .py files")
     return own
 
+def translate(job, unit, command, outputs):
+    """Runs `command` on the unit's `.py` sources. `outputs` maps the request's names to Files."""
+    sources = [file for file in unit.srcs if file.extension == "py"]
+    request = {
+        "sources": [file.path for file in sources],
+        "label": str(unit.label),
+        "contract": unit.op.contract.path,
+        "where": unit.where,
+        "backend": schedule_of(unit.backend),
+        "types": unit.types,
+        "params": unit.params,
+        "fp": unit.fp,
+        "via": unit.via,
+        "fusion": unit.fusion,
+    }
+    mlir.compiler(job, command, request, sources + [unit.op.contract], outputs)
+
 def lower_kernel(job, unit):
     """From the source to LLVM IR: the steps that all of a kernel's flavours and architectures share."""
     sources, backend = _own_sources(unit), unit.backend
-    src, default = sources[0], "tl_" + backend.pipelines
+    src, default = sources[0], "tl_" + backend.name
     if src.extension == "tl":
         compiled = mlir.from_tl(job, sources, unit.op, schedule_of(backend), unit.types, unit.params, unit.fp)
         module, wrapper = compiled.mlir, compiled.wrapper
@@ -28,7 +44,7 @@ def lower_kernel(job, unit):
         module, wrapper = mlir.file(job, "scheduled.mlir"), mlir.file(job, "wrapper.c")
         translate(job, unit, "python", {"mlir": module, "wrapper": wrapper})
     else:
-        module, default = src, backend.pipelines
+        module, default = src, backend.name
         wrapper = mlir.wrap(job, src, unit.op, schedule_of(backend), unit.types)
     chosen, schedule = unit.options.pipeline, unit.options.schedule
     pipeline = chosen[MlirPipelineInfo] if chosen else mlir.default_pipeline(job.ctx, default)
@@ -56,5 +72,5 @@ def compile_through_mlir(ctx, src, unit):
         rename = ["--redefine-sym", "%s=kf_mlir_%s" % (unit.op.name, unit.op.name)]
         host = cc.objcopy(ctx, unit.folder + "/renamed.o", host, rename, status = unit.status("renamed"))
     wrapper = unit.backend.wrap(job, code, unit)
-    ir = [file for file in job.ir if file.extension != "cubin"]
+    ir = [file for file in job.ir if file.extension not in ("cubin", "fatbin")]
     return struct(files = [host, wrapper], ir = ir, links = [cc.linkable(flags = ["-lm"])])

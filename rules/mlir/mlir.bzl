@@ -48,11 +48,11 @@ def _compiler(job, command, request, inputs, outputs):
         status = job.status(outputs.values()[0].basename),
     )
 
-def _tool(job, tool, mnemonic, arguments, inputs, name):
+def _tool(job, tool, mnemonic, arguments, inputs, name, output_flag = "-o"):
     output = _file(job, name)
     job.ctx.actions.run(
         executable = tool.path,
-        arguments = tool.argv[1:] + arguments + ["-o", output.path],
+        arguments = tool.argv[1:] + arguments + [output_flag, output.path],
         inputs = inputs + tool.inputs,
         outputs = [output],
         env = tool.env,

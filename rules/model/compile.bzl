@@ -27,7 +27,7 @@ def compile_model(ctx, folder, entry_points, ops, backend, flavours):
         "entry_points": entry_points,
     }
     mlir.compiler(job, "model", request, srcs + contracts + [job.toolchain.tables], outputs)
-    module = mlir.lower(job, outputs["mlir"], mlir.default_pipeline(ctx, "tl_" + backend.pipelines))
+    module = mlir.lower(job, outputs["mlir"], mlir.default_pipeline(ctx, "tl_" + backend.name))
     code = mlir.to_llvm(job, module, outputs["wrapper"], backend)
 
     abi, entry = headers_of(ctx), job.toolchain.host_headers["entry.h"]
@@ -38,6 +38,6 @@ def compile_model(ctx, folder, entry_points, ops, backend, flavours):
         wrappers[flavour] = backend.wrap(job, code, unit, flags, inputs)
     isa = "native" if backend.on_host else None
     host = cc.compile(ctx, folder + "/host.o", code.host, flags = ["-O3"], fp = "contract", isa = isa)
-    ir = [file for file in job.ir if file.extension != "cubin"]
+    ir = [file for file in job.ir if file.extension not in ("cubin", "fatbin")]
     objects = {flavour: [host, wrapper] for flavour, wrapper in wrappers.items()}
     return struct(sources = [outputs["source"]], objects = objects, ir = ir)

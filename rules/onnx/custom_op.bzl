@@ -2,6 +2,7 @@
 
 load("//rules/backends:table.bzl", "BACKEND_ATTRS", "CALLABLE")
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
+load("//rules/cc:link.bzl", "needed_to_load")
 load("//rules/cc:sources.bzl", "library_name")
 load("//rules/cc:toolchain.bzl", "toolchain_of")
 load("//rules/kernel:library.bzl", "flavour_of", "link_kernels")
@@ -9,7 +10,7 @@ load("//rules/kernel:op.bzl", "is_identifier")
 load("//rules/kernel:providers.bzl", "KernelInfo")
 load("//rules/kernel:variant.bzl", "link_library")
 load("//rules/ship:targets.bzl", "SHIP_ATTRS", "parts_for_targets")
-load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime", "shared_libraries")
+load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime")
 
 CustomOpsInfo = provider(
     doc = "A library of ONNX Runtime custom ops.",
@@ -155,7 +156,7 @@ def _onnx_custom_op_test_impl(ctx):
         "timeout": ctx.attr.check_timeout,
         "verdict": verdict.path,
     }
-    inputs = info.described + libraries.values() + shared_libraries(info.link) + [toolchain_of(ctx).cpu]
+    inputs = info.described + libraries.values() + needed_to_load(info.link) + [toolchain_of(ctx).cpu]
     inputs += [file for op in info.ops.values() for file in [op.suite] + op.oracle]
     run_in_runtime(
         ctx,

@@ -1,8 +1,9 @@
 """onnx_model: a graph of standard and custom nodes, as a checked .onnx file."""
 
 load("//rules/backends:table.bzl", "CALLABLE")
+load("//rules/cc:link.bzl", "needed_to_load")
 load(":custom_op.bzl", "CustomOpsInfo")
-load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime", "shared_libraries")
+load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime")
 
 def _names(what, names):
     names = [names] if type(names) == "string" else names
@@ -67,7 +68,7 @@ def _onnx_model_impl(ctx):
         "libraries": [(each.description.path, each.library.path) for each in libraries],
     }))
     model = ctx.actions.declare_file(ctx.label.name + ".onnx")
-    inputs = [file for each in libraries for file in each.described + [each.library] + shared_libraries(each.link)]
+    inputs = [file for each in libraries for file in each.described + [each.library] + needed_to_load(each.link)]
     run_in_runtime(
         ctx,
         ctx.file.runtime,

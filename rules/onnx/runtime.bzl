@@ -20,7 +20,3 @@ def run_in_runtime(ctx, runtime, job, inputs, env = {}, execution_requirements =
         memory = 400,
         **action
     )
-
-def shared_libraries(link):
-    """The Files that a library with this CcInfo finds through its relative search path."""
-    return [file for part in link.links.to_list() for file in part.files if file.extension != "a"]

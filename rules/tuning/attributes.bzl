@@ -1,8 +1,8 @@
 """Checks a matrix's attributes, and describes them for kforge.tuning.matrix."""
 
-load("//rules/backends:table.bzl", "BACKENDS")
-load("//rules/cc:compile.bzl", "FP_FLAGS")
-load("//rules/kernel:op.bzl", "type_combinations")
+load("//rules/backends:table.bzl", "BACKENDS", "COMPILERS")
+load("//rules/cc:compile.bzl", "FP_FLAGS", "VECTORIZE_FLAGS")
+load("//rules/kernel:op.bzl", "chosen_types", "type_combinations")
 load("//rules/kernel:providers.bzl", "RecipeInfo")
 load("//rules/kernel:python.bzl", "VIAS", "is_python", "read_fusion", "settings_of")
 
@@ -11,9 +11,9 @@ SYSTEM_COMPILER = "system"  # whichever is the default on PATH
 
 _MAX_BUDGET = 2000
 _CHOICES = {
-    "compilers": sorted({name: None for backend in BACKENDS.values() for name in backend.compilers}),
+    "compilers": COMPILERS,
     "fp": list(FP_FLAGS),
-    "vectorize": ["default", "cheap", "off"],
+    "vectorize": list(VECTORIZE_FLAGS),
     "via": VIAS,
 }
 
@@ -81,7 +81,7 @@ def _describe_pins(ctx, file):
     return {
         "name": file.short_path if file else "",
         "text": file and ctx.read(file) or "",
-        "choices": _CHOICES | {"compiler": _CHOICES["compilers"] + [SYSTEM_COMPILER]},
+        "choices": _CHOICES | {"compiler": COMPILERS + [SYSTEM_COMPILER]},
     }
 
 def read_matrix(ctx, forced):
@@ -95,9 +95,7 @@ def read_matrix(ctx, forced):
         for value in getattr(attr, name):
             if value not in allowed:
                 fail("%s: there is no %r\n  fix: use %s" % (name, value, ", ".join(allowed)))
-    for variable, choices in attr.types.items():
-        if not choices or [choice for choice in choices if choice not in op.types.get(variable, [])]:
-            fail("types: %s = %r is not part of the op's types, %r" % (variable, choices, op.types))
+    chosen_types(ctx, op)  # fails if the op lacks one of `types`
     if attr.budget != None and (type(attr.budget) != "int" or attr.budget < 1 or attr.budget > _MAX_BUDGET):
         fail("budget must be a whole number from 1 to %d" % _MAX_BUDGET)
     if type(attr.min_speedup) not in ("int", "float") or attr.min_speedup < 1:

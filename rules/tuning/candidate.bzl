@@ -6,20 +6,6 @@ load("//rules/kernel:languages.bzl", "LANGUAGES")
 load("//rules/kernel:op.bzl", "type_combinations")
 load("//rules/kernel:variant.bzl", "generate_glue")
 
-def _in_name(character):
-    return character.isalnum() or character == "_"
-
-def _leaves_open(text, name):
-    """Whether a source uses `name` without giving it a value of its own."""
-    pieces = text.split(name)
-    uses = [(a, b) for a, b in zip(pieces, pieces[1:]) if not _in_name(a[-1:]) and not _in_name(b[:1])]
-    if not uses or "#ifndef " + name in text:
-        return bool(uses)
-    return not any([
-        before.rstrip().endswith("define") or (after.lstrip().startswith("=") and not after.lstrip().startswith("=="))
-        for before, after in uses
-    ])
-
 def _original(matrix, source, like):
     """The kernel that the candidate is a new version of, if any."""
     for label, recipe in matrix.recipes.items():
@@ -52,7 +38,7 @@ def candidate_recipe(ctx, matrix, request):
 
     text = ctx.read(source, exact = False)
     params = {name: value for recipe in reversed(matrix.recipes.values()) for name, value in recipe.params.items()}
-    fields["params"] = {name: value for name, value in params.items() if _leaves_open(text, name)}
+    fields["params"] = {name: params[name] for name in ctx.compute("tuning.open_params", text = text, names = list(params))}
     fields["srcs"] = [source]
     if original:
         fields["params"] |= original.params

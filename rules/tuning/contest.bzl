@@ -6,6 +6,7 @@ Measuring is a chain, and each link is cached by itself:
 """
 
 load("//rules/cc:cc.bzl", "cc")
+load("//rules/cc:link.bzl", "needed_to_load")
 load("//rules/kernel:op.bzl", "NUMPY_ENV")
 load(":attributes.bzl", "SYSTEM_COMPILER")
 load(":bench.bzl", "BenchInfo", "measure_bandwidth", "run_timing", "timing_device")
@@ -30,19 +31,16 @@ def make_workloads(ctx, matrix):
         "label": matrix.label,
         "contract": matrix.op.contract.path,
         "cases": matrix.cases,
-        "types": {variable: [types[variable] for types in implemented] for variable in matrix.op.types} | matrix.types,
+        "types": {variable: sorted({types[variable]: None for types in implemented}) for variable in matrix.op.types} | matrix.types,
         "cold": matrix.cold,
         "alignment": matrix.alignment,
         "workloads": index.path,
         "data": data.path,
     }
-    job["types"] = {variable: sorted({name: None for name in names}) for variable, names in job["types"].items()}
-    job_file = ctx.actions.declare_file("_%s/prepare.json" % ctx.label.name)
-    ctx.actions.write(job_file, json.encode(job))
     ctx.actions.run(
         executable = ctx.executable._prepare,
-        arguments = [job_file.path],
-        inputs = [job_file, matrix.op.contract] + matrix.op.oracle,
+        arguments = [json.encode(job)],
+        inputs = [matrix.op.contract] + matrix.op.oracle,
         outputs = [index, data],
         env = NUMPY_ENV,
         mnemonic = "Tune",
@@ -60,8 +58,7 @@ def _device(ctx, matrix, lane, entries):
 
 def _loaded(entry):
     """What a process needs to load the variant."""
-    parts = entry.variant.link.links.to_list()
-    return [entry.variant.library] + [file for part in parts for file in part.files if file.extension != "a"]
+    return [entry.variant.library] + needed_to_load(entry.variant.link)
 
 def _time(ctx, matrix, lane, entries, timings, workloads, finalists, final):
     """Declares the screenings and the final. Returns the File of the device's bandwidth."""
@@ -118,7 +115,7 @@ def measure(ctx, matrix, lane, isa, workloads):
     if lane.device.emulated:
         screenings, bandwidth = [], declare("bandwidth.json")
         ctx.actions.write(final, json.encode({"cases": {case: {} for case in matrix.cases}, "wrong": {}}))
-        ctx.actions.write(bandwidth, json.encode({"gb_per_s": None}))
+        ctx.actions.write(bandwidth, "0")
     else:
         screenings = [timing[name] for timing in timings.values() for name in ("screening", "screening_status")]
         bandwidth = _time(ctx, matrix, lane, entries, timings, workloads, finalists, final)
