@@ -16,7 +16,6 @@ import numpy as np
 from kforge.checking.oracle import Inputs, Oracle
 from kforge.checking.storage import Array
 from kforge.contract.dtypes import DTYPES, DType
-from kforge.errors import KforgeError
 
 _ROUNDOFF = 2.0**-24  # of f32 arithmetic, which is expected of f16 and bf16 kernels too
 
@@ -153,14 +152,8 @@ class _Probe:
         self.overflowed = [np.zeros(np.shape(reference), bool) for reference in references]
 
     def run(self, changed: Inputs) -> list[Array] | None:
-        """None if the oracle refuses: changed inputs need not be valid ones."""
-        try:
-            results = self.oracle({**self.inputs, **changed})
-        except KforgeError:
-            return None
-        if any(a.shape != b.shape for a, b in zip(results, self.references, strict=True)):
-            return None
-        return [np.asarray(result, np.float64) for result in results]
+        results = self.oracle.rerun({**self.inputs, **changed}, self.references)
+        return results and [np.asarray(result, np.float64) for result in results]
 
     def jitter(self, value: Any, size: float) -> Any:
         start, count = self.rng.integers(_POOL), np.size(value)

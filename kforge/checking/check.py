@@ -16,7 +16,7 @@ from kforge.checking.suite import read_suite
 from kforge.checking.verdict import Verdict, judge
 from kforge.contract.contract import Contract
 from kforge.contract.route import Route
-from kforge.errors import KforgeError
+from kforge.errors import run_tool
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,12 @@ class Job:
     ignored: list[str]
 
 
-def main(argv: Sequence[str]) -> int:
-    job = Job(**json.loads(argv[0]))
+def main(text: str) -> None:
+    job = Job(**json.loads(text))
     (route,) = Route.read_all(job.routes)
-    try:
-        verdict = _build_failure(job, route) or _check(job, route)
-    except KforgeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    verdict = _build_failure(job, route) or _check(job, route)
     report = verdict.as_variant() if job.may_fail else verdict.as_test()
     Path(job.verdict).write_text(json.dumps(report, indent=1) + "\n")
-    return 0
 
 
 def _first_failure(statuses: Sequence[str]) -> tuple[str, str] | None:
@@ -110,6 +105,6 @@ def _unless_it_dispatches(job: Job, verdict: Verdict) -> Verdict:
 
 
 if __name__ == "__main__":
-    code = main(sys.argv[1:])
+    run_tool(main)
     sys.stdout.flush()
-    os._exit(code)  # Unloading NumPy would take as long as checking a small kernel.
+    os._exit(0)  # Unloading NumPy would take as long as checking a small kernel.

@@ -17,7 +17,7 @@ from kforge.checking.referee import Call, Referee
 from kforge.checking.references import Reference
 from kforge.checking.rig import WELL_ALIGNED, Buffer, Rig
 from kforge.checking.sparse import Sparse
-from kforge.checking.staging import MOST_BYTES, POISON, InFull, Mistake, Staging, size_of
+from kforge.checking.staging import MOST_BYTES, POISON, InFull, Mistake, size_of
 from kforge.checking.storage import Array
 from kforge.checking.turns import Turn, turns
 from kforge.contract.contract import Contract, Types
@@ -31,6 +31,8 @@ from kforge.runtime.abi import DRY_RUN, Context, DLTensor, Status
 _UNASKED = (Theme.FAR, Theme.STEERED, Theme.VAST)
 _MOST_UNASKED = 1 << 24  # elements
 _MOST_SCRATCH = 1 << 30
+
+Staging = InFull | Sparse
 
 
 class Watch(Protocol):

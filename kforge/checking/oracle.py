@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -54,7 +54,7 @@ class Oracle:
         """`root` is the folder that the contract's paths start from."""
         self._contract = contract
         self._path = contract.oracle[0]
-        self._files = {str(Path(root, path).absolute()): path for path in contract.oracle}
+        self.files = {str(Path(root, path).absolute()): path for path in contract.oracle}
         self._module = self._load(Path(root).absolute())
         function = getattr(self._module, contract.name, None)
         if not callable(function):
@@ -70,18 +70,7 @@ class Oracle:
         self._inputs = self._hook("inputs")
         self._check = self._hook("check")
         self._alternative = self._hook("alternative")
-
-    @property
-    def has_check(self) -> bool:
-        return self._check is not None
-
-    @property
-    def has_inputs(self) -> bool:
-        return self._inputs is not None
-
-    @property
-    def files(self) -> Collection[str]:
-        return self._files
+        self.has_inputs, self.has_check = self._inputs is not None, self._check is not None
 
     def __call__(self, inputs: Inputs) -> list[Array]:
         """The outputs, then the inouts. The oracle may change its arguments: it gets copies."""
@@ -101,6 +90,14 @@ class Oracle:
                 fix="return the outputs, then the new value of each inout",
             )
         return results
+
+    def rerun(self, inputs: Inputs, before: Sequence[Array]) -> list[Array] | None:
+        """None if it refuses, or gives other shapes than `before`: new inputs may be invalid."""
+        try:
+            results = self(inputs)
+        except KforgeError:
+            return None
+        return results if [r.shape for r in results] == [r.shape for r in before] else None
 
     def widened(self, inputs: Inputs, dtype: type[np.generic]) -> list[Array] | None:
         """The results when integer tensors come as `dtype`, if the oracle can take that."""
@@ -173,7 +170,7 @@ class Oracle:
     @cached_property
     def _own_modules(self) -> set[ModuleType]:
         modules = [module for module in sys.modules.values() if isinstance(module, ModuleType)]
-        return {self._module, *(m for m in modules if vars(m).get("__file__") in self._files)}
+        return {self._module, *(m for m in modules if vars(m).get("__file__") in self.files)}
 
     def _require_parameters(self) -> None:
         names = [p.name for p in self._contract.signature.arguments]
@@ -199,7 +196,7 @@ class Oracle:
         module = ModuleType("kforge_oracle")
         module.__file__ = str(file)
         sys.modules[module.__name__] = module
-        folders = dict.fromkeys([file.parent, root, *(Path(path).parent for path in self._files)])
+        folders = dict.fromkeys([file.parent, root, *(Path(path).parent for path in self.files)])
         sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
         with self._blaming("loading the oracle"):
             exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
@@ -223,7 +220,7 @@ class Oracle:
                 fix = "use NumPy, ml_dtypes and the standard library; list own files in oracle_deps"
             if isinstance(error, FileNotFoundError | PermissionError):
                 fix = "list the file in oracle_deps, and open Path(__file__).with_name(NAME)"
-            lines = [f"{self._files[file]}:{line}" for file, line in places if file in self._files]
+            lines = [f"{self.files[file]}:{line}" for file, line in places if file in self.files]
             raise OracleError(
                 f"{doing} raised {type(error).__name__}" + (f": {what}" if what else ""),
                 where=lines[-1] if lines else self._path,

@@ -12,7 +12,6 @@ from kforge.checking.oracle import Inputs, Oracle
 from kforge.checking.storage import Array
 from kforge.checking.styles import Slices, unrestricted_inputs
 from kforge.contract.contract import Contract
-from kforge.errors import KforgeError
 
 _MOST_SINGLE_SLICES = 24
 _FILLS = (np.nan, 1e4, -1e4)  # NaN alone would pass for unused in `where(x > 0, x, 0)`
@@ -48,12 +47,10 @@ def stray_row(contract: Contract, oracle: Oracle, case: Case, inputs: Draw) -> t
 def scalar_matters(oracle: Oracle, inputs: Inputs, name: str, results: Sequence[Array]) -> bool:
     """Whether a kernel that ignored the scalar, or had another value built in, would be wrong."""
     value = inputs[name]
-    try:
-        others = oracle({**inputs, name: not value if isinstance(value, bool) else 2 * value + 1})
-    except KforgeError:
-        return True
-    return any(
-        a.shape != b.shape or not np.allclose(a, b, rtol=1e-3, atol=0, equal_nan=True)
+    other = not value if isinstance(value, bool) else 2 * value + 1
+    others = oracle.rerun({**inputs, name: other}, results)
+    return others is None or any(
+        not np.allclose(a, b, rtol=1e-3, atol=0, equal_nan=True)
         for a, b in zip(results, others, strict=True)
     )
 
@@ -86,7 +83,7 @@ class _Trial:
         return all(self._same(parts, fill) for fill in _FILLS)
 
     def spoils_only_some(self, parts: Sequence[Slices]) -> bool:
-        results = self._run(self._filled(parts, np.nan))
+        results = self._oracle.rerun(self._filled(parts, np.nan), self._results)
         return results is not None and all(
             new.dtype.kind == "f" and np.all((new == old) | np.isnan(new)) and np.any(new == old)
             for new, old in zip(results, self._results, strict=True)
@@ -94,7 +91,7 @@ class _Trial:
 
     def _same(self, parts: Sequence[Slices], fill: float) -> bool:
         inputs = self._filled(parts, fill)
-        results = self._run(inputs)
+        results = self._oracle.rerun(inputs, self._results)
         if results is None:
             return False
         for name, new, old in zip(self._names, results, self._results, strict=True):
@@ -111,14 +108,6 @@ class _Trial:
             inputs[name] = inputs[name].copy()
             np.moveaxis(inputs[name], axis, 0)[list(indices)] = fill
         return inputs
-
-    def _run(self, inputs: Inputs) -> list[Array] | None:
-        try:
-            results = self._oracle(inputs)
-        except KforgeError:
-            return None
-        shapes = [result.shape for result in self._results]
-        return results if [result.shape for result in results] == shapes else None
 
 
 def _equal(a: Array, b: Array) -> Array:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -40,22 +39,6 @@ class Sample:
     positions: Array | None = None  # in the flattened tensor; None for all of it
 
 
-class Staging(Protocol):
-    buffers: dict[str, Buffer]
-
-    def place(self, inputs: Draw) -> None:
-        """Allocate the tensors, unless buffers of the same sizes are there."""
-
-    def place_scratch(self, size: int) -> None: ...
-
-    def fill(self, inputs: Draw, number: int, *, keep_outputs: bool) -> None: ...
-
-    def collect(self, inputs: Draw, finished: Array | None) -> dict[str, Sample]:
-        """The results; only those between the `finished` addresses, if there are such."""
-
-    def release(self) -> None: ...
-
-
 def size_of(shape: tuple[int, ...], dtype: DType) -> int:
     return math.prod(shape) // dtype.block * dtype.size
 
@@ -87,6 +70,7 @@ class InFull:
         self._filled: dict[str, tuple[int, Bytes | int]] = {}  # the guards, and what they guard
 
     def place(self, inputs: Draw) -> None:
+        """Allocate the tensors, unless buffers of the same sizes are there."""
         for tensor, dtype in self._dtypes.items():
             name = tensor.name
             layout = Layout.SHIFTED if name == self._turn.shifted else self._turn.layout
@@ -108,6 +92,7 @@ class InFull:
             self._rig.fill(buffer, *self._filled[name])
 
     def collect(self, inputs: Draw, finished: Array | None) -> dict[str, Sample]:
+        """The results; only those between the `finished` addresses, if there are such."""
         data = {}
         for name, buffer in self.buffers.items():
             image = self._rig.read(buffer)
@@ -126,9 +111,6 @@ class InFull:
                 positions = positions_within(finished, self.buffers[name], dtype)
                 samples[name] = Sample(data[name].view(f"u{dtype.size}")[positions], positions)
         return samples
-
-    def release(self) -> None:
-        self._rig.device.release()
 
     def _provide(self, name: str, size: int, alignment: int, layout: Layout) -> None:
         if name not in self.buffers or self.buffers[name].size != size:

@@ -21,8 +21,6 @@ from kforge.contract.expression import Expression
 from kforge.contract.route import Route
 from kforge.devices.device import open_gpu
 
-DEFAULT_TIMEOUT = 10  # seconds for one small case
-
 
 @dataclass(frozen=True)
 class Subject:
@@ -30,7 +28,7 @@ class Subject:
     op: Contract
     oracle: Oracle
     route: Route
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float  # seconds for one small case
     arch: str = ""  # that it was emulated as, if there are several
     paced_by_the_clock: bool = False
 

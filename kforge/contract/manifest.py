@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import base64
+import io
 import json
+import math
 import os
 import tokenize
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kforge.contract.contract import Contract
 from kforge.contract.route import Route
@@ -15,6 +19,29 @@ from kforge.errors import KforgeError
 
 VERSION = 1
 _MOST_DATA = 4 << 20
+
+
+@dataclass(frozen=True)
+class ShippedOp:
+    """One of a manifest's ops, read back."""
+
+    contract: Contract
+    routes: Sequence[Route]
+    files: Mapping[str, bytes]  # the oracle's
+    predates_domains: bool
+
+    @staticmethod
+    def from_json(op: Mapping[str, Any]) -> ShippedOp:
+        predates_domains, shapes = "domain" not in op, op["shapes"]
+        if predates_domains:  # A shape could then be of any size, and was checked at a smaller one.
+            shapes = [s for s in shapes if math.prod(max(n, 1) for n in s.values()) < 2**34]
+        files = op["sources"] | op.get("files", {})
+        return ShippedOp(
+            Contract.from_json({**op, "shapes": shapes}),
+            [replace(Route.from_json(route), number=n) for n, route in enumerate(op["kernels"], 1)],
+            {path: _content(path, "\n".join(lines)) for path, lines in files.items()},
+            predates_domains,
+        )
 
 
 def manifest(ops: Iterable[tuple[Contract, Sequence[Route]]]) -> str:
@@ -68,3 +95,11 @@ def _lines(path: str) -> list[str]:
             return file.read().split("\n")
     except (SyntaxError, UnicodeError) as error:
         raise KforgeError(f"cannot read it: {error}", where=path, fix="save it as UTF-8") from None
+
+
+def _content(path: str, text: str) -> bytes:
+    """The reverse of `_encoded` and `_lines`."""
+    if not path.endswith(".py"):
+        return base64.b64decode(text)
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode()).readline)
+    return text.encode(encoding)

@@ -10,7 +10,7 @@ from kforge.emulator.retarget.debug import LineTables
 from kforge.emulator.retarget.function import Context, FunctionRewriter
 from kforge.emulator.retarget.helpers import Helpers
 from kforge.emulator.retarget.locations import Locations
-from kforge.emulator.retarget.tables import Space, Tables
+from kforge.emulator.retarget.tables import TYPES, Space, Tables
 from kforge.emulator.retarget.variables import (
     DYNAMIC_SHARED,
     Variable,
@@ -59,7 +59,7 @@ def retarget(
     line_tables = LineTables() if debug else None
     context = Context(tables, Helpers(tables), locations, module.metadata, defined, line_tables)
 
-    lines = [*module.types, *tables.types(), f"{DYNAMIC_SHARED} = external hidden global [0 x i8]"]
+    lines = [*module.types, *TYPES, f"{DYNAMIC_SHARED} = external hidden global [0 x i8]"]
     renamed = dict(module.aliases)
     shared: dict[str, int] = {}
     for variable in module.variables:

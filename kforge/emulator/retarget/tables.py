@@ -8,7 +8,7 @@ from kforge.emulator.retarget import ir
 from kforge.emulator.retarget.locations import Location
 
 _SITE = "%kfemu.Site"
-_TYPES = [
+TYPES = [
     f"{_SITE} = type {{ [4 x i64], ptr, i64, i32, i16, i16 }}",
     "%kfemu.Variable = type { ptr, ptr, ptr, i64, i64 }",
     "%kfemu.Kernel = type { ptr, ptr, ptr, i64, ptr, i64, ptr, i64 }",
@@ -119,10 +119,6 @@ class Tables:
             f"ptr {thunk}, i64 {max_threads}, ptr {shared_list}, i64 {len(entries)}, "
             f"ptr {size_list}, i64 {len(sizes)} }}"
         )
-
-    @staticmethod
-    def types() -> list[str]:
-        return _TYPES
 
     def definitions(self, arch: int) -> list[str]:
         """The tables, and the function through which the host half registers them.

@@ -1,4 +1,4 @@
-"""Has device code report its coverage, and how it compares its arguments. See probe/trace.h."""
+"""Has device code report its coverage, and how it compares arguments. See instrument/trace.h."""
 
 import re
 from collections.abc import Iterable

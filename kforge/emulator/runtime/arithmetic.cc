@@ -8,7 +8,7 @@
 namespace kfemu {
 namespace {
 
-enum Rounding : uint32_t { kNearest, kTowardZero, kDownward, kUpward, kNearestAway };
+enum Rounding : uint32_t { kNearest, kTowardZero, kDownward, kUpward };
 enum FloatOperation : uint32_t { kSum, kDifference, kProduct, kQuotient, kFused, kRoot };
 enum LaneOperation : uint32_t {
   kLaneAdd,
@@ -35,8 +35,7 @@ double Round(Wide value, int digits, int max_exponent, Rounding rounding) {
   const Wide whole = rounding == kNearest      ? std::nearbyint(units)
                      : rounding == kTowardZero ? std::trunc(units)
                      : rounding == kDownward   ? std::floor(units)
-                     : rounding == kUpward     ? std::ceil(units)
-                                               : std::round(units);
+                                               : std::ceil(units);
   const Wide result = std::scalbn(whole, unit);
   if (exponent < max_exponent || std::ilogb(result) <= max_exponent) return result;
   const bool stays_finite =

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
-from kforge.checking.staging import Mistake
+from kforge.checking.staging import Mistake, size_of
 from kforge.checking.subject import open_rig
 from kforge.contract.dtypes import BY_DLPACK, DTYPES
 from kforge.contract.route import Route
@@ -101,7 +100,7 @@ def _tensor(parameter: Parameter, address: int) -> Tensor:
         return Tensor(parameter.name, dtype.onnx, (), address, dtype.size)
     given = DLTensor.from_address(address)
     dtype, shape = BY_DLPACK[given.code, given.bits], given.shape[: given.ndim]
-    size = math.prod(shape) // dtype.block * dtype.size
+    size = size_of(shape, dtype)
     return Tensor(parameter.name, dtype.onnx, stored_shape(dtype, shape), given.data, size)
 
 

@@ -52,9 +52,7 @@ class Type(NamedTuple):
 
 PRED = Type("pred", 1)
 U32 = Type("u", 32)
-S32 = Type("s", 32)
 U64 = Type("u", 64)
-F32 = Type("f", 32)
 
 
 class Instruction(NamedTuple):
