@@ -10,7 +10,7 @@ from dataclasses import replace
 from kforge.engine.analysis.graph import RUN_VALIDATIONS, Request
 from kforge.engine.execution.resources import memory_budget, usable_cpus
 from kforge.engine.execution.settings import Settings
-from kforge.engine.loading.externals import Site
+from kforge.engine.repositories.protocol import Site
 from kforge.engine.state.observer import Observer
 
 _PREPARED_JOBS = 2  # actions whose sandboxes are made while every core is busy

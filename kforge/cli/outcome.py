@@ -115,7 +115,8 @@ class Outcome:
 
     @cached_property
     def _producers(self) -> dict[str, int]:
-        return self._build.producers()
+        outputs = self.files.graph.outputs
+        return {path: action for action, paths in enumerate(outputs) for path in paths}
 
     def _is_cached(self, path: str) -> bool:
         state = self._build.states[self._producers[path]] if path in self._producers else None

@@ -24,10 +24,10 @@ from kforge.engine.execution.build import Build
 from kforge.engine.execution.files import Files
 from kforge.engine.execution.ledger import Ledger
 from kforge.engine.execution.undeclared import UndeclaredInputError
-from kforge.engine.loading.externals import Site
+from kforge.engine.repositories.protocol import Site
 from kforge.engine.state import tree
-from kforge.engine.state.layout import OUT, kforge_home
-from kforge.engine.state.lifetime import prepare_output_folders, workspace_lock
+from kforge.engine.state.layout import BIN, OUT, STATE, kforge_home
+from kforge.engine.state.lifetime import workspace_lock
 from kforge.engine.state.observer import UNSETTLED
 from kforge.engine.state.signature import signature_at
 from kforge.errors import KforgeError, UsageError
@@ -36,11 +36,7 @@ if TYPE_CHECKING:
     from kforge.engine.loading.loader import Loader
 
 _NINJA_FILE = f"{OUT}/build.ninja"
-_GENERAL_PROPERTIES = (
-    "osfamily",
-    "isa",
-    "arch",
-)  # which say nothing of what a worker has installed
+_GENERAL_PROPERTIES = ("osfamily", "isa", "arch")  # which say nothing of what a worker has
 _SETTING_VARIABLES = ("HOME", "KFORGE_HOME", "XDG_CACHE_HOME", "NO_COLOR")
 
 
@@ -92,7 +88,8 @@ class Session:
 
     @cached_property
     def ledger(self) -> Ledger:
-        prepare_output_folders()
+        for folder in (BIN, STATE):
+            tree.make_folder(folder)
         return Ledger()
 
     @cached_property

@@ -101,9 +101,7 @@ class Tuning:
 def _keep_executable(outcome: Outcome, folder: str) -> tuple[str, str]:
     """A copy that the next build leaves alone, and the folder of its runfiles."""
     goal, files = outcome.goals[0], outcome.files
-    for path in flatten(files.graph.sets, goal.runfiles):
-        if repository := files.opaque_name(path):
-            files.externals.fetch(repository)
+    files.fetch(flatten(files.graph.sets, goal.runfiles))
     files.link_runfiles(goal.executable, goal.runfiles)
     kept = shutil.copy(goal.executable, folder)
     runfiles = os.path.abspath(f"{goal.executable}.runfiles")

@@ -236,6 +236,14 @@ def test_a_command_that_uses_ptrace_runs_unwatched(ws):
 
 
 @needs_gcc
+def test_a_process_that_waits_for_one_that_uses_ptrace_does_not_hang(ws):
+    source = "#include <sys/ptrace.h>\nint main(void) { return ptrace(PTRACE_TRACEME, 0, 0, 0); }"
+    cmd = "gcc $< -o a; mkfifo p; ( (sleep 0.5; ./a; echo done > p) &); cat p > $@"
+    ws.write({"a.c": source, **genrule(cmd, 'srcs = ["a.c"]')})
+    assert (built(ws), ws.read("kforge-bin/o")) == (RAN, "done\n")
+
+
+@needs_gcc
 def test_leak_sanitizer_works_in_a_watched_command(ws):
     cmd = "gcc -fsanitize=address $< -o a; ./a > $@ 2>&1 || true"
     source = "#include <stdlib.h>\nint main(void) { for (int n = 0; n < 9; n++) malloc(7); }"

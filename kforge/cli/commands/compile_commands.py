@@ -30,8 +30,7 @@ def run(session: Session) -> int:
     entries = []
     for action in range(len(graph.recipes)):
         if source := graph.caption(action).source:
-            for name in filter(None, map(files.opaque_name, files.inputs(action))):
-                files.externals.fetch(name)
+            files.fetch(files.inputs(action))
             # An editor knows a file by its real path, and the program by an absolute one.
             real = os.path.realpath(files.locate(source))
             program, *words = graph.recipe(action).argv

@@ -14,14 +14,11 @@ from kforge.cli.flags import Parser
 from kforge.cli.session import Session
 from kforge.engine.execution.landlock import Landlock
 from kforge.engine.loading.workspace import kforge_root
-from kforge.engine.repositories.diagnosis import (
-    Finding,
-    Onlooker,
-    examine_machine,
-    examine_repositories,
-)
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.diagnosis import Finding, examine_machine, examine_repositories
 from kforge.engine.repositories.probes import gpu_facts
-from kforge.engine.repositories.protocol import Declaration
+from kforge.engine.repositories.protocol import Host, Site
+from kforge.engine.state.observer import Observer
 from kforge.errors import KforgeError
 
 EXAMPLES = """
@@ -39,12 +36,13 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(session: Session) -> int:
-    findings = [*examine_machine(session.home), _gpu(session.home), _sandbox()]
+    host = Host(Site("", session.home, True, Observer({}), session.console))
+    findings = [*examine_machine(host), _gpu(host), _sandbox()]
     where = session.workspace or "none in this folder or above it"
     fix = "" if session.workspace else "kforge init"
     findings.append(Finding("workspace", "ok" if session.workspace else "absent", where, fix))
     try:
-        findings += examine_repositories(_declarations(session), session.home)
+        findings += examine_repositories(_declarations(session), host)
     except KforgeError as error:
         what = f"{error.where}: {error.what}" if error.where else error.what
         findings.append(Finding("WORKSPACE", "problem", what, error.fix))
@@ -61,14 +59,14 @@ def run(session: Session) -> int:
     return 1 if any(finding.status == "problem" for finding in findings) else 0
 
 
-def _gpu(home: str) -> Finding:
+def _gpu(host: Host) -> Finding:
     """The rules decide whether a GPU counts, so they are asked."""
-    facts = gpu_facts(Onlooker(home))
+    facts = gpu_facts(host)
     if not facts["devices"]:
         return Finding("gpu", "absent", "CUDA is compiled as usual, and tested in the emulator")
     devices = ", ".join(f"{each['name']} ({each['arch']})" for each in facts["devices"])
     found = f"{devices}, driver {facts['driver']}"
-    path, rules = Path(kforge_root(home), "rules/cuda/gpus.bzl"), starlark.Module()
+    path, rules = Path(kforge_root(host.home), "rules/cuda/gpus.bzl"), starlark.Module()
     starlark.eval(rules, starlark.parse(path.name, path.read_text()), starlark.Globals.standard())
     if obstacle := rules.freeze().call("obstacle", facts):
         why, fix = cast("tuple[str, str]", obstacle)
@@ -80,7 +78,7 @@ def _sandbox() -> Finding:
     if Landlock((), ()).available:
         return Finding("sandbox", "ok", "Landlock")
     detail = "no Landlock: an action can read undeclared files by their absolute paths"
-    return Finding("sandbox", "absent", detail, "use Linux 5.13 or newer, with Landlock enabled")
+    return Finding("sandbox", "absent", detail, "use Linux 5.19 or newer, with Landlock enabled")
 
 
 def _declarations(session: Session) -> list[Declaration]:
@@ -91,10 +89,5 @@ def _declarations(session: Session) -> list[Declaration]:
             session.workspace = os.path.realpath(empty)
         session.options.offline = True
         with session.in_workspace():
-            rows = session.load(
-                lambda loader: [
-                    (external.kind, name, external.attrs, external.where)
-                    for name, external in loader.externals.declared.items()
-                ]
-            )
+            rows = session.load(lambda loader: list(map(tuple, loader.externals.declared.values())))
     return [Declaration(*row) for row in rows]

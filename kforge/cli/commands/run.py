@@ -29,9 +29,7 @@ def run(session: Session) -> int:
         return 1
     goal = _only_executable(label, outcome.goals)
     files = outcome.files
-    for path in flatten(files.graph.sets, goal.runfiles):
-        if name := files.opaque_name(path):
-            files.externals.fetch(name)
+    files.fetch(flatten(files.graph.sets, goal.runfiles))
     files.link_runfiles(goal.executable, goal.runfiles)
     executable = f"{session.workspace}/{files.locate(goal.executable)}"
     variables = {

@@ -11,7 +11,8 @@ import kforge
 from kforge.engine.analysis.graph import Graph, Request
 from kforge.engine.cache.digest import digest_of
 from kforge.engine.cache.disk import DiskCache
-from kforge.engine.loading.externals import Answers, Site
+from kforge.engine.loading.externals import Answers
+from kforge.engine.repositories.protocol import Site
 from kforge.engine.state import store
 from kforge.engine.state.layout import STATE
 from kforge.engine.state.observer import Observed

@@ -15,7 +15,9 @@ from collections.abc import Mapping
 from kforge.engine.analysis.graph import Graph, Request
 from kforge.engine.cache.digest import digest_of
 from kforge.engine.cache.disk import DiskCache
-from kforge.engine.loading.externals import Answers, External, Externals, Site
+from kforge.engine.loading.externals import Answers, Externals
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Site
 from kforge.engine.state.observer import Observed
 from kforge.errors import KforgeError
 
@@ -42,7 +44,7 @@ class StoredGraph:
             if not self._site.observer.confirms(observed):
                 return None
             graph = Graph.unpack(packed)
-            declared = {name: External(*fields) for name, fields in graph.externals.items()}
+            declared = {name: Declaration(*fields) for name, fields in graph.externals.items()}
             externals = Externals(self._site, declared)
             if not externals.confirms(answers):
                 return None

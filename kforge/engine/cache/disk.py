@@ -82,6 +82,7 @@ class DiskCache:
         return os.path.isfile(self.blob_path(digest))
 
     def put_blob(self, digest: Digest, chunks: Iterable[bytes]) -> bool:
+        """Store the chunks if they have this digest, and say whether they did."""
         return self._write(self.blob_path(digest), chunks, digest)
 
     def put_file(self, digest: Digest, path: str) -> bool:
@@ -150,37 +151,23 @@ class DiskCache:
         return f"{self._root}/{kind}/{digest[:2]}/{hash_of(digest)}"
 
     def _write(self, path: str, chunks: Iterable[bytes], expected: Digest | None) -> bool:
-        """A cache that cannot be written costs one warning. Errors of `chunks` pass through."""
+        """A cache that cannot be written costs one warning."""
         partial = f"{path}.{os.getpid()}-{threading.get_native_id()}"
-        hasher, size = sha256(), 0
-        descriptor = self._attempt(lambda: _create(partial))
-        if descriptor is None:
-            return False
         stored = False
         try:
-            for chunk in chunks:
-                if expected:
-                    hasher.update(chunk)
-                size += len(chunk)
-                if self._attempt(lambda: write_all(descriptor, chunk)) is None:  # noqa: B023
-                    return False
-            if expected in (None, f"{hasher.hexdigest()}/{size}"):
-                stored = self._attempt(lambda: _publish(partial, path)) is not None
+            size, intact = _draft(partial, chunks, expected)
+            if intact:
+                os.replace(partial, path)
+                stored = True
                 self._added += _on_disk(size)
-            return stored
-        finally:
-            os.close(descriptor)
-            if not stored:
-                _discard(partial)
-
-    def _attempt(self, write: Callable[[], int]) -> int | None:
-        try:
-            return write()
         except OSError as error:
             if not self._warned:
                 self._warned = True
                 self._warn(f"cannot write to the disk cache {self._root}: {error.strerror}")
-            return None
+        finally:
+            if not stored:
+                _discard(partial)
+        return stored
 
 
 def read_chunks(path: str) -> Iterator[bytes]:
@@ -203,9 +190,18 @@ def write_all(descriptor: int, data: bytes) -> int:
     return written
 
 
-def _publish(partial: str, path: str) -> int:
-    os.replace(partial, path)
-    return 0
+def _draft(path: str, chunks: Iterable[bytes], expected: Digest | None) -> tuple[int, bool]:
+    """Write a file. Returns its size, and whether it has the digest, if one is expected."""
+    hasher, size = sha256(), 0
+    descriptor = _create(path)
+    try:
+        for chunk in chunks:
+            if expected:
+                hasher.update(chunk)
+            size += write_all(descriptor, chunk)
+    finally:
+        os.close(descriptor)
+    return size, expected in (None, f"{hasher.hexdigest()}/{size}")
 
 
 def _create(path: str) -> int:

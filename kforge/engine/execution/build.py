@@ -86,9 +86,6 @@ class Build:
             self._results.close(wait=finished)
             self._remove_stale_outputs()
 
-    def producers(self) -> dict[str, int]:
-        return {path: action for action, paths in enumerate(self._graph.outputs) for path in paths}
-
     def complete_goals(self) -> list[Goal]:
         """Those for which everything was built."""
         if SETTLED.issuperset(self.states) and not self.errors:

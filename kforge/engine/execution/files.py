@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 from kforge.engine.analysis.graph import Graph, runfiles_path
 from kforge.engine.cache.digest import digest_of, digest_of_file
 from kforge.engine.execution.reads import Surroundings
-from kforge.engine.loading.externals import External, Externals, Site
+from kforge.engine.loading.externals import Externals
 from kforge.engine.loading.sets import flatten
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Fetched, Site
 from kforge.engine.state import tree
 from kforge.engine.state.layout import BIN, EXTERNAL, OUT, SHARED_ROOT
 from kforge.engine.state.observer import FOLDER, split_content
@@ -23,7 +25,7 @@ class Files:
         self.graph = graph
         self.observer = site.observer
         self.surroundings = Surroundings(site.observer, cluster)
-        self.externals = Externals(site, {k: External(*v) for k, v in graph.externals.items()})
+        self.externals = Externals(site, {k: Declaration(*v) for k, v in graph.externals.items()})
         self.contents: dict[str, str] = {}  # of sources, and of the outputs of settled actions
         self.elsewhere: set[str] = set()  # outputs that so far only the remote cache holds
         self._has_shared_root = False
@@ -57,6 +59,10 @@ class Files:
         """The opaque repository that a path stands for, if it does."""
         external = path.startswith("external/") and self.externals.declared.get(path[9:])
         return path[9:] if external and external.opaque else None
+
+    def fetch(self, paths: Iterable[str]) -> dict[str, Fetched]:
+        """The opaque repositories among some paths, each by its path."""
+        return {p: self.externals.fetch(name) for p in paths if (name := self.opaque_name(p))}
 
     def is_installed(self, path: str) -> bool:
         """Whether a path stands for system tools, which may read more than their identity."""

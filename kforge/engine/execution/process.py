@@ -135,7 +135,7 @@ def _stopped() -> KforgeError:
 def _start_watching(channel: socket.socket, watch: Watch) -> None:
     if not (starter := channel.recv(1 << 12)):
         raise _stopped()
-    threading.Thread(target=trace, args=(int(starter), channel, watch), daemon=True).start()
+    threading.Thread(target=trace, args=(int(starter), channel.dup(), watch), daemon=True).start()
     if channel.recv(1) != b"1":
         watch.blind = "this system refuses ptrace or seccomp, or a debugger is tracing kforge"
 

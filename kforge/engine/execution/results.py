@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from kforge.engine.analysis.graph import Recipe
 from kforge.engine.cache.disk import DiskCache
-from kforge.engine.cache.protocol import ActionResult, Blob, RemoteCache
+from kforge.engine.cache.protocol import ActionResult, Blob
 from kforge.engine.execution import reads
 from kforge.engine.execution.files import Files
 from kforge.engine.execution.keys import Key
@@ -19,6 +19,8 @@ from kforge.engine.state.observer import file_content, split_content
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
+
+    from kforge.engine.cache.remote.cache import Cache
 
 REMOTE_LOOKUPS = 64  # at once
 
@@ -37,7 +39,7 @@ class Results:
         self._enabled = settings.use_disk_cache or self.has_remote
         self._files = files
         self._open_remote = settings.open_cache
-        self._remote: RemoteCache | None = None
+        self._remote: Cache | None = None
         self._pool: ThreadPoolExecutor | None = None
         self._lock = threading.Lock()
 
@@ -137,11 +139,11 @@ class Results:
                 break
         return not blobs
 
-    def _remote_for(self, recipe: Recipe) -> RemoteCache | None:
+    def _remote_for(self, recipe: Recipe) -> Cache | None:
         private = {"local", "no-cache", "no-remote", "no-remote-cache"}.intersection(recipe.tags)
         return None if private else self._connect()
 
-    def _connect(self) -> RemoteCache | None:
+    def _connect(self) -> Cache | None:
         with self._lock:
             if self._remote is None and self._open_remote:
                 self._remote = self._open_remote(self.disk)

@@ -79,12 +79,11 @@ class Runner:
         files = self._files
         inputs = files.inputs(action)
         self._results.bring(inputs)
-        names = {path: name for path in inputs if (name := files.opaque_name(path))}
-        fetched = {path: files.externals.fetch(name) for path, name in names.items()}
+        fetched = files.fetch(inputs)
         trees = [path for each in fetched.values() for path in (each.path, *each.readable)]
         job = _Job(action, recipe, files.graph.caption(action), inputs, fetched, trees)
         portable = len(trees) == len(fetched) and all(map(os.path.isdir, trees))
-        ran = self._run_remotely(job, names) if portable else None
+        ran = self._run_remotely(job) if portable else None
         ran = self._checked(job, ran or self._run_here(job, watched=recipe.watch == ALWAYS))
         listed = ran.listed if ran.keep and recipe.watch == IF_LISTED else None
         if listed and Footprint(files, recipe, inputs, fetched).has_outside(listed):
@@ -226,8 +225,8 @@ class Runner:
             self._files.observer.wrote(path, file_content(*blob))
         return Ran(ActionResult(blobs, "" if recipe.status else end.log), keep)
 
-    def _run_remotely(self, job: _Job, opaque: Mapping[str, str]) -> Ran | None:
-        done = self._workers.run(job.action, job.recipe, opaque)
+    def _run_remotely(self, job: _Job) -> Ran | None:
+        done = self._workers.run(job.action, job.recipe, job.fetched)
         if done is None:
             return None
         if job.recipe.status or job.recipe.executable:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from kforge.engine.cache.protocol import BlobStore, RemoteCache, RemoteExecutor
+if TYPE_CHECKING:
+    from kforge.engine.cache.disk import DiskCache
+    from kforge.engine.cache.remote.cache import Cache
+    from kforge.engine.cache.remote.executor import Executor
 
 
 @dataclass(frozen=True)
@@ -20,5 +24,5 @@ class Settings:
     download_all: bool = False
     readable: Sequence[str] = ()  # more paths that the sandbox opens to every action
     writable: Sequence[str] = ()
-    open_cache: Callable[[BlobStore], RemoteCache] | None = None
-    open_executor: Callable[[BlobStore], RemoteExecutor] | None = None
+    open_cache: Callable[[DiskCache], Cache] | None = None
+    open_executor: Callable[[DiskCache], Executor] | None = None

@@ -6,6 +6,7 @@ listener fail with EINTR, even `stat`, and shells take that for the answer. A pt
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -32,27 +33,28 @@ _ptrace.restype = ctypes.c_long
 def trace(starter: int, channel: socket.socket, watch: Watch) -> None:
     """Attach to the warden's thread that will start the command, and tell it whether that worked.
 
-    It needs a thread of its own, and returns when the last of the command's processes has gone.
+    It needs a thread of its own, and closes `channel` when the last traced process has gone.
     """
     attached = _sees_processes() and not _ptrace(_SEIZE, starter, 0, _FOLLOW_CHILDREN_AND_FILTER)
-    try:
+    with channel, contextlib.suppress(ChildProcessError, ConnectionError):
         channel.send(b"1" if attached else b"0")
         while attached:
             pid, status = os.waitpid(-1, _THIS_THREADS_TRACEES)
             if os.WIFSTOPPED(status):
                 _handle_stop(pid, status, watch, is_command=pid != starter)
-    except ChildProcessError:
-        pass  # the last one has gone
-    except Exception as error:  # without this thread the command's calls fail, so it must not count
-        watch.step_aside(f"tracing it failed with {error!r}")
+            if watch.in_the_way:  # the warden ends the rest, which may wait for those killed here
+                channel.shutdown(socket.SHUT_WR)
 
 
 def _handle_stop(pid: int, status: int, watch: Watch, *, is_command: bool) -> None:
     event, number = status >> 16, os.WSTOPSIG(status)
     if event == _AT_FILTER:
-        _report_call(pid, watch)
+        try:
+            _report_call(pid, watch)
+        except Exception as error:  # this thread must go on: without it every filtered call fails
+            watch.step_aside(f"tracing it failed with {error!r}")
     if watch.in_the_way and is_command:
-        os.kill(pid, signal.SIGKILL)  # its parent stops at the SIGCHLD, and goes next
+        os.kill(pid, signal.SIGKILL)  # its id is not free until this thread has waited for it
     elif event == _AT_SIGNAL:
         _keep_waiting(pid)
         _ptrace(_CONTINUE, pid, 0, number)

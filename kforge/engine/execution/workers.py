@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kforge.engine.analysis.graph import ALWAYS, Recipe
-from kforge.engine.cache.protocol import ActionResult, Blob, RemoteCommand, RemoteExecutor
+from kforge.engine.cache.protocol import ActionResult, Blob, RemoteCommand
 from kforge.engine.events import Events
 from kforge.engine.execution import builtin
 from kforge.engine.execution.files import Files
 from kforge.engine.execution.keys import environment, relative_target
 from kforge.engine.execution.results import Results
 from kforge.engine.execution.settings import Settings
+from kforge.engine.repositories.protocol import Fetched
 from kforge.engine.state.observer import split_content
+
+if TYPE_CHECKING:
+    from kforge.engine.cache.remote.executor import Executor
 
 _LOCAL_TAGS = frozenset({"local", "no-sandbox", "no-remote", "no-remote-exec", "exclusive"})
 _UNCACHED_TAGS = frozenset({"no-cache", "no-remote-cache", "external"})
@@ -37,13 +41,13 @@ class Workers:
     def __init__(self, files: Files, results: Results, settings: Settings, events: Events) -> None:
         self._files, self._results, self._events = files, results, events
         self._open_executor = settings.open_executor
-        self._executor: RemoteExecutor | None = None
+        self._executor: Executor | None = None
         self._lock = threading.Lock()
         self._failures: dict[int, str] = {}  # what each action that failed there printed
         self._blamed = False
 
-    def run(self, action: int, recipe: Recipe, opaque: Mapping[str, str]) -> Offloaded | None:
-        """None if the action has to run here. `opaque` names the repositories among its inputs."""
+    def run(self, action: int, recipe: Recipe, opaque: Mapping[str, Fetched]) -> Offloaded | None:
+        """None if the action has to run here. `opaque` has the repositories among its inputs."""
         special = recipe.stdout or recipe.report or recipe.argv[0] == builtin.PROGRAM
         if not self._open_executor or special or _LOCAL_TAGS.intersection(recipe.tags):
             return None
@@ -89,7 +93,7 @@ class Workers:
         """Workers go unwatched, so only their name says what else a command read there."""
         return recipe.watch != ALWAYS or bool(self._files.surroundings.cluster)
 
-    def _command(self, action: int, recipe: Recipe, opaque: Mapping[str, str]) -> RemoteCommand:
+    def _command(self, action: int, recipe: Recipe, opaque: Mapping[str, Fetched]) -> RemoteCommand:
         files = self._files
         return RemoteCommand(
             argv=recipe.argv,
@@ -102,8 +106,8 @@ class Workers:
             },
             symlinks={k: relative_target(k, v) for k, v in files.runfiles(action).items()},
             trees={
-                path: (files.externals.identity(name), files.externals.fetch(name).path)
-                for path, name in opaque.items()
+                path: (files.externals.identity(path.removeprefix("external/")), fetched.path)
+                for path, fetched in opaque.items()
             },
             timeout=recipe.timeout,
             cacheable=_UNCACHED_TAGS.isdisjoint(recipe.tags) and self._is_repeatable(recipe),

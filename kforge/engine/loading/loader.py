@@ -10,13 +10,14 @@ import starlark
 
 from kforge.engine.loading import scopes, workspace
 from kforge.engine.loading.attributes import Rule
-from kforge.engine.loading.externals import Externals, Site
+from kforge.engine.loading.externals import Externals
 from kforge.engine.loading.host import Filling, Host
 from kforge.engine.loading.interpreter import Interpreter
 from kforge.engine.loading.labels import MAIN, Label, PackageName, join, parse_label
 from kforge.engine.loading.package import Package
 from kforge.engine.loading.reader import Reader
 from kforge.engine.loading.walk import BUILD_FILES, find_packages
+from kforge.engine.repositories.protocol import Site
 from kforge.engine.state.layout import WORKSPACE_FILES
 from kforge.engine.state.observer import FILE
 from kforge.errors import KforgeError, did_you_mean

@@ -9,9 +9,8 @@ from typing import Any
 
 import kforge
 from kforge.engine.cache.digest import digest_of
-from kforge.engine.loading.externals import External
+from kforge.engine.repositories.declaration import Declaration
 from kforge.engine.repositories.kinds import KINDS
-from kforge.engine.repositories.protocol import Declaration
 from kforge.engine.state import tree
 from kforge.errors import KforgeError
 
@@ -29,7 +28,7 @@ _BUNDLED = ("rules", "toolchains", "kernels", "models")
 class Workspace:
     def __init__(self, locate: Callable[[str], str]) -> None:
         self.name = ""
-        self.externals: dict[str, External] = {}
+        self.externals: dict[str, Declaration] = {}
         self.modules: dict[str, str] = {}  # bazel_dep name -> where it was asked for
         self._locate = locate  # a label -> the absolute path of that file
 
@@ -64,8 +63,8 @@ class Workspace:
             return files[-1]
 
         attrs = {k: locate(v) if k in kind.file_attrs else v for k, v in attrs.items()}
-        kind.create(Declaration(function, name, attrs, where))
-        self.externals[name] = External(function, attrs, where, kind.opaque, files)
+        self.externals[name] = Declaration(function, name, attrs, where, kind.opaque, files)
+        kind.create(self.externals[name])  # which checks the attributes
 
 
 def kforge_root(home: str) -> str:

@@ -11,9 +11,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from kforge.engine.repositories import store
-from kforge.engine.repositories.attributes import Attributes, error_in, offline_error
 from kforge.engine.repositories.build_file import BUILD_ATTRS, BUILD_NAMES, BuildFile
-from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Fetched, Host
 
 MAX_DOWNLOAD_BYTES = 8 << 30
 TIMEOUT_SECONDS = 60
@@ -23,31 +23,19 @@ NEEDLESS = ("canonical_id", "type", "workspace_file_content")  # accepted, as Ba
 class HttpArchive:
     def __init__(self, declaration: Declaration) -> None:
         known = ["url", "urls", "sha256", "integrity", "strip_prefix", *BUILD_ATTRS, *NEEDLESS]
-        attributes = Attributes(declaration, known)
+        declaration.allow_only(*known)
         self._declaration = declaration
         self._urls = [
-            url for url in (attributes.string("url", ""), *attributes.strings("urls", [])) if url
+            url for url in (declaration.string("url", ""), *declaration.strings("urls", [])) if url
         ]
         if not self._urls:
-            raise error_in(declaration, "it needs url or urls")
+            raise declaration.error("it needs url or urls")
         for url in self._urls:
             if not url.startswith(("https://", "http://", "file://")):
-                raise error_in(declaration, "a URL must start with https://, http:// or file://")
-        self._sha256 = self._pin(attributes)
-        self._strip_prefix = attributes.string("strip_prefix", "").strip("/")
-        self._build_file = BuildFile(declaration, attributes)
-
-    def _pin(self, attributes: Attributes) -> str:
-        if integrity := attributes.string("integrity", ""):
-            try:
-                digest = base64.b64decode(integrity.removeprefix("sha256-"), validate=True).hex()
-            except ValueError:
-                digest = ""
-            if len(digest) != 64:
-                raise error_in(self._declaration, 'integrity must be "sha256-" and base64')
-            return digest
-        sha256 = attributes.string("sha256", "")
-        return attributes.sha256(sha256, "sha256") if sha256 else ""
+                raise declaration.error("a URL must start with https://, http:// or file://")
+        self._sha256 = _pin(declaration)
+        self._strip_prefix = declaration.string("strip_prefix", "").strip("/")
+        self._build_file = BuildFile(declaration)
 
     def identity(self, host: Host) -> str:
         text = self._build_file.text(host)
@@ -55,7 +43,7 @@ class HttpArchive:
 
     def fetch(self, host: Host) -> Fetched:
         if not self._sha256:
-            raise error_in(self._declaration, "sha256 is missing", "`sha256sum FILE` prints it")
+            raise self._declaration.error("sha256 is missing", "`sha256sum FILE` prints it")
         path = store.place(host, "archives", self._declaration.name, self.identity(host))
         return Fetched(store.ensure(host, path, lambda draft: self._fill(host, draft)))
 
@@ -72,7 +60,7 @@ class HttpArchive:
         try:
             unpack(archive, draft, self._strip_prefix)
         except UnpackError as error:
-            raise error_in(self._declaration, str(error)) from error
+            raise self._declaration.error(str(error)) from error
         if (text := self._build_file.text(host)) is not None:
             for path in (Path(draft, name) for name in BUILD_NAMES):
                 if path.is_dir() and not path.is_symlink():
@@ -85,11 +73,11 @@ class HttpArchive:
 
         urls = [url for url in self._urls if not host.offline or url.startswith("file://")]
         if not urls:
-            raise offline_error(self._declaration)
+            raise self._declaration.offline_error()
         problems = []
         for url in urls:
             try:
-                with host.download(f"@{self._declaration.name}") as progress:
+                with host.events.download(f"@{self._declaration.name}") as progress:
                     actual = _save(url, path, progress)
                 if actual == self._sha256:
                     return
@@ -97,7 +85,20 @@ class HttpArchive:
             except (OSError, HTTPException, ValueError) as error:
                 reason = getattr(error, "code", None) or getattr(error, "reason", error)
                 problems.append(f"cannot download {_shown(url)}: {reason}")
-        raise error_in(self._declaration, "; ".join(problems), "check urls and sha256")
+        raise self._declaration.error("; ".join(problems), "check urls and sha256")
+
+
+def _pin(declaration: Declaration) -> str:
+    if integrity := declaration.string("integrity", ""):
+        try:
+            digest = base64.b64decode(integrity.removeprefix("sha256-"), validate=True).hex()
+        except ValueError:
+            digest = ""
+        if len(digest) != 64:
+            raise declaration.error('integrity must be "sha256-" and base64')
+        return digest
+    sha256 = declaration.string("sha256", "")
+    return declaration.sha256(sha256, "sha256") if sha256 else ""
 
 
 def _shown(url: str) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from kforge.engine.repositories import store
-from kforge.engine.repositories.attributes import Attributes, error_in, offline_error
+from kforge.engine.repositories.declaration import Declaration
 from kforge.engine.repositories.lock import Lock, Package, host_platform, read_lock
-from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+from kforge.engine.repositories.protocol import Fetched, Host
 
 USE_SYSTEM = "pass --toolchain=system to use the compilers on PATH"
 
@@ -18,7 +18,8 @@ USE_SYSTEM = "pass --toolchain=system to use the compilers on PATH"
 class CondaToolchain:
     def __init__(self, declaration: Declaration) -> None:
         self._declaration = declaration
-        self._lock_path = Attributes(declaration, ["lock"]).string("lock")
+        declaration.allow_only("lock")
+        self._lock_path = declaration.string("lock")
 
     @cached_property
     def lock(self) -> Lock:
@@ -52,9 +53,9 @@ class CondaToolchain:
 
     def _install(self, host: Host, draft: str) -> None:
         if obstacle := self.obstacle():
-            raise error_in(self._declaration, obstacle, USE_SYSTEM)
+            raise self._declaration.error(obstacle, USE_SYSTEM)
         if host.offline:
-            raise offline_error(self._declaration)
+            raise self._declaration.offline_error()
         from kforge.engine.repositories.conda_install import InstallError, install
 
         channel = self.lock.channel
@@ -62,11 +63,11 @@ class CondaToolchain:
             channel = channel if "://" in channel else f"{mirror.rstrip('/')}/{channel}"
         downloads = os.path.join(host.home, "downloads", "conda")
         try:
-            with host.download(f"@{self._declaration.name}") as progress:
+            with host.events.download(f"@{self._declaration.name}") as progress:
                 install(self.packages, self.lock.prune, channel, draft, downloads, progress)
         except InstallError as error:
             fix = "check the network and the lock, then run again; finished packages are kept"
-            raise error_in(self._declaration, str(error), fix) from error
+            raise self._declaration.error(str(error), fix) from error
 
 
 def host_glibc() -> str:

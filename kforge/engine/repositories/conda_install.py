@@ -13,7 +13,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
@@ -21,6 +20,7 @@ from typing import Any
 
 import kforge
 from kforge.engine.repositories.lock import Package
+from kforge.engine.state.lifetime import die_with_parent
 
 # Written into the files that name their own prefix, so that an installed toolchain has the same
 # bytes on every machine. The tools find their parts relative to themselves.
@@ -45,6 +45,7 @@ def install(
         "channel": channel,
         "prefix": prefix,
         "downloads": downloads,
+        "parent": os.getpid(),
     }
     total = sum(package.size for package in packages)
     root = os.path.dirname(os.path.dirname(kforge.__file__))
@@ -154,18 +155,12 @@ def _tidy(prefix: str, prune: Sequence[str]) -> None:
                 os.unlink(path)
 
 
-def _die_with_parent() -> None:
-    while os.read(0, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
 def serve() -> None:
-    """The child: reads one request, and lives no longer than its parent holds stdin open."""
+    """The child: reads one request, and lives no longer than its parent."""
     import asyncio
 
     request = json.loads(sys.stdin.readline())
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    die_with_parent(request["parent"], signal.SIGKILL)
     try:
         asyncio.run(_install(request))
         _tidy(request["prefix"], request["prune"])

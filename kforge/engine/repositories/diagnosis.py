@@ -6,20 +6,19 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import kforge
 from kforge.engine.repositories.conda import USE_SYSTEM, CondaToolchain, host_glibc
+from kforge.engine.repositories.declaration import Declaration
 from kforge.engine.repositories.huggingface import HuggingFaceModel
 from kforge.engine.repositories.kinds import KINDS
 from kforge.engine.repositories.probes import machine_facts
-from kforge.engine.repositories.protocol import Declaration, Host
+from kforge.engine.repositories.protocol import Host
 from kforge.engine.repositories.python import installed, site_folders
 from kforge.engine.repositories.system import SystemToolchain
-from kforge.engine.state.signature import signature_at
 from kforge.errors import KforgeError
 
 COMFORTABLE_BYTES = 4 << 30
@@ -34,28 +33,7 @@ class Finding:
     fix: str = ""
 
 
-@dataclass(frozen=True)
-class Onlooker:
-    """A `Host` that changes nothing."""
-
-    home: str
-    workspace: str = ""
-    offline: bool = True
-
-    def getenv(self, name: str) -> str | None:
-        return os.environ.get(name)
-
-    def watch(self, path: str, guard: bool = True) -> int:
-        return signature_at(path)
-
-    def warn(self, message: str) -> None:
-        print(f"warning: {message}", file=sys.stderr)
-
-    def download(self, what: str) -> AbstractContextManager[Callable[[int, int], None]]:
-        raise KforgeError(f"doctor does not download {what}")
-
-
-def examine_machine(home: str) -> Iterator[Finding]:
+def examine_machine(host: Host) -> Iterator[Finding]:
     python = f"Python {platform.python_version()} ({sys.executable})"
     yield Finding("kforge", "ok", f"{kforge.__version__} on {python}")
     yield _libraries()
@@ -63,9 +41,9 @@ def examine_machine(home: str) -> Iterator[Finding]:
     yield Finding("system", "ok", f"{system}, glibc {host_glibc() or 'absent'}")
     if not os.path.exists("/bin/bash"):
         yield Finding("bash", "problem", "genrules need /bin/bash", "install bash")
-    yield _home(home)
+    yield _home(host.home)
 
-    cpu = machine_facts(Onlooker(home))
+    cpu = machine_facts(host)
     targets = ", ".join(filter(None, [cpu["level"], cpu["core"]]))
     yield Finding("cpu", "ok", f"{cpu['model']} ({targets}), {cpu['cores']} cores")
 
@@ -95,8 +73,7 @@ def _home(home: str) -> Finding:
     return Finding("KFORGE_HOME", "ok", f"{home}, {free / (1 << 30):.1f} GiB free", fix)
 
 
-def examine_repositories(declarations: Iterable[Declaration], home: str) -> Iterator[Finding]:
-    host = Onlooker(home)
+def examine_repositories(declarations: Iterable[Declaration], host: Host) -> Iterator[Finding]:
     for declaration in declarations:
         name, repository = f"@{declaration.name}", KINDS[declaration.kind].create(declaration)
         try:

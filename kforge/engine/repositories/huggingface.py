@@ -10,31 +10,30 @@ from typing import Any
 
 from kforge.engine.cache.digest import digest_of_file, hash_of
 from kforge.engine.repositories import store
-from kforge.engine.repositories.attributes import Attributes, error_in, offline_error
-from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Fetched, Host
 
 
 class HuggingFaceModel:
     def __init__(self, declaration: Declaration) -> None:
-        attributes = Attributes(declaration, ["repo", "revision", "files"])
+        declaration.allow_only("repo", "revision", "files")
         self._declaration = declaration
-        self._repo = attributes.string("repo")
-        self._revision = attributes.string("revision")
+        self._repo = declaration.string("repo")
+        self._revision = declaration.string("revision")
         if not re.fullmatch("[0-9a-f]{40}", self._revision):
-            raise error_in(
-                declaration,
+            raise declaration.error(
                 f'revision "{self._revision}" is not a commit, and a branch or tag can move',
                 "give the commit's 40 hexadecimal digits",
             )
         self._files = {
-            name: attributes.sha256(value, f'files["{name}"]')
-            for name, value in attributes.mapping("files").items()
+            name: declaration.sha256(value, f'files["{name}"]')
+            for name, value in declaration.mapping("files").items()
         }
         if not self._files:
-            raise error_in(declaration, "files is empty", "map each file's name to its SHA-256")
+            raise declaration.error("files is empty", "map each file's name to its SHA-256")
         for name in self._files:
             if {"", ".", ".."} & set(name.split("/")):
-                raise error_in(declaration, f'"{name}" is not a path inside the model')
+                raise declaration.error(f'"{name}" is not a path inside the model')
 
     def identity(self, host: Host) -> str:
         return store.fingerprint("huggingface", self._files)
@@ -48,16 +47,15 @@ class HuggingFaceModel:
 
     def _fill(self, host: Host, draft: str) -> None:
         if host.offline:
-            raise offline_error(self._declaration)
+            raise self._declaration.offline_error()
         # Outside the draft, so that an interrupted download keeps its finished files.
         staging = store.place(host, "downloads", self._declaration.name, self.identity(host))
         for name, expected in self._files.items():
-            with host.download(f"@{self._declaration.name} {name}") as progress:
+            with host.events.download(f"@{self._declaration.name} {name}") as progress:
                 path = self._download(name, staging, progress)
             if (actual := hash_of(digest_of_file(path))) != expected:
                 os.unlink(path)
-                raise error_in(
-                    self._declaration,
+                raise self._declaration.error(
                     f"{name} has SHA-256 {actual}, not {expected}",
                     "if you trust the new file, put its hash in `files`",
                 )
@@ -80,8 +78,7 @@ class HuggingFaceModel:
             )
         except Exception as error:  # The Hub's, the HTTP library's and Xet's share no base class.
             reason = " ".join(re.sub(r"\?\S+|\(Request ID[^)]*\)", "", str(error)).split())
-            raise error_in(
-                self._declaration,
+            raise self._declaration.error(
                 f"cannot download {name} of {self._repo}: {reason[:300]}",
                 "check the name, the revision and the network; a gated model needs HF_TOKEN",
             ) from error

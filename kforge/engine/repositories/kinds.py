@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 
-from kforge.engine.repositories.protocol import Declaration, Repository
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Repository
 
 
 @dataclass(frozen=True)

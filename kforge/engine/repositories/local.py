@@ -6,23 +6,24 @@ import os
 from pathlib import Path
 
 from kforge.engine.repositories import store
-from kforge.engine.repositories.attributes import Attributes, error_in
 from kforge.engine.repositories.build_file import BUILD_ATTRS, BUILD_NAMES, BuildFile
-from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Fetched, Host
 
 
 def _folder(declaration: Declaration, host: Host, path: str) -> str:
     folder = os.path.abspath(os.path.join(host.workspace, path))
     host.watch(folder)
     if not os.path.isdir(folder):
-        raise error_in(declaration, f"{folder} is no folder", "path is relative to the workspace")
+        raise declaration.error(f"{folder} is no folder", "path is relative to the workspace")
     return folder
 
 
 class LocalRepository:
     def __init__(self, declaration: Declaration) -> None:
         self._declaration = declaration
-        self._path = Attributes(declaration, ["path"]).string("path")
+        declaration.allow_only("path")
+        self._path = declaration.string("path")
 
     def identity(self, host: Host) -> str:
         """Constant: its files are keyed one by one, like the workspace's own."""
@@ -36,10 +37,10 @@ class NewLocalRepository:
     """Links to the folder's entries, beside the given BUILD file."""
 
     def __init__(self, declaration: Declaration) -> None:
-        attributes = Attributes(declaration, ["path", *BUILD_ATTRS])
+        declaration.allow_only("path", *BUILD_ATTRS)
         self._declaration = declaration
-        self._path = attributes.string("path")
-        self._build_file = BuildFile(declaration, attributes)
+        self._path = declaration.string("path")
+        self._build_file = BuildFile(declaration)
 
     def identity(self, host: Host) -> str:
         return "local"
@@ -48,7 +49,7 @@ class NewLocalRepository:
         folder = _folder(self._declaration, host, self._path)
         text = self._build_file.text(host)
         if text is None:
-            raise error_in(self._declaration, "it needs build_file or build_file_content")
+            raise self._declaration.error("it needs build_file or build_file_content")
         names = sorted(set(os.listdir(folder)) - set(BUILD_NAMES))
 
         def fill(draft: str) -> None:

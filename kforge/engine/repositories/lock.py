@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
@@ -40,9 +39,8 @@ class Lock:
 
 def host_platform() -> str:
     """This machine, as conda names it."""
-    system = {"darwin": "osx", "win32": "win"}.get(sys.platform, sys.platform)
     machine = os.uname().machine
-    return f"{system}-{'64' if machine == 'x86_64' else machine}"
+    return f"linux-{'64' if machine == 'x86_64' else machine}"
 
 
 def read_lock(path: str) -> Lock:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from kforge.engine.repositories import store
-from kforge.engine.repositories.attributes import Attributes, error_in
-from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Fetched, Host
 
 VERSION = 1
 GPU_TIMEOUT_SECONDS = 60
@@ -97,7 +97,9 @@ def gpu_facts(host: Host) -> Facts:
         child = subprocess.run(command, capture_output=True, timeout=GPU_TIMEOUT_SECONDS)
         facts = dict(json.loads(child.stdout))
     except (subprocess.TimeoutExpired, ValueError):
-        host.warn("the NVIDIA driver did not answer, so this machine counts as having no GPU")
+        host.events.warn(
+            "the NVIDIA driver did not answer, so this machine counts as having no GPU"
+        )
         facts = {"devices": [], "driver": ""}
     # Actions have a fixed environment, and must see the devices that this one sees.
     return facts | {"env": env if facts["devices"] else {}}
@@ -112,10 +114,11 @@ PROBES: Mapping[str, Callable[[Host], Facts]] = {
 
 class Probe:
     def __init__(self, declaration: Declaration) -> None:
-        self._facts = Attributes(declaration, ["facts"]).string("facts")
+        declaration.allow_only("facts")
+        self._facts = declaration.string("facts")
         if self._facts not in PROBES:
             fix = f"use one of: {', '.join(PROBES)}"
-            raise error_in(declaration, f'there are no facts called "{self._facts}"', fix)
+            raise declaration.error(f'there are no facts called "{self._facts}"', fix)
         self._text = ""
 
     def _measure(self, host: Host) -> str:

@@ -2,48 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
+
+from kforge.engine.events import Events
+from kforge.engine.state.observer import Observed, Observer
 
 
 @dataclass(frozen=True)
-class Declaration:
-    """One call in a WORKSPACE file, such as `http_archive(...)`."""
+class Site:
+    """Where a command runs."""
 
-    kind: str
-    name: str
-    attrs: Mapping[str, Any]  # JSON-like; attributes that name files hold absolute paths
-    where: str  # "WORKSPACE:3"
+    workspace: str
+    home: str  # KFORGE_HOME
+    offline: bool
+    observer: Observer
+    events: Events
 
 
-class Host(Protocol):
-    """The running command, as a repository sees it."""
+class Host:
+    """The running command, as a repository sees it. It notes what the repository looks at."""
 
-    @property
-    def home(self) -> str:
-        """KFORGE_HOME."""
-
-    @property
-    def workspace(self) -> str: ...
-
-    @property
-    def offline(self) -> bool: ...
+    def __init__(self, site: Site) -> None:
+        self.home, self.workspace, self.offline = site.home, site.workspace, site.offline
+        self.events, self._observer = site.events, site.observer
+        self.observed = Observed.nothing()
+        self.guards: dict[str, int] = {}  # the signatures to compare after each action
 
     def getenv(self, name: str) -> str | None:
         """Read a variable. The next command looks again if its value changes."""
+        return self.observed.variables.setdefault(name, self._observer.variable(name))
 
     def watch(self, path: str, guard: bool = True) -> int:
         """Have the next command look again if this file or folder appears, changes or goes.
 
         With `guard`, so does each action that uses the repository. Returns the path's signature.
         """
-
-    def warn(self, message: str) -> None: ...
-
-    def download(self, what: str) -> AbstractContextManager[Callable[[int, int], None]]:
-        """Show a download. The callback takes the bytes done and the total (0 if unknown)."""
+        found = self.observed.signatures.setdefault(path, self._observer.watch(path))
+        if guard:
+            self.guards[path] = found
+        return found
 
 
 @dataclass(frozen=True)

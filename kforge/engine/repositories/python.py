@@ -12,15 +12,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kforge.engine.repositories import store
-from kforge.engine.repositories.attributes import Attributes, error_in
-from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Fetched, Host
 
 
 class PythonInterpreter:
     """`bin/python`: the base interpreter, which knows nothing of the virtual environment."""
 
     def __init__(self, declaration: Declaration) -> None:
-        Attributes(declaration, [])
+        declaration.allow_only()
 
     def identity(self, host: Host) -> str:
         host.watch(interpreter())
@@ -108,10 +108,10 @@ class PythonDistribution:
     """One installed distribution and those that it requires, in a folder for `sys.path`."""
 
     def __init__(self, declaration: Declaration) -> None:
-        attributes = Attributes(declaration, ["distribution", "optional"])
+        declaration.allow_only("distribution", "optional")
         self._declaration = declaration
-        self._distribution = attributes.string("distribution", declaration.name)
-        self._optional = attributes.boolean("optional")
+        self._distribution = declaration.string("distribution", declaration.name)
+        self._optional = declaration.boolean("optional")
 
     def _closure(self, host: Host) -> list[Installed]:
         everything = _watch_installed(host)
@@ -131,8 +131,7 @@ class PythonDistribution:
     def fetch(self, host: Host) -> Fetched:
         closure = self._closure(host)
         if not closure and not self._optional:
-            raise error_in(
-                self._declaration,
+            raise self._declaration.error(
                 f"{self._distribution} is not installed where kforge is",
                 f"{sys.executable} -m pip install {self._distribution}",
             )
@@ -144,7 +143,7 @@ class PythonSitePackages:
     """Everything installed beside kforge, for programs that do not say what they import."""
 
     def __init__(self, declaration: Declaration) -> None:
-        Attributes(declaration, [])
+        declaration.allow_only()
 
     def identity(self, host: Host) -> str:
         everything = _watch_installed(host).values()

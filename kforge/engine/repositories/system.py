@@ -17,8 +17,8 @@ from glob import escape, glob
 from typing import NamedTuple
 
 from kforge.engine.repositories import installed, store
-from kforge.engine.repositories.attributes import Attributes, error_in
-from kforge.engine.repositories.protocol import Declaration, Fetched, Host
+from kforge.engine.repositories.declaration import Declaration
+from kforge.engine.repositories.protocol import Fetched, Host
 from kforge.engine.state.signature import ABSENT
 
 QUESTION_TIMEOUT_SECONDS = 30
@@ -33,22 +33,22 @@ _GCC_ALIASES = (("cc", "gcc"), ("c++", "g++"))
 
 class SystemToolchain:
     def __init__(self, declaration: Declaration) -> None:
-        attributes = Attributes(declaration, ["tools", "compilers", "optional", "watch"])
+        declaration.allow_only("tools", "compilers", "optional", "watch")
         self._declaration = declaration
         if isinstance(declaration.attrs.get("tools"), list | tuple):
-            self._candidates = {name: [name] for name in attributes.strings("tools")}
+            self._candidates = {name: [name] for name in declaration.strings("tools")}
         else:
-            self._candidates = attributes.mapping("tools")
+            self._candidates = declaration.mapping("tools")
         for name, candidates in self._candidates.items():
             is_list = isinstance(candidates, list | tuple)
             if not (is_list and candidates and all(isinstance(each, str) for each in candidates)):
-                raise error_in(declaration, f'tools["{name}"] must be a list of programs to try')
+                raise declaration.error(f'tools["{name}"] must be a list of programs to try')
             if not re.fullmatch(r"\w[\w.+-]*", name):
-                raise error_in(declaration, f'"{name}" cannot name a tool')
-        self._compilers = attributes.strings("compilers", [])
-        optional = attributes.strings("optional", [])
+                raise declaration.error(f'"{name}" cannot name a tool')
+        self._compilers = declaration.strings("compilers", [])
+        optional = declaration.strings("optional", [])
         self.required = [name for name in self._candidates if name not in optional]
-        self._watch = attributes.strings("watch", [])
+        self._watch = declaration.strings("watch", [])
 
     def find(self, host: Host) -> dict[str, str | None]:
         """Each tool's path."""
@@ -86,7 +86,7 @@ class SystemToolchain:
         for name in self.required:
             if found[name] is None:
                 fix = "install it, or drop --toolchain=system to download the locked toolchain"
-                raise error_in(self._declaration, self._absence(name), fix)
+                raise self._declaration.error(self._absence(name), fix)
 
         def fill(draft: str) -> None:
             for folder in ("", "bin", "roots"):

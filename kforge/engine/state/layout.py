@@ -8,9 +8,8 @@ STATE = OUT + "/state"
 SCRATCH = OUT + "/scratch"  # emptied by every build that runs something
 SPARE = OUT + "/spare"  # parts of sandboxes, for reuse
 EXTERNAL = OUT + "/external"
-SHARED_ROOT = (
-    OUT + "/.root"
-)  # where commands run outside a sandbox; hidden, as it mirrors the sources
+# Where commands run outside a sandbox. It is hidden, as it mirrors the sources.
+SHARED_ROOT = OUT + "/.root"
 
 WORKSPACE_FILES = ("WORKSPACE.bazel", "WORKSPACE", "MODULE.bazel")
 

@@ -7,9 +7,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from kforge.engine.state import tree
-from kforge.engine.state.layout import BIN, STATE
-
 _PR_SET_PDEATHSIG = 1
 
 
@@ -35,8 +32,3 @@ def workspace_lock(on_wait: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def prepare_output_folders() -> None:
-    for folder in (BIN, STATE):
-        tree.make_folder(folder)

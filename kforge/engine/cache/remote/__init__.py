@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 from kforge.engine.cache.remote.options import RemoteOptions
 
 if TYPE_CHECKING:
-    from kforge.engine.cache.protocol import BlobStore, RemoteCache, RemoteExecutor
+    from kforge.engine.cache.disk import DiskCache
+    from kforge.engine.cache.remote.cache import Cache
+    from kforge.engine.cache.remote.executor import Executor
     from kforge.engine.cache.remote.transport import Transport
 
 __all__ = ["RemoteOptions", "only_first", "open_cache", "open_executor"]
 
 
-def open_cache(
-    options: RemoteOptions, store: BlobStore, warn: Callable[[str], None]
-) -> RemoteCache:
+def open_cache(options: RemoteOptions, store: DiskCache, warn: Callable[[str], None]) -> Cache:
     """The cache at `options.cache`, or else the executor's own. Connects on first use."""
     from kforge.engine.cache.remote.cache import Cache
     from kforge.engine.cache.remote.credentials import Credentials
@@ -45,8 +45,8 @@ def open_cache(
 
 
 def open_executor(
-    options: RemoteOptions, store: BlobStore, warn: Callable[[str], None]
-) -> RemoteExecutor:
+    options: RemoteOptions, store: DiskCache, warn: Callable[[str], None]
+) -> Executor:
     """The cluster at `options.executor`. Connects on first use."""
     from kforge.engine.cache.remote.channel import Channel
     from kforge.engine.cache.remote.credentials import Credentials

@@ -10,9 +10,9 @@ from functools import partial
 from hashlib import sha256
 
 from kforge.engine.cache.digest import CHUNK_BYTES, Digest, digest_of, hash_of, size_of
-from kforge.engine.cache.protocol import BlobStore
+from kforge.engine.cache.disk import DiskCache
 from kforge.engine.cache.remote.pool import Clock, Pool
-from kforge.engine.cache.remote.transport import Absent, Fatal, RemoteError, Transport
+from kforge.engine.cache.remote.transport import Absent, RemoteError, Transport
 
 Source = bytes | str  # a blob's content, or the path of a file that has it
 
@@ -27,7 +27,7 @@ class Unreadable(RemoteError):
 class Blobs:
     """Safe to use from many threads; a blob that two of them want travels once."""
 
-    def __init__(self, transport: Transport, store: BlobStore, reads: Pool, writes: Pool) -> None:
+    def __init__(self, transport: Transport, store: DiskCache, reads: Pool, writes: Pool) -> None:
         self._transport = transport
         self._store = store
         self._reads = reads
@@ -104,13 +104,14 @@ class Blobs:
     def _read(self, batch: Sequence[Digest], limit: int, clock: Clock) -> None:
         awaited, corrupt = set(batch), set[Digest]()
         if EMPTY in awaited:
-            self._keep(EMPTY, [])
+            self._store.put_blob(EMPTY, [])
             awaited.remove(EMPTY)
         clock.allow(min(sum(map(size_of, batch)), limit))
         try:
             for digest, chunks in self._transport.read(sorted(awaited), limit) if awaited else ():
                 if digest in awaited:
-                    intact = self._keep(digest, _capped(clock.pace(chunks), size_of(digest)))
+                    capped = _capped(clock.pace(chunks), size_of(digest))
+                    intact = self._store.put_blob(digest, capped)
                     (awaited.remove if intact else corrupt.add)(digest)
         except Absent:
             pass
@@ -121,12 +122,6 @@ class Blobs:
             if corrupt:
                 raise RemoteError(f"blob {hash_of(min(corrupt))[:12]} is corrupt")
             raise Absent(f"blob {hash_of(min(awaited))[:12]} was evicted")
-
-    def _keep(self, digest: Digest, chunks: Iterable[bytes]) -> bool:
-        try:
-            return self._store.put_blob(digest, chunks)
-        except OSError as error:
-            raise Fatal(f"cannot store a download: {error.strerror}") from None
 
     def _write(
         self, sources: Mapping[Digest, Source], batch: Sequence[Digest], limit: int, clock: Clock

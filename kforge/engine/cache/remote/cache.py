@@ -9,7 +9,8 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from kforge.engine.cache.digest import Digest, digest_of
-from kforge.engine.cache.protocol import ActionResult, BlobStore
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.cache.protocol import ActionResult
 from kforge.engine.cache.remote.blobs import Blobs, Source, Unreadable
 from kforge.engine.cache.remote.messages import parse, pb
 from kforge.engine.cache.remote.options import RemoteOptions
@@ -29,13 +30,13 @@ class _Upload(NamedTuple):
 
 
 class Cache:
-    """Implements `kforge.engine.cache.protocol.RemoteCache`."""
+    """Safe to call from many threads. No method raises."""
 
     def __init__(
         self,
         transport: Transport,
         options: RemoteOptions,
-        store: BlobStore,
+        store: DiskCache,
         warn: Callable[[str], None],
     ) -> None:
         self._transport = transport
@@ -50,6 +51,7 @@ class Cache:
         self._uploader: threading.Thread = start_thread(self._upload_in_rounds)
 
     def lookup(self, key: Digest, outputs: Collection[str]) -> ActionResult | None:
+        """The stored result, if it has exactly these outputs."""
         if not self._options.accept_cached:
             return None
         try:
@@ -64,12 +66,14 @@ class Cache:
             return None
 
     def download(self, digests: Collection[Digest]) -> None:
+        """Copy into the local store those of the blobs that the remote still has intact."""
         try:
             self._blobs.fetch(digests)
         except RemoteError as error:
             self._report(error, "building locally what it cannot supply")
 
     def upload(self, key: Digest, result: ActionResult, messages: Sequence[bytes]) -> None:
+        """Send a result in the background. `messages` are its serialised Action and Command."""
         if not self._options.upload_local_results or self._writes.stopped.is_set():
             return
         try:
@@ -81,6 +85,7 @@ class Cache:
         self._uploads.put(_Upload(key, encoded, sources))
 
     def close(self, *, wait: bool) -> None:
+        """Finish the uploads, or abandon them."""
         self._uploads.put(None)
         try:
             if wait:

@@ -10,7 +10,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from kforge.engine.cache.action import encode_action
 from kforge.engine.cache.digest import Digest, digest_of
-from kforge.engine.cache.protocol import ActionResult, BlobStore, RemoteCommand, RemoteOutcome
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.cache.protocol import ActionResult, RemoteCommand, RemoteOutcome
 from kforge.engine.cache.remote.blobs import EMPTY, Blobs, Source, Unreadable
 from kforge.engine.cache.remote.channel import Channel, Refused
 from kforge.engine.cache.remote.inputs import (
@@ -44,13 +45,11 @@ class _Inconclusive(RemoteError):
 
 
 class Executor:
-    """Implements `kforge.engine.cache.protocol.RemoteExecutor`."""
-
     def __init__(
         self,
         channel: Channel,
         options: RemoteOptions,
-        store: BlobStore,
+        store: DiskCache,
         warn: Callable[[str], None],
     ) -> None:
         self._channel = channel
@@ -71,6 +70,10 @@ class Executor:
     def execute(
         self, command: RemoteCommand, on_output: Callable[[str], None]
     ) -> RemoteOutcome | None:
+        """Run the command on a worker. None means that the caller must run it itself.
+
+        `on_output` gets text early, if the server streams it. The result's log has all of it.
+        """
         try:
             outcome = self._persist(command, on_output)
         except (Stopped, UnicodeError):  # the protocol carries only UTF-8
@@ -89,6 +92,7 @@ class Executor:
         return outcome
 
     def close(self) -> None:
+        """Cancel whatever is still running."""
         self._stop()
         self._channel.close()
 

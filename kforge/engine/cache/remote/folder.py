@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from kforge.engine.cache.digest import CHUNK_BYTES, Digest, hash_of, size_of
 from kforge.engine.cache.remote.transport import MAX_RESULT_BYTES, Absent, Fatal, RemoteError
@@ -80,23 +80,16 @@ class FolderTransport:
                 os.utime(path)
 
     def _replace(self, path: str, chunks: Iterable[bytes]) -> None:
+        # Not `tempfile`, whose files only their owner can read.
+        scratch = f"{path}.{uuid.uuid4().hex}.tmp"
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            with _scratch_name(path) as scratch:
-                with open(scratch, "xb") as file:
-                    file.writelines(chunks)
-                os.replace(scratch, path)
-        except OSError as error:
-            raise Fatal(f"cannot write: {error.strerror}") from None
-
-
-@contextmanager
-def _scratch_name(path: str) -> Iterator[str]:
-    """Not `tempfile`, whose files only their owner can read."""
-    scratch = f"{path}.{uuid.uuid4().hex}.tmp"
-    try:
-        yield scratch
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(scratch)
-        raise
+            with open(scratch, "xb") as file:
+                file.writelines(chunks)
+            os.replace(scratch, path)
+        except BaseException as error:
+            with suppress(OSError):
+                os.unlink(scratch)
+            if isinstance(error, OSError):
+                raise Fatal(f"cannot write: {error.strerror}") from None
+            raise

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from hashlib import sha256
 
 from kforge.engine.cache.digest import Digest, digest_of, size_of
-from kforge.engine.cache.protocol import ActionResult, Blob, BlobStore
+from kforge.engine.cache.disk import DiskCache
+from kforge.engine.cache.protocol import ActionResult, Blob
 from kforge.engine.cache.remote.blobs import EMPTY, Blobs, Source
 from kforge.engine.cache.remote.messages import Message, digest_from_message, digest_to_message, pb
 from kforge.engine.cache.remote.transport import RemoteError
@@ -17,7 +18,7 @@ _SEAL_PREFIX = "kforge/1/"
 
 
 def encode_result(
-    key: Digest, result: ActionResult, store: BlobStore
+    key: Digest, result: ActionResult, store: DiskCache
 ) -> tuple[bytes, dict[Digest, Source]]:
     """The serialised message, and the blobs that must reach the server before it."""
     message = pb.ActionResult(execution_metadata={"worker": _seal(key, result.outputs)})
@@ -62,7 +63,7 @@ def read_outputs(key: Digest, message: Message, declared: Collection[str]) -> di
     return outputs
 
 
-def read_log(message: Message, blobs: Blobs, store: BlobStore) -> str:
+def read_log(message: Message, blobs: Blobs, store: DiskCache) -> str:
     """Standard output, then standard error, downloaded if they are not inline."""
     log = b""
     for stream in ("stdout", "stderr"):
