@@ -136,10 +136,10 @@ class Session:
         base = Request(tuple(patterns), self.folder, purpose, output_groups=groups, opened=opened)
         return configuration.request(base, self.options, defines or {}, self.site.observer)
 
-    def analyse(self, request: Request) -> tuple[Files, cached.Analysis]:
-        analysed = self._analyse(request)
+    def analyse(self, request: Request) -> Files:
+        files, _ = self._analyse(request)
         self._disk.enforce_limit(self.options.disk_cache_size)
-        return analysed
+        return files
 
     def build(self, request: Request) -> Outcome:
         """Build, show any failure, and add the result to what --json prints."""

@@ -20,7 +20,7 @@ def add_flags(parser: Parser) -> None:
 def run(session: Session) -> int:
     request = session.request(session.patterns)
     if not session.options.build:
-        graph = session.analyse(request)[1].graph
+        graph = session.analyse(request).graph
         session.console.info(f"Analysed {len(graph.goals)} targets: {len(graph.recipes)} actions")
         return 1 if graph.errors else 0
     outcome = session.build(request)

@@ -7,8 +7,7 @@ import textwrap
 from collections import Counter
 from typing import NoReturn
 
-from kforge.cli.commands.test import NO_TESTS, TESTS_FAILED
-from kforge.cli.console import GREEN, RED, YELLOW
+from kforge.cli.commands.test import COLORS, NO_TESTS, TESTS_FAILED
 from kforge.cli.flags import Parser
 from kforge.cli.session import Session
 from kforge.errors import KforgeError, UsageError
@@ -21,7 +20,6 @@ kforge check kforge-bin/matvec/libplain.so --op matvec --case "O=3 I=7 seed=5" -
 NEEDS_WORKSPACE = False
 
 _UNDER_GDB = "KFORGE_UNDER_GDB"
-_COLORS = {"passed": GREEN, "failed": RED, "skipped": YELLOW}
 
 
 def add_flags(parser: Parser) -> None:
@@ -99,12 +97,12 @@ def run(session: Session) -> int:
         tests[name] = fields | {"op": result.op, "cached": False, "built": route.checked.to_json()}
         status, reason = fields["status"], fields.get("reason", "")
         notes = [fields["device"]] + [f"{fields['cases']} cases"] * (status == "passed")
-        line = f"{name}  {session.console.paint(status.upper(), _COLORS[status])}"
+        line = f"{name}  {session.console.paint(status.upper(), COLORS[status])}"
         line += f" ({', '.join(notes)})" + f": {reason}" * (status == "skipped")
         session.console.info(line + ("\n" + textwrap.indent(reason, "  ")) * (status == "failed"))
 
     counts = Counter(test["status"] for test in tests.values())
-    session.console.info("Checks: " + ", ".join(f"{counts[word]} {word}" for word in _COLORS))
+    session.console.info("Checks: " + ", ".join(f"{counts[word]} {word}" for word in COLORS))
     if not tests:
         session.fail(KforgeError("the library has no kernel", where=library))
         return NO_TESTS

@@ -28,10 +28,10 @@ def run(session: Session) -> int:
     if session.options.nests:
         return _show_nests(session)
     request = session.request(session.patterns, "test" if session.options.tests else "build")
-    files, analysis = session.analyse(request)
+    files = session.analyse(request)
     disk = DiskCache(session.disk_cache_folder, session.console.warn)
     explanations = list(Explainer(files, session.ledger, disk).explain())
-    fresh = len(analysis.graph.recipes) - len(explanations)
+    fresh = len(files.graph.recipes) - len(explanations)
     session.result["actions"]["up_to_date"] = fresh
     session.result["explain"] = [each._asdict() for each in explanations]
     if not session.wants_json:
@@ -39,7 +39,7 @@ def run(session: Session) -> int:
             print(f"{each.label}: {each.action}: {_WORDS[each.would]}")
             print("".join(f"  {reason}\n" for reason in each.reasons), end="")
         print(f"{len(explanations)} stale, {fresh} up to date")
-    return 1 if analysis.graph.errors else 0
+    return 1 if files.graph.errors else 0
 
 
 def _show_nests(session: Session) -> int:

@@ -17,11 +17,11 @@ def add_flags(parser: Parser) -> None:
 def run(session: Session) -> int:
     """Fetches what building, testing and running the targets needs. Loading fetches archives."""
     patterns = [*session.options.patterns, *session.rest] or ["//..."]
-    files, analysis = session.analyse(session.request(patterns, "test"))
-    paths = {path for members in analysis.graph.sets for path in members if isinstance(path, str)}
+    files = session.analyse(session.request(patterns, "test"))
+    paths = {path for members in files.graph.sets for path in members if isinstance(path, str)}
     names = sorted(filter(None, map(files.opaque_name, paths)))
     for name in names:
         files.externals.fetch(name)
     session.result["fetched"] = names
     session.console.info(f"Ready for --offline: {', '.join('@' + n for n in names) or 'all'}")
-    return 1 if analysis.graph.errors else 0
+    return 1 if files.graph.errors else 0

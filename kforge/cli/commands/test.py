@@ -19,7 +19,7 @@ kforge test //kernels/rope:cpu_test --nocache_test_results --test_output=all
 
 TESTS_FAILED, NO_TESTS = 3, 4
 
-_COLORS = {"passed": GREEN, "failed": RED, "skipped": YELLOW}
+COLORS = {"passed": GREEN, "failed": RED, "skipped": YELLOW}
 
 
 def add_flags(parser: Parser) -> None:
@@ -70,10 +70,10 @@ def _describe(session: Session, outcome: Outcome) -> list[str]:
         notes += [device] * (device != "cpu")
         remark = {"skipped": test.reason, "passed": test.note}.get(status)
         reason = f": {remark}" if remark else ""
-        word = session.console.paint(status.upper(), _COLORS[status])
+        word = session.console.paint(status.upper(), COLORS[status])
         lines.append(f"{test.label:{width}}  {word} ({', '.join(notes)}){reason}")
     counts = Counter(test.status for test in tests)
-    total = ", ".join(f"{counts[status]} {status}" for status in _COLORS)
+    total = ", ".join(f"{counts[status]} {status}" for status in COLORS)
     return [*lines, outcome.summary(), *([f"Tests: {total}"] if tests else [])]
 
 

@@ -84,9 +84,9 @@ def _analyse(site: Site, request: Request) -> tuple[bytes, Observed, Observed, A
     """The graph, what Starlark read, that with what repositories looked at, and their answers."""
 
     def analyse(loader: Loader) -> tuple[Any, ...]:
-        from kforge.engine.analysis.goals import make_graph
+        from kforge.engine.analysis.goals import Goals
 
-        packed = make_graph(loader, request).pack()
+        packed = Goals(loader, request).graph().pack()
         read, observed = loader.reader.observed, Observed.nothing()
         observed.include(read)
         observed.include(loader.externals.observed)

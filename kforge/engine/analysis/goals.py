@@ -33,13 +33,10 @@ _TIMEOUTS = {"short": 60, "moderate": 300, "long": 900, "eternal": 3600}
 _SIZES = {"small": "short", "medium": "moderate", "large": "long", "enormous": "eternal"}
 
 
-def make_graph(loader: Loader, request: Request) -> Graph:
-    return _Goals(loader, request, Analyser(loader, request)).graph()
-
-
-class _Goals:
-    def __init__(self, loader: Loader, request: Request, analyser: Analyser) -> None:
-        self._loader, self._request, self._analyser = loader, request, analyser
+class Goals:
+    def __init__(self, loader: Loader, request: Request) -> None:
+        self._loader, self._request = loader, request
+        self._analyser = analyser = Analyser(loader, request)
         self._graph = Graph([()], [], [], [], {}, [], [], {}, {}, analyser.warnings, [])
         self._pruner = Pruner(analyser.collector, self._graph)
         self._errors: list[KforgeError] | None = [] if request.keep_going else None

@@ -18,7 +18,6 @@ from kforge.engine.cache.remote.inputs import (
     WORKING_DIRECTORY,
     NotPortable,
     Toolchains,
-    Tree,
     input_root,
     require_utf8,
 )
@@ -143,7 +142,7 @@ class Executor:
 
     def _send_action(self, command: RemoteCommand) -> Digest:
         toolchains = {
-            path: self._toolchain(path, identity, folder)
+            path: self._toolchains.tree(path, identity, folder)
             for path, (identity, folder) in command.trees.items()
         }
         root, sources = input_root(command, toolchains)
@@ -157,20 +156,6 @@ class Executor:
                 raise
         self._send(sources)
         return digest_of(messages[0])
-
-    def _toolchain(self, path: str, identity: str, folder: str) -> Tree:
-        """Hashed in another thread, so that Ctrl-C need not wait for it."""
-        tree: Future[Tree] = Future()
-
-        def scan() -> None:
-            try:
-                tree.set_result(self._toolchains.tree(path, identity, folder))
-            except Exception as error:
-                tree.set_exception(error)
-
-        start_thread(scan)
-        self._wait(tree, None)
-        return tree.result()
 
     def _send(self, sources: Mapping[Digest, Source]) -> None:
         for error in self._blobs.send(sources).values():
