@@ -151,7 +151,7 @@ def test_a_long_kernel_is_many_small_functions_and_is_right(project):
     project.write(
         {
             "f.tl": source,
-            "f.py": "def f(x):\n    return x + 40",
+            "f.py": "def f(x):\n    return x + 41",
             "BUILD": """
                 load("@kforge//rules:defs.bzl", "kernel", "op")
                 op(name = "f", signature = "(x: f32[N]) -> (y: f32[N])", oracle = "f.py")
@@ -161,4 +161,4 @@ def test_a_long_kernel_is_many_small_functions_and_is_right(project):
     ).run("build", "//:cpu", "--output_groups=+ir")
     assert project.read("kforge-bin/_cpu/cpu/4-host.ll").count("noinline") > 40
     y = kforge.load(project.path / "kforge-bin/libcpu.so").f(np.arange(30_000, dtype="f4"))
-    assert (y == np.arange(30_000) + 40).all()
+    assert (y == np.arange(30_000) + 41).all()

@@ -25,8 +25,8 @@ def test_an_edit_redoes_only_that_kernel(project):
             shutil.copy(file, project.path / "kernels")
     for op in ("residual_add", "swiglu"):
         shutil.copytree(ROOT / "kernels" / op, project.path / "kernels" / op)
-        build = project.read(f"kernels/{op}/BUILD")
-        project.write({f"kernels/{op}/BUILD": build.replace('"//rules', '"@kforge//rules')})
+    for name in ("kernels/defs.bzl", "kernels/residual_add/BUILD", "kernels/swiglu/BUILD"):
+        project.write({name: project.read(name).replace('"//rules', '"@kforge//rules')})
     edited, other = "//kernels/residual_add:cpu_test", "//kernels/swiglu:cpu_test"
     project.run("test", edited, other)
 

@@ -106,8 +106,8 @@ def _dtype(var: Var, interface: Interface) -> str:
 
 def _expected(item: Buffer | Var, interface: Interface) -> str:
     if isinstance(item, Var):
-        dtype = interface.scalar_dtypes.get(item, "index")
-        return "i1" if dtype == "bool" else DTYPES[dtype].mlir
+        dtype = interface.scalar_dtypes.get(item)
+        return "index" if dtype is None else "i1" if dtype == "bool" else DTYPES[dtype].mlir
     sizes = (f"{size.value if isinstance(size, Const) else '?'}x" for size in item.shape)
     return f"memref<{''.join(sizes)}{DTYPES[item.dtype].mlir}>"
 
