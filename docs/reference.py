@@ -162,7 +162,7 @@ def section(name: str, doc: str, rows: list[list[str]], earlier: dict[str, list[
         lacking = ", ".join(f"`{row[0]}`" for row in earlier[base] if row[0] not in names)
         rows = [row for row in rows if row not in shared]
         doc += f"\n\nIt has the attributes of [`{base}`](#{base})"
-        doc += f", except {lacking}" * bool(lacking) + (", and these:" if rows else ".")
+        doc += f", without {lacking}" * bool(lacking) + "." + " It also has:" * bool(rows)
     lines = []
     for attribute, kind, default, meaning in rows:
         default = default if default in ("", "required") else f"default {default}"

@@ -14,10 +14,7 @@ from kforge.contract.evaluation import OPERATORS, Values, evaluate, operation
 from kforge.errors import KforgeError
 
 MAX_LENGTH = 300
-_SYNTAX = (
-    "use names, numbers, + - * / %, comparisons, `in (...)`, and, or, not, min, max "
-    "and aligned(TENSOR, BYTES)"
-)
+_SYNTAX = "names, numbers, + - * / %, comparisons, `in (...)`, and, or, not, min, max"
 
 _C_OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "neg": "-", "not": "!", "and": "&&", "or": "||"},
@@ -44,7 +41,8 @@ class Expression:
                 raise ValueError(text)
             return Expression(text, tree)
         except (SyntaxError, ValueError, RecursionError):
-            raise KforgeError(f'cannot read the expression "{text}"', fix=_SYNTAX) from None
+            fix = f"use {_SYNTAX}, and {'aligned(TENSOR, BYTES)' if for_c else 'text, ** << >>'}"
+            raise KforgeError(f'cannot read the expression "{text}"', fix=fix) from None
 
     @staticmethod
     def of(tree: ast.expr) -> Expression:

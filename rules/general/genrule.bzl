@@ -65,7 +65,8 @@ def _genrule_impl(ctx):
         inputs = depset(ctx.files.srcs, transitive = [tool.files for tool in tools]),
         tools = [tool.files_to_run for tool in tools if tool.files_to_run.executable],
         outputs = outs,
-        env = {"PWD": "%{root}"},  # by default it is /proc/self/cwd, which moves with each `cd`
+        # The default, /proc/self/cwd, keeps the folder's path out of outputs, but moves with a `cd`.
+        env = {"PWD": "%{root}"} if "cd " in command or "pushd " in command else {},
         mnemonic = "Genrule",
         progress_message = ctx.attr.message or "Generating " + outs[0].short_path,
         execution_requirements = {"local": ""} if ctx.attr.local else {},

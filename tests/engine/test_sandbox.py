@@ -23,6 +23,7 @@ def test_an_action_sees_only_its_inputs_and_a_fixed_environment(ws):
     assert [line for line in lines if "=" not in line] == ["./a.txt", "./kforge-bin/o"]
     names = {line.partition("=")[0] for line in lines if "=" in line} - {"_", "SHLVL"}
     assert names == {"HOME", "LC_ALL", "PATH", "PWD", "SHELL", "TMPDIR", "TZ"}
+    assert "PWD=/proc/self/cwd" in lines
 
 
 def test_a_genrule_and_a_test_can_return_to_their_folder(ws):
