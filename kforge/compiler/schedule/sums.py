@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kforge.compiler import algebra, walk
+from kforge.compiler import algebra, ir, walk
 from kforge.compiler.ir import Assign, Block, Cast, Const, Expr, Loop, Names, Op, Reduce, Stmt, Var
 from kforge.compiler.schedule import tiling
 
@@ -12,15 +12,21 @@ from kforge.compiler.schedule import tiling
 _PART = 4096
 
 
-def in_parts(block: Block, names: Names) -> Block:
-    """Comes after scheduling, whose choices then hold for each part."""
+def in_parts(block: Block, names: Names, *, keep_short: bool = False) -> Block:
+    """Comes after scheduling, whose choices then hold for each part.
+
+    `keep_short` keeps the plain loop too, which C compilers start sooner when there are few terms.
+    """
 
     def rewrite(expr: Expr) -> Expr:
         expr = walk.map_operands(expr, rewrite)
         if not isinstance(expr, Reduce) or not is_long(expr):
             return expr
         parts, part = split(expr, names)
-        return Cast(Reduce("add", parts, Cast(part, "f64"), ordered=True), "f32")
+        total = Cast(Reduce("add", parts, Cast(part, "f64"), ordered=True), "f32")
+        if not keep_short or walk.reductions(expr.value):
+            return total
+        return ir.Select(Op("le", (algebra.extent(expr.loop), Const(_PART)), "bool"), expr, total)
 
     return walk.map_expressions(block, rewrite)
 

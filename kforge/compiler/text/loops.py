@@ -41,7 +41,7 @@ _BAND = Const(256)
 def arrange(kernel: Kernel) -> Block:
     """In the result, a "cpu" nest is shared among threads. One with `simd` is vectorised."""
     block = _block(independent_nests(kernel, "cpu", []), kernel.names, threads=True)
-    return sums.in_parts(_hoisted(block), kernel.names)
+    return sums.in_parts(_hoisted(block), kernel.names, keep_short=True)
 
 
 def _block(block: Block, names: Names, *, threads: bool, repeats: bool = False) -> Block:
