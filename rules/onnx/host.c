@@ -1,5 +1,5 @@
-// Loads any ONNX Runtime and runs models in it, for kforge/hosts/onnx/host.py. A function that can fail
-// returns NULL or a message, which lasts until the next call. One thread uses it.
+// Loads any ONNX Runtime and runs models in it, for kforge/hosts/onnx/host.py. A function that can
+// fail returns NULL or a message, which lasts until the next call. One thread uses it.
 #include <dlfcn.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
-// Records which blocks of instrumented code ran, and what they compared. kforge/checking/trace.py reads
-// it, and mirrors these layouts.
+// Records which blocks of instrumented code ran, and what they compared. kforge/checking/trace.py
+// reads it, and mirrors these layouts.
 #pragma once
 
 #include <stdint.h>
