@@ -146,7 +146,8 @@ def test_via_and_fusion_are_tuned_and_pinned(sample):
 
     explained = sample.json("tune", f"--explain={rows['c', 'auto']['id']}", "//routes:fast")
     remarks = explained["tuning"]["//routes:fast"][0]["explanations"][0]["remarks"]
-    assert len({x["line"] for x in remarks if x["text"].startswith("vectorized loop")}) == 4
+    # Four statements, of which the sum has one loop for few terms and one for many.
+    assert len({x["line"] for x in remarks if x["text"].startswith("vectorized loop")}) == 5
 
     pins = json.loads(sample.read("routes/pins.json"))
     pin = pins["targets"][case["target"]]["C > 8"]
