@@ -10,6 +10,8 @@ from kforge.compiler.walk import is_fixed, map_operands, variables
 
 ZERO = Const(0)
 ONE = Const(1)
+FALSE = Const(0, "bool")
+TRUE = Const(1, "bool")
 
 # A product of factors that are not sums or products themselves, with its coefficient.
 Polynomial = dict[tuple[Expr, ...], int]

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.algebra import ONE, ZERO
+from kforge.compiler.algebra import FALSE, ONE, TRUE, ZERO
 from kforge.compiler.facts import Facts
 from kforge.compiler.ir import (
     Alloc,
@@ -40,7 +40,6 @@ from kforge.compiler.ir import (
     While,
 )
 
-_FALSE, _TRUE = Const(0, "bool"), Const(1, "bool")
 _LOOKED_AHEAD = 16  # statements
 _MAX_ELEMENTS = Const(2.0**34, "f64")
 
@@ -210,8 +209,8 @@ def _without_endless_loops(block: Sequence[Stmt], names: Names) -> Iterator[Stmt
             continue
         sound = Var(names.fresh("sound"), "bool", mutable=True)
         if isinstance(stmt, While):
-            stmt = replace(stmt, condition=Select(sound, stmt.condition, _FALSE))
-        yield Assign(sound, _TRUE, stmt.span)
+            stmt = replace(stmt, condition=Select(sound, stmt.condition, FALSE))
+        yield Assign(sound, TRUE, stmt.span)
         yield walk.map_blocks(stmt, partial(_noting, sound))
         yield Require(is_true(sound), "", stmt.span)  # The failure has its problem already.
 
@@ -220,7 +219,7 @@ def _noting(sound: Var, block: Block) -> Block:
     result: list[Stmt] = []
     for stmt in block:
         if isinstance(stmt, Require):
-            holds = Select(sound, Op("ge", (stmt.margin, ZERO), "bool"), _FALSE)
+            holds = Select(sound, Op("ge", (stmt.margin, ZERO), "bool"), FALSE)
             result.append(Assign(sound, holds, stmt.span, declares=False))
         result.append(walk.map_blocks(stmt, partial(_noting, sound)))
     return tuple(result)
@@ -251,7 +250,7 @@ class Failures:
                 rest = self.lower(block[at + 1 :], in_nest)
                 return (*result, If(holds, rest, self._fail(stmt), stmt.span))
             if isinstance(stmt, Require):
-                fails = Select(intact, Op("lt", (stmt.margin, ZERO), "bool"), _FALSE)
+                fails = Select(intact, Op("lt", (stmt.margin, ZERO), "bool"), FALSE)
                 result.append(If(fails, self._fail(stmt), (), stmt.span))
                 is_guarded = True
                 continue

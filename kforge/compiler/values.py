@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from kforge.compiler import algebra
-from kforge.compiler.algebra import ZERO, all_equal, show_shape
+from kforge.compiler.algebra import FALSE, TRUE, ZERO, all_equal, show_shape
 from kforge.compiler.ir import (
     Buffer,
     Cast,
@@ -193,10 +193,9 @@ def apply(name: str, operands: Sequence[Expr], span: Span) -> Expr:
     """An operator or a maths function on scalars, by the name that `Op` gives it."""
     if name in ("and", "or", "not"):
         first, *rest = (convert(operand, "bool", span) for operand in operands)
-        true, false = Const(1, "bool"), Const(0, "bool")
         if name == "not":
-            return Op("eq", (first, false), "bool")
-        return Select(first, rest[0], false) if name == "and" else Select(first, true, rest[0])
+            return Op("eq", (first, FALSE), "bool")
+        return Select(first, rest[0], FALSE) if name == "and" else Select(first, TRUE, rest[0])
     if name in ("eq", "ne") and all(operand.type == "bool" for operand in operands):
         return Op(name, tuple(operands), "bool")
     args = promote(operands, span, "f32" if name in FLOAT_FUNCTIONS else "int")

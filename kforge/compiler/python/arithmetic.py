@@ -9,13 +9,11 @@ from functools import partial, reduce
 from typing import Any
 
 from kforge.compiler import algebra, values, walk
-from kforge.compiler.algebra import ONE, ZERO
+from kforge.compiler.algebra import FALSE, ONE, TRUE, ZERO
 from kforge.compiler.ir import Cast, Const, Expr, Op
 from kforge.compiler.python.builder import Builder, floor_div
 from kforge.compiler.values import COMPARISONS, Tensor, Value
 from kforge.contract.dtypes import DTYPES
-
-TRUE, FALSE = Const(1, "bool"), Const(0, "bool")
 
 # Of floats, by the name that `Op` gives them.
 FUNCTIONS: dict[str, Callable[..., float]] = {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from kforge.compiler import algebra, ir
+from kforge.compiler.algebra import FALSE, TRUE
 from kforge.compiler.ir import Const, Expr
 from kforge.compiler.python import arithmetic, functions, indexing, joins, layout, reductions
 from kforge.compiler.python.builder import Builder, unwrapped
@@ -205,8 +206,8 @@ class Expressions(ABC):
             return self._short_circuit(op, nodes[1:], read)
 
         if isinstance(op, ast.And):
-            return self._truth(self.choose(first, rest, lambda: arithmetic.FALSE))
-        return self._truth(self.choose(first, lambda: arithmetic.TRUE, rest))
+            return self._truth(self.choose(first, rest, lambda: FALSE))
+        return self._truth(self.choose(first, lambda: TRUE, rest))
 
     def _compare(self, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> object:
         def chain(left: object, right: object, done: int) -> object:
@@ -216,7 +217,7 @@ class Expressions(ABC):
             return self.choose(
                 self._truth(self.operate(ops[done], left, right)),
                 lambda: chain(right, self.value(nodes[done + 2]), done + 1),
-                lambda: arithmetic.FALSE,
+                lambda: FALSE,
             )
 
         left, right = self.values(nodes[:2])

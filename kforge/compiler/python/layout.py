@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from kforge.compiler import algebra
-from kforge.compiler.algebra import ONE, ZERO, add, mul, show, show_shape
+from kforge.compiler.algebra import FALSE, ONE, ZERO, add, mul, show, show_shape
 from kforge.compiler.ir import Const, Expr, Load
 from kforge.compiler.python import arithmetic, indexing
 from kforge.compiler.python.builder import Builder, Shape, aligned, as_tuple, floor_div, unwrapped
@@ -49,7 +49,7 @@ def array(out: Builder, a: object, dtype: object = None) -> Value:
 def asarray(out: Builder, a: object, dtype: object = None) -> Value:
     value = out.number(a)
     wanted = DType(read_dtype(out, dtype, out.dtype(value)))
-    return astype(out, value, wanted, arithmetic.FALSE)
+    return astype(out, value, wanted, FALSE)
 
 
 def empty(out: Builder, shape: object, dtype: object = None) -> Value:

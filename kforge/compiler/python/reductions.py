@@ -8,7 +8,7 @@ from functools import partial, reduce
 from string import ascii_letters
 from typing import Literal
 
-from kforge.compiler.algebra import ONE, ZERO, sub
+from kforge.compiler.algebra import FALSE, ONE, ZERO, sub
 from kforge.compiler.ir import Const, Expr, Loop, Op, Reduce, Var
 from kforge.compiler.python import arithmetic, layout
 from kforge.compiler.python.builder import Builder, Shape, aligned, unwrapped
@@ -28,7 +28,7 @@ def reduction(
     axis: object = None,
     dtype: object = None,
     *,
-    keepdims: object = arithmetic.FALSE,
+    keepdims: object = FALSE,
 ) -> Value:
     source = out.array(a if dtype is None else layout.astype(out, a, dtype))
     rank = len(source.shape)

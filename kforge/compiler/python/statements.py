@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Sequence
 
 from kforge.compiler import checks, ir, walk
+from kforge.compiler.algebra import TRUE
 from kforge.compiler.ir import Const, Expr, Var
 from kforge.compiler.python import arithmetic, functions, indexing, joins, liveness
 from kforge.compiler.python.expressions import Expressions
@@ -90,7 +91,7 @@ class Statements(Expressions):
         problem = f"assert {ast.unparse(test)}"[:_MAX_QUOTED] + " is false"
         if isinstance(message, ast.Constant):
             problem = f"{str(message.value)[:_MAX_QUOTED]} ({problem})"
-        if condition != arithmetic.TRUE:
+        if condition != TRUE:
             self.out.require(checks.is_true(condition), problem)
 
     @abstractmethod

@@ -47,6 +47,19 @@ T Fetch(const T* device) {
   return value;
 }
 
+inline cudaStream_t NewStream(unsigned flags = cudaStreamNonBlocking) {
+  cudaStream_t stream;
+  OK(cudaStreamCreateWithFlags(&stream, flags));
+  return stream;
+}
+
+inline cudaEvent_t Recorded(cudaStream_t stream) {
+  cudaEvent_t event;
+  OK(cudaEventCreate(&event));
+  OK(cudaEventRecord(event, stream));
+  return event;
+}
+
 // Runs `body` in one block, and checks that every thread got to its end.
 template <class Body>
 __global__ void Each(Body body, int* finished) {

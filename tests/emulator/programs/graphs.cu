@@ -11,19 +11,6 @@ __global__ void Add(int* value, int amount) { *value += amount; }
 __global__ void Multiply(int* value, Step step) { *value *= step.factor; }
 __global__ void AddFrom(int* value, const int* amount) { *value += *amount; }
 
-static cudaStream_t NewStream(unsigned flags = cudaStreamNonBlocking) {
-  cudaStream_t stream;
-  OK(cudaStreamCreateWithFlags(&stream, flags));
-  return stream;
-}
-
-static cudaEvent_t Recorded(cudaStream_t stream) {
-  cudaEvent_t event;
-  OK(cudaEventCreate(&event));
-  OK(cudaEventRecord(event, stream));
-  return event;
-}
-
 // The graph of `calls`, whose capture must end as `expected`.
 template <class Calls>
 cudaGraph_t Captured(cudaStream_t stream, Calls calls, cudaError_t expected = cudaSuccess,

@@ -5,19 +5,6 @@
 __global__ void Set(int* value, int to) { *value = to; }
 __global__ void Move(int* to, const int* from) { *to = *from; }
 
-static cudaStream_t NewStream(unsigned flags = cudaStreamNonBlocking) {
-  cudaStream_t stream;
-  OK(cudaStreamCreateWithFlags(&stream, flags));
-  return stream;
-}
-
-static cudaEvent_t Recorded(cudaStream_t stream) {
-  cudaEvent_t event;
-  OK(cudaEventCreate(&event));
-  OK(cudaEventRecord(event, stream));
-  return event;
-}
-
 static int* Pinned() {
   int* pinned;
   OK(cudaMallocHost(&pinned, 16));
