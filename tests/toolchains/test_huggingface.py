@@ -1,4 +1,5 @@
 import hashlib
+import json
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,58 @@ def test_a_model_that_is_not_the_pinned_one_is_refused(ws, hub, changes, message
     declare(ws, **changes)
     assert message in ws.run("run", "//:size", env=hub, code=1).stderr
     assert not list(Path(hub["KFORGE_HOME"]).glob("models/m-*"))
+
+
+def publish(server, small, large):
+    """The Hub knows the SHA-256 of large files only."""
+    siblings = [{"rfilename": name} for name in small] + [
+        {"rfilename": name, "lfs": {"sha256": sha256(name), "size": 1, "pointerSize": 1}}
+        for name in large
+    ]
+    info = json.dumps({"id": "me/Tiny-1.5", "sha": COMMIT, "siblings": siblings}).encode()
+    for path in ("", "/revision/v1"):
+        server.files[f"/api/models/me/Tiny-1.5{path}?blobs=true"] = info
+    for name in (*small, *large):
+        path = f"/me/Tiny-1.5/resolve/{COMMIT}/{name}"
+        server.files[path] = name.encode()
+        server.headers[path] = {"X-Repo-Commit": COMMIT, "ETag": f'"{sha256(name)[:40]}"'}
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_add_prints_a_declaration_that_fetches(ws, server, hub):
+    small = ["config.json", "1_Pooling/config.json", "model.safetensors.index.json"]
+    large = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
+    others = ["consolidated.safetensors", "onnx/model.safetensors", "onnx/config.json"]
+    publish(server, [*small, "README.md"], large + others)
+    printed = ws.run("fetch", "--add", "me/Tiny-1.5", env=hub).stdout
+    assert not [path for path in server.requests if path.endswith(".safetensors")]
+    build = 'filegroup(name = "it", srcs = ["@tiny_1_5"])'
+    ws.write({"BUILD": build})
+    (ws.path / "WORKSPACE").write_text("# no newline" + printed)
+    ws.run("fetch", "//:it", env=hub)
+    folder = (ws.path / "kforge-out/external/tiny_1_5").resolve()
+    fetched = [str(path.relative_to(folder)) for path in folder.rglob("*.*")]
+    assert {*small, *large} == {name for name in fetched if not name.startswith(".")}
+
+    added = ws.json("fetch", "--add", "me/Tiny-1.5@v1", "onnx/*.json", env=hub)["added"]
+    assert added["revision"] == COMMIT
+    assert added["files"] == {"onnx/config.json": sha256("onnx/config.json")}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["me/Tiny-1.5"], "has no model.safetensors"),
+        (["me/Tiny-1.5", "tiny.guf"], 'did you mean "tiny.gguf"'),
+        (["me/absent"], "cannot look up me/absent"),
+        ([""], "cannot look up"),
+        (["me/Tiny-1.5", "--offline"], "--offline is set"),
+    ],
+)
+def test_add_says_what_it_cannot_pin(ws, server, hub, words, message):
+    publish(server, ["config.json"], ["tiny.gguf"])
+    refused = ws.run("fetch", "--add", *words, env=hub, code=None)
+    assert refused.returncode and message in refused.stderr and not refused.stdout

@@ -22,7 +22,7 @@ COMMANDS = {
     "import": "take the results of a bundle as verdicts and timings",
     "query": "ask about the graph of targets",
     "explain": "say what a build would run, and why",
-    "fetch": "download what targets need, for use offline",
+    "fetch": "download what targets need for use offline, or pin a model",
     "clean": "remove outputs, or trim the disk cache",
     "init": "start a workspace with one checked kernel",
     "doctor": "say what was found on this machine, and what is missing",

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from kforge.engine.cache.digest import digest_of_file, hash_of
 from kforge.engine.repositories import store
 from kforge.engine.repositories.declaration import Declaration
 from kforge.engine.repositories.protocol import Fetched, Host
+from kforge.errors import KforgeError
 
 
 class HuggingFaceModel:
@@ -65,26 +67,32 @@ class HuggingFaceModel:
 
     def _download(self, name: str, folder: str, progress: Callable[[int, int], None]) -> str:
         from huggingface_hub import hf_hub_download
-        from huggingface_hub.utils import logging
 
-        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        try:
+        with reported(f"cannot download {name} of {self._repo}", self._declaration.error):
             return hf_hub_download(
                 self._repo,
                 name,
                 revision=self._revision,
                 local_dir=folder,
-                tqdm_class=_progress_bar(progress),
+                tqdm_class=progress_bar(progress),
             )
-        except Exception as error:  # The Hub's, the HTTP library's and Xet's share no base class.
-            reason = " ".join(re.sub(r"\?\S+|\(Request ID[^)]*\)", "", str(error)).split())
-            raise self._declaration.error(
-                f"cannot download {name} of {self._repo}: {reason[:300]}",
-                "check the name, the revision and the network; a gated model needs HF_TOKEN",
-            ) from error
 
 
-def _progress_bar(progress: Callable[[int, int], None]) -> Any:
+@contextmanager
+def reported(what: str, as_error: Callable[..., KforgeError]) -> Iterator[None]:
+    """Around a request to the Hub. Addresses lose their queries, which may hold a signature."""
+    from huggingface_hub.utils import logging
+
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    try:
+        yield
+    except Exception as error:  # The Hub's, the HTTP library's and Xet's share no base class.
+        reason = " ".join(re.sub(r"\?\S+|\(Request ID[^)]*\)", "", str(error)).split())
+        fix = "check the name, the revision and the network; a gated model needs HF_TOKEN"
+        raise as_error(f"{what}: {reason[:300]}", fix=fix) from error
+
+
+def progress_bar(progress: Callable[[int, int], None]) -> Any:
     from tqdm import tqdm  # type: ignore[import-untyped]
 
     class Bar(tqdm):  # type: ignore[misc]
