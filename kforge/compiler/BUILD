@@ -6,6 +6,8 @@ py_binary(
     data = [
         "mlir/exp.mlir.in",
         "model/entry_points.cc.in",
+        "model/exports.cc.in",
+        "model/exports.h.in",
         "python/library.py.in",
         "text/helpers.c.in",
         "text/helpers.f90.in",

@@ -67,7 +67,7 @@ def nests(request: Request) -> Texts:
 
 def model(request: Request) -> Texts:
     """Compiles a model to entry points in C++, and the MLIR of the functions that they call."""
-    from kforge.compiler.model import entry_points, routines
+    from kforge.compiler.model import entry_points, exports, routines
     from kforge.compiler.model.checker import ModelChecker
     from kforge.compiler.tl import modules
     from kforge.compiler.tl.parser import Parser
@@ -78,7 +78,11 @@ def model(request: Request) -> Texts:
     checked = checker.model(request.entry_points, parser)
     mlir, wrapper = routines.emit(checked.routines, request.backend, checker.warnings)
     _warn(checker.warnings)
-    return {"source": entry_points.emit(checked), "mlir": mlir, "wrapper": wrapper}
+    texts = {"source": entry_points.emit(checked), "mlir": mlir, "wrapper": wrapper}
+    if request.exports:
+        exported = [exports.read(files[sources[0]], name) for name in request.exports]
+        texts |= {"exports": exports.source(exported), "header": exports.header(exported)}
+    return texts
 
 
 def wrap(request: Request) -> Texts:

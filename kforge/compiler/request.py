@@ -18,6 +18,7 @@ class Request(NamedTuple):
     contract: str = ""
     contracts: Sequence[str] = ()  # of the ops that a model calls
     entry_points: Sequence[str] = ()  # a model's
+    exports: Sequence[str] = ()  # those of them that C and Python can call
     types: Mapping[str, str] = {}
     params: Mapping[str, Any] = {}
     where: Sequence[str] = ()

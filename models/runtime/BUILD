@@ -1,10 +1,12 @@
 package(default_visibility = ["//visibility:public"])
 
+exports_files(["api.h"])
+
 # Errors, files and JSON.
 cc_library(
     name = "reading",
     srcs = ["error.cc", "file.cc", "json.cc"],
-    hdrs = ["error.h", "file.h", "json.h"],
+    hdrs = ["boundary.h", "error.h", "file.h", "json.h"],
     deps = ["//toolchains/text:rapidjson"],
 )
 
@@ -61,3 +63,14 @@ cc_library(
     hdrs = ["executor.h", "loader.h", "session.h", "settings.h"],
     deps = [":device", ":weights"],
 )
+
+# The part of the C interface that every model has. It needs a task.
+cc_library(
+    name = "api",
+    srcs = ["api.cc", "caller.cc"],
+    hdrs = ["api.h", "caller.h", "model.h"],
+    deps = [":runtime"],
+    alwayslink = True,
+)
+
+cc_library(name = "program", srcs = ["program.cc"], hdrs = ["program.h"], deps = [":api"])

@@ -45,6 +45,9 @@ class Device {
   // Zeroed, and aligned to KF_SCRATCH_ALIGNMENT.
   virtual void* allocate(int64_t bytes) = 0;
 
+  // Gives back what `allocate` gave, once the kernels that were called have finished.
+  virtual void release(void* data) = 0;
+
   // Told of each file of weights, once all of them are known to be sound.
   virtual void prepare(const MappedFile&) {}
 

@@ -37,6 +37,14 @@ class Cpu : public Device {
   // things get huge pages, which spare them page faults and TLB misses.
   void* allocate(int64_t bytes) override { return map(bytes, bytes <= kLargestEager); }
 
+  void release(void* data) override {
+    const auto mapping = std::find_if(mappings_.begin(), mappings_.end(), [&](const auto& each) {
+      return each.first <= data && data < static_cast<char*>(each.first) + each.second;
+    });
+    munmap(mapping->first, mapping->second);
+    mappings_.erase(mapping);
+  }
+
   void prepare(const MappedFile& file) override { file.make_resident(); }
 
   const void* place(const Tensor& weight) override {

@@ -65,6 +65,12 @@ class Cuda : public Device {
     return data;
   }
 
+  void release(void* data) override {
+    check(cudaStreamSynchronize(stream_), "run the model");
+    allocations_.erase(std::find(allocations_.begin(), allocations_.end(), data));
+    check(cudaFree(data), "free memory");
+  }
+
   const void* place(const Tensor& weight) override {
     void* data = reserve(weight.bytes());
     send_pageable(data, weight.data(), weight.bytes());

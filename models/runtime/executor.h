@@ -11,18 +11,25 @@ namespace kf {
 // It starts in a dry run, which only measures how much memory the calls need.
 class Executor final : public Step {
  public:
-  explicit Executor(Device& device);
+  // `refusal` says what it means if a kernel refuses a call in a dry run.
+  Executor(Device& device, const char* refusal);
 
   bool dry() const { return context_.flags & KF_DRY_RUN; }
 
-  // Ends the dry run, and allocates the most that it asked for.
+  // Starts another dry run. No temporary outlasts this.
+  void measure();
+
+  // Ends the dry run, with room for the most that it asked for.
   void allocate();
 
   // Frees every temporary, but for those in the arena's first `kept` bytes.
   void clear(int64_t kept = 0) { used_ = kept; }
   int64_t used() const { return used_; }
 
-  Tensor temporary(DLDataType dtype, Shape shape) override;
+  Tensor temporary(DLDataType dtype, const int64_t* shape, int rank);
+  Tensor temporary(DLDataType dtype, Shape shape) override {
+    return temporary(dtype, shape.begin(), shape.size());
+  }
 
   // Stands around any use of the device.
   class Running {
@@ -39,15 +46,22 @@ class Executor final : public Step {
   };
 
  private:
+  struct Room {
+    void* data = nullptr;
+    int64_t bytes = 0;
+  };
+
+  void grow(Room& room, int64_t bytes);
   KfContext* start_call() override;
   void finish_call(int32_t status) override;
 
   Device& device_;
+  const char* refusal_;
   ThreadGovernor governor_;
   KfContext context_ = KF_CONTEXT_INIT;
-  uintptr_t arena_;
-  int64_t arena_bytes_ = 0;
-  uint64_t most_scratch_ = KF_SCRATCH_ALIGNMENT;
+  Room arena_, scratch_;
+  int64_t most_used_;
+  uint64_t most_scratch_;
 };
 
 }  // namespace kf

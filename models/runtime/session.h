@@ -23,6 +23,10 @@ class Session {
   // does so while it is still busy, and then runs it as one launch.
   void anticipate(const char* entry, Arguments arguments);
 
+  // For a caller with an arena of its own. It prepares the weights once, in place of plan().
+  void prepare_weights();
+  void run(Step& step, EntryCall& call);
+
   Device& device() const { return *device_; }
   Executor& executor() { return executor_; }
   const Checkpoint& checkpoint() const { return checkpoint_; }
@@ -30,8 +34,6 @@ class Session {
   bool has_state() const { return has_state_; }
 
  private:
-  void run(EntryCall& call);
-
   std::unique_ptr<Device> device_;
   Checkpoint checkpoint_;
   Executor executor_;

@@ -11,11 +11,11 @@ cc_library(
     deps = ["//models/runtime:entry_points"],
 )
 
-# Text generation and its C interface, over the entry points that //rules/model:text.bzl asks for.
+# Text generation and its C interface, over the entry points that //rules/model:tasks.bzl asks for.
 cc_library(
     name = "text",
     srcs = ["api.cc", "generator.cc", "generator.h"],
     hdrs = ["api.h"],
-    deps = [":architecture", "//models/runtime", "//models/text/tokenizer"],
+    deps = [":architecture", "//models/runtime:api", "//models/text/tokenizer"],
     alwayslink = True,
 )

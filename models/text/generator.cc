@@ -43,16 +43,16 @@ std::vector<int32_t> end_tokens(const Checkpoint& checkpoint) {
 }  // namespace
 
 TextGenerator::TextGenerator(const std::string& path, const LoadOptions& options)
-    : session_(path, options),
-      end_tokens_(end_tokens(session_.checkpoint())),
-      text_(session_.has_state() ? 0 : context_) {
-  session_.plan([this] {
+    : KfModel(path, options),
+      end_tokens_(end_tokens(session.checkpoint())),
+      text_(session.has_state() ? 0 : context_) {
+  session.plan([this] {
     // Kernels take different routes for one token, a few and many.
     for (int64_t count : {int64_t{1}, int64_t{2}, kBatch, text_.empty() ? kBatch : context_}) {
       count = std::min(count, context_);
       const int64_t position = text_.empty() ? context_ - count : 0;
-      logits_ = session_.call("forward", {start_pass(count), position})[0];
-      session_.call("greedy", {logits_});
+      logits_ = session.call("forward", {start_pass(count), position})[0];
+      session.call("greedy", {logits_});
       draw(1, 1, 0);
     }
   });
@@ -60,7 +60,7 @@ TextGenerator::TextGenerator(const std::string& path, const LoadOptions& options
 }
 
 KfModelInfo TextGenerator::info() const {
-  return {static_cast<int64_t>(host_row_.size()), context_, position_, session_.device().threads()};
+  return {static_cast<int64_t>(host_row_.size()), context_, position_, session.device().threads()};
 }
 
 bool TextGenerator::ends_text(int32_t token) const {
@@ -91,7 +91,7 @@ void TextGenerator::step(const int32_t* tokens, int64_t count) {
   if (count > 1 || position_ == context_) return;
   // The next step depends on its token only through memory, so all its arguments are known now.
   const Step::Scope scope(executor_);
-  session_.anticipate("forward", {start_pass(1), position_});
+  session.anticipate("forward", {start_pass(1), position_});
 }
 
 // Frees the last pass's temporaries, and returns the place for this one's tokens.
@@ -102,8 +102,8 @@ Tensor TextGenerator::start_pass(int64_t tokens) {
 
 void TextGenerator::forward(const int32_t* tokens, int64_t count, int64_t position) {
   const Tensor batch = start_pass(count);
-  session_.device().write(batch.data(), tokens, batch.bytes());
-  logits_ = session_.call("forward", {batch, position})[0];
+  session.device().write(batch.data(), tokens, batch.bytes());
+  logits_ = session.call("forward", {batch, position})[0];
   position_ = position + count;
 }
 
@@ -114,13 +114,13 @@ void TextGenerator::require_logits() const {
 const float* TextGenerator::logits() {
   require_logits();
   const Executor::Running running(executor_);
-  session_.device().read(host_row_.data(), logits_.data(), host_row_.size() * sizeof(float));
+  session.device().read(host_row_.data(), logits_.data(), host_row_.size() * sizeof(float));
   if (any_nan(host_row_.data(), host_row_.size())) fail(kNotFinite);
   return host_row_.data();
 }
 
 Tensor TextGenerator::draw(float temperature, float top_p, float uniform) {
-  const Tensor probabilities = session_.call("probabilities", {logits_, double{temperature}})[0];
+  const Tensor probabilities = session.call("probabilities", {logits_, double{temperature}})[0];
   const Tensor token = executor_.temporary(kI32, {1});
   executor_.call(kf_draw_token, probabilities.view({logits_.dim(1)}), top_p, uniform, token);
   return token;
@@ -133,11 +133,11 @@ int32_t TextGenerator::sample(float temperature, float top_p, uint64_t& random) 
   const Executor::Running running(executor_);
   const Step::Scope scope(executor_);
   const bool greedy = !std::isnormal(temperature);
-  const Tensor token = greedy ? session_.call("greedy", {logits_})[0]
+  const Tensor token = greedy ? session.call("greedy", {logits_})[0]
                               : draw(temperature, top_p, next_uniform(random));
   const auto [index, logit] =
-      session_.device().read_choice(static_cast<const int32_t*>(token.data()),
-                                    static_cast<const float*>(logits_.data()), info().vocabulary);
+      session.device().read_choice(static_cast<const int32_t*>(token.data()),
+                                   static_cast<const float*>(logits_.data()), info().vocabulary);
   const bool known = index >= 0 && index < info().vocabulary;
   if (greedy && !known) fail("the model chose token %d, which it lacks", index);
   if (!known || !std::isfinite(logit)) fail(kNotFinite);

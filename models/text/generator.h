@@ -1,12 +1,12 @@
 #pragma once
 
-#include "models/runtime/session.h"
+#include "models/runtime/model.h"
 #include "models/text/api.h"
 
 namespace kf {
 
 // A text model and the text that it has seen so far. Only the constructor allocates.
-class TextGenerator {
+class TextGenerator : public KfModel {
  public:
   TextGenerator(const std::string& path, const LoadOptions& options);
 
@@ -24,9 +24,8 @@ class TextGenerator {
   Tensor draw(float temperature, float top_p, float uniform);
   void require_logits() const;
 
-  Session session_;
-  Executor& executor_ = session_.executor();
-  const int64_t context_ = session_.context();
+  Executor& executor_ = session.executor();
+  const int64_t context_ = session.context();
   std::vector<int32_t> end_tokens_;
   std::vector<int32_t> text_;  // only for a model without state
   int64_t position_ = 0;

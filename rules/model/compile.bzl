@@ -5,27 +5,33 @@ load("//rules/kernel:compile.bzl", "headers_of")
 load("//rules/kernel:elsewhere.bzl", "bundled_target")
 load("//rules/mlir:mlir.bzl", "mlir", "numbers", "schedule_of")
 
-def compile_model(ctx, folder, entry_points, ops, backend, flavours):
+def compile_model(ctx, folder, entry_points, exports, ops, backend, flavours):
     """Compiles the first .tl File among `srcs`, if there is one. The kernels of `ops` replace functions.
 
     Returns:
-      struct(sources, objects, ir): C++ that defines load_entry_points(); the compiled functions
-      that it calls, for each of the link `flavours`; and the Files of each stage.
+      struct(sources, headers, objects, ir): C++ that defines load_entry_points(), and kf_call_NAME for each of
+      `exports`; the header of those, if any; the compiled functions, for each of the link `flavours`; and the Files
+      of each stage.
     """
     srcs = [file for file in ctx.files.srcs if file.extension == "tl"]
     if not srcs:
-        return struct(sources = [], objects = {}, ir = [])
+        if exports:
+            fail("entry_points names functions of a .tl file, and srcs has none")
+        return struct(sources = [], headers = [], objects = {}, ir = [])
     job = mlir.job(ctx, folder + "/", srcs[0].short_path)
     names = {"source": "entry_points.cc", "mlir": "scheduled.mlir", "wrapper": "routines.c"}
+    names |= {"exports": "exports.cc", "header": "exports.h"} if exports else {}
     outputs = {key: mlir.file(job, name) for key, name in names.items()}
     contracts = [op.contract for op in ops]
+    required = [entry.partition("(")[0] for entry in entry_points]
     request = {
         "sources": [file.path for file in srcs],
         "tables": job.toolchain.tables.path,
         "contracts": [file.path for file in contracts],
         "backend": schedule_of(backend),
         "params": numbers(ctx.attr.params),
-        "entry_points": entry_points,
+        "entry_points": entry_points + [name for name in exports if name not in required],
+        "exports": exports,
     }
     mlir.compiler(job, "model", request, srcs + contracts + [job.toolchain.tables], outputs)
     module = mlir.lower(job, outputs["mlir"], mlir.default_pipeline(ctx, "tl_" + backend.name))
@@ -42,4 +48,5 @@ def compile_model(ctx, folder, entry_points, ops, backend, flavours):
     host = cc.compile(ctx, folder + "/host.o", code.host, flags = ["-O3"], fp = "contract", isa = isa)
     ir = [file for file in job.ir if file.extension not in ("cubin", "fatbin")]
     objects = {flavour: [host, wrapper] for flavour, wrapper in wrappers.items()}
-    return struct(sources = [outputs["source"]], objects = objects, ir = ir)
+    sources = [outputs[key] for key in ("source", "exports") if key in outputs]
+    return struct(sources = sources, headers = [outputs["header"]] if exports else [], objects = objects, ir = ir)

@@ -63,7 +63,7 @@ def _compile_sources(ctx, folder, sources, kernels_header, deps):
         for index, src in enumerate(sources)
     ]
 
-def link_model(ctx, entry_points, layer = [], layer_kernels = []):
+def link_model(ctx, entry_points, layer = [], layer_kernels = [], exports = []):
     """Compiles a model, and gathers all that a program needs to call it through kf::Session.
 
     Args:
@@ -71,15 +71,16 @@ def link_model(ctx, entry_points, layer = [], layer_kernels = []):
       entry_points: the functions to compile from `.tl`: each a name, or a name and the signature that it must have.
       layer: the CcInfos of what calls them. `srcs` may include its headers.
       layer_kernels: the KernelInfos of the kernels that the layer calls itself.
+      exports: the names of functions that C may call. They need //models/runtime:api in `layer`.
 
     Returns:
       A struct: `objects`, for each link flavour; `flavour`, the one that ships; `info`, the CcInfo of the rest of a
-      link; and `groups`, an OutputGroupInfo.
+      link; `headers`, which declare the exports; and `groups`, an OutputGroupInfo.
     """
     folder, backend, kernels = "_" + ctx.label.name, BACKENDS[ctx.attr.backend], _kernels(ctx)
     flavours = ["gpu"] if backend.on_host else backend.flavours
     linked = link_kernels(ctx, folder + "/model_kernels", [(each.op, each.parts) for each in kernels + layer_kernels])
-    compiled = compile_model(ctx, folder + "/tl", entry_points, [each.op for each in kernels], backend, flavours)
+    compiled = compile_model(ctx, folder + "/tl", entry_points, exports, [each.op for each in kernels], backend, flavours)
     deps = [dep[CcInfo] for dep in ctx.attr.deps] + layer + [ctx.attr._runtime[CcInfo]]
     sources = [file for file in ctx.files.srcs if file.extension in _SOURCES] + compiled.sources
     own = _compile_sources(ctx, folder, sources, linked.header, deps)
@@ -90,5 +91,6 @@ def link_model(ctx, entry_points, layer = [], layer_kernels = []):
         objects = {name: own + compiled.objects.get(name, []) + linked.flavours[name] for name in flavours},
         flavour = "gpu" if backend.on_host else shipped_flavour(ctx, backend),
         info = cc.info(deps + [device, linked.link], links = [cc.linkable(flags = ["-lm"], inputs = stamps)]),
+        headers = compiled.headers,
         groups = OutputGroupInfo(_validation = depset(linked.validation), ir = depset(compiled.ir)),
     )

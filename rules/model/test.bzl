@@ -8,6 +8,7 @@ ModelInfo = provider(
     doc = "What a model's test needs.",
     fields = {
         "backend": "Its name.",
+        "task": "Its name.",
         "libraries": "The shared library of each link flavour.",
         "runtime": "Files that those need to run.",
         "checkpoint": "A struct: its `files`, and its `path` in the runfiles, which may be empty.",

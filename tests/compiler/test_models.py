@@ -17,7 +17,7 @@ from models.testing.library import Library, ModelError
 
 WINDOW, BIGRAM = examples("tensor-models.md", "tl")
 (WINDOW_BUILD,) = examples("tensor-models.md", "python")
-TEXT = re.findall(r'"(\w+\(.*\) -> .*)"', (ROOT / "rules/model/text.bzl").read_text())
+TEXT = re.findall(r'"(\w+\(.*\) -> .*)"', (ROOT / "rules/model/tasks.bzl").read_text())[:3]
 
 
 def test_llama_without_hand_written_kernels_gives_the_reference_tokens(project):

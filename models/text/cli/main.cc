@@ -1,54 +1,21 @@
-// The executable of every model. It reaches the model through the C interface, as any program does.
-
-#include <unistd.h>
+// The executable of a text generator. It uses only the C interface, as any program does.
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <cinttypes>
-#include <climits>
 #include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <memory>
 
 #include "models/runtime/file.h"
+#include "models/runtime/program.h"
 #include "models/text/api.h"
 #include "models/text/cli/options.h"
 #include "models/text/cli/output.h"
 
-// The `model` rule defines these. The checkpoint is a path in the runfiles, or "".
-extern "C" const char kf_program_name[], kf_default_checkpoint[];
-
 namespace kf {
 namespace {
 
-template <class Result>
-Result checked(Result result, Result failure = Result(-1)) {
-  if (result == failure) throw Error(kf_model_error());
-  return result;
-}
-
-template <class Object>
-std::unique_ptr<Object, void (*)(Object*)> owned(Object* object, void (*free)(Object*)) {
-  return {checked<Object*>(object, nullptr), free};
-}
-
 double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-std::string default_checkpoint() {
-  if (!*kf_default_checkpoint) fail("no checkpoint is built in; pass --model FOLDER");
-  char self[PATH_MAX];
-  const ssize_t size = readlink("/proc/self/exe", self, sizeof self);
-  const char* given = getenv("RUNFILES_DIR");
-  for (std::string root : {std::string(self, std::max<ssize_t>(size, 0)) + ".runfiles",
-                           std::string(given ? given : "")}) {
-    const std::string path = root + "/" + kf_default_checkpoint;
-    if (!root.empty() && exists(path)) return path;
-  }
-  fail("the default checkpoint is not here; pass --model FOLDER, or let `kforge run` fetch it");
 }
 
 std::vector<int32_t> encode(const KfTokenizer* tokenizer, const std::string& text) {
@@ -58,10 +25,6 @@ std::vector<int32_t> encode(const KfTokenizer* tokenizer, const std::string& tex
   if (tokens.empty())
     fail("the prompt is empty once tokenised: none of its characters has a token");
   return tokens;
-}
-
-void flush() {
-  if (fflush(stdout) != 0 || ferror(stdout)) fail("cannot write the output: %s", strerror(errno));
 }
 
 // Fills in the rest of `report`, which holds the prompt.

@@ -1,22 +1,15 @@
-"""model: text generation on top of a model, as an executable and a library."""
+"""model: entry points and a task on top of them, as an executable and a library."""
 
-load("//rules/cc:cc.bzl", "CcInfo", "cc")
+load("//rules/cc:cc.bzl", "cc")
 load("//rules/cc:elsewhere.bzl", "bundled_for")
 load("//rules/cc:sources.bzl", "library_name")
 load("//rules/general:runfiles.bzl", "runfiles_path")
-load("//rules/kernel:providers.bzl", "KernelInfo")
 load("//rules/kernel:variant.bzl", "link_library")
 load(":benchmark.bzl", "BENCHMARK_ATTRS", "benchmark")
 load(":checkpoint.bzl", "checkpoint_folder")
-load(":link.bzl", "MODEL_ATTRS", "MODEL_BACKENDS", "link_model")
+load(":link.bzl", "MODEL_ATTRS", "link_model")
+load(":tasks.bzl", "TASK_ATTRS", "task_of")
 load(":test.bzl", "ModelInfo", "model_test")
-
-# What //models/text calls.
-_ENTRY_POINTS = [
-    "forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]>",
-    "greedy(logits: Tensor<f32, [1, V]>) -> Tensor<i32, [1]>",
-    "probabilities(logits: Tensor<f32, [1, V]>, temperature: f32) -> Tensor<f32, [1, V]>",
-]
 
 def _checkpoint(ctx):
     files = ctx.files.checkpoint
@@ -31,18 +24,30 @@ def _names_object(ctx, folder, checkpoint):
     ctx.actions.write(source, "".join(lines))
     return cc.compile(ctx, folder + "/names.o", source)
 
+def _header(ctx, parts):
+    """One that stands alone: its parts come in order, and no longer include each other."""
+    header = ctx.actions.declare_file(ctx.label.name + ".h")
+    ctx.actions.run_shell(
+        command = """out=$1; shift; sed -e '/^#include "/d' -e '/^#endif .* KFORGE_/G' "$@" | cat -s > "$out" """,
+        arguments = [file.path for file in [header] + parts],
+        inputs = parts,
+        outputs = [header],
+        mnemonic = "ModelHeader",
+        progress_message = "Writing the header of " + str(ctx.label),
+    )
+    return header
+
 def _model_impl(ctx):
     folder, checkpoint = "_" + ctx.label.name, _checkpoint(ctx)
-    draw = getattr(ctx.attr, "_draw_" + ctx.attr.backend)[KernelInfo]
-    model = link_model(ctx, _ENTRY_POINTS, [ctx.attr._text[CcInfo]], [draw])
+    task = task_of(ctx)
+    model = link_model(ctx, task.entry_points, [task.layer], task.kernels, ctx.attr.entry_points)
     libraries = {}
     for flavour, objects in model.objects.items():
         path = library_name(ctx, "so") if flavour == model.flavour else "%s/%s.so" % (folder, flavour)
         libraries[flavour] = link_library(ctx, path, objects, model.info, flavour)
     objects = model.objects[model.flavour] + [_names_object(ctx, folder, checkpoint)]
-    executable = cc.link(ctx, ctx.label.name, objects, cc.info([ctx.attr._cli[CcInfo], model.info]))
-    header = ctx.actions.declare_file(ctx.label.name + ".h")
-    ctx.actions.symlink(output = header, target_file = ctx.file._header)
+    executable = cc.link(ctx, ctx.label.name, objects, cc.info([task.program, model.info]))
+    header = _header(ctx, task.headers + ([ctx.file._abi] + model.headers if model.headers else []))
 
     runtime = [file for part in cc.linkables(ctx, model.info) for file in part.runtime]
     return [
@@ -54,7 +59,8 @@ def _model_impl(ctx):
         OutputGroupInfo(
             # A bundle reaches the checks through the model's files, unless only its benchmark is wanted.
             _validation = depset() if bundled_for(ctx) else model.groups._validation,
-            benchmark = depset(benchmark(ctx, libraries, model.info)),
+            benchmark = depset(benchmark(ctx, libraries, model.info) if task.name == "generate" else []),
+            checkpoint = depset(checkpoint.files),
             ir = model.groups.ir,
         ),
         cc.info(
@@ -62,7 +68,13 @@ def _model_impl(ctx):
             flags = ["-iquote" + header.dirname],
             links = [cc.linkable([libraries[model.flavour]])],
         ),
-        ModelInfo(backend = ctx.attr.backend, libraries = libraries, runtime = runtime, checkpoint = checkpoint),
+        ModelInfo(
+            backend = ctx.attr.backend,
+            task = task.name,
+            libraries = libraries,
+            runtime = runtime,
+            checkpoint = checkpoint,
+        ),
     ]
 
 model_rule = rule(
@@ -70,15 +82,12 @@ model_rule = rule(
     doc = """Links the executable `NAME`, and `libNAME.so` with `NAME.h`. Neither needs Python.
 
 It builds only if no kernel fails its check. `NAME_test` compares its logits with the oracle's.""",
-    attrs = MODEL_ATTRS | BENCHMARK_ATTRS | {
+    attrs = MODEL_ATTRS | TASK_ATTRS | BENCHMARK_ATTRS | {
         "checkpoint": attr.label(
             allow_files = True,
             doc = "The default weights, fetched only to run: a huggingface_model, a quantized_checkpoint, or files that include config.json.",
         ),
-        "_cli": attr.label(default = "//models/text/cli"),
-        "_header": attr.label(default = "//models/text:api.h", allow_single_file = True),
-        "_text": attr.label(default = "//models/text"),
-    } | {"_draw_" + name: attr.label(default = "//kernels/draw_token:" + name) for name in MODEL_BACKENDS},
+    },
     executable = True,
     provides = [ModelInfo],  # by which `kforge tune --in` knows that it generates text
 )

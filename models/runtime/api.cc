@@ -1,0 +1,45 @@
+#include "models/runtime/api.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+#include "models/runtime/boundary.h"
+#include "models/runtime/model.h"
+
+using kf::given, kf::guarded;
+
+namespace {
+
+kf::LoadOptions read_options(const KfModelOptions* options) {
+  if (!options) return {};
+  if (options->size < offsetof(KfModelOptions, ignored_settings))
+    kf::fail("start options from KF_MODEL_OPTIONS_INIT");
+  if (options->cpu_threads < 0 || options->context < 0) kf::fail("an option is negative");
+  KfModelOptions whole = KF_MODEL_OPTIONS_INIT;
+  memcpy(&whole, options, std::min<size_t>(options->size, sizeof whole));
+  return {whole.cpu_threads, whole.cuda_device, whole.context, whole.quantize,
+          whole.ignored_settings};
+}
+
+}  // namespace
+
+const char* kf_model_error(void) { return kf::last_error; }
+
+// A model that declares some defines its own.
+__attribute__((weak)) const char* kf_model_entry_points(void) { return "[]"; }
+
+int32_t kf_model_check_device(const KfModelOptions* options) {
+  return guarded(-1, [&] {
+    const kf::LoadOptions wanted = read_options(options);
+    kf::open_device(wanted.cpu_threads, wanted.cuda_device);
+    return 0;
+  });
+}
+
+KfModel* kf_model_load(const char* path, const KfModelOptions* options) {
+  return guarded<KfModel*>(
+      nullptr, [&] { return kf::open_model(given(path, "path"), read_options(options)); });
+}
+
+void kf_model_free(KfModel* model) { delete model; }
