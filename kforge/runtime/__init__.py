@@ -20,10 +20,9 @@ def load(target: str | PathLike[str], *, threads: int = 0, flags: Sequence[str] 
       threads: for CPU kernels; 0 leaves the choice to OpenMP.
       flags: for `kforge build`.
     """
+    from .building import build, is_label
     from .library import Library
 
-    if isinstance(target, str) and target.startswith(("//", "@", ":")) and target[-3:] != ".so":
-        from .building import build
-
+    if isinstance(target, str) and is_label(target):
         target = build(target, flags)
     return Library(target, threads=threads)

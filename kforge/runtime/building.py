@@ -1,4 +1,4 @@
-"""Builds a label for `kforge.load`, in a process of its own."""
+"""Builds a label for `kforge.load` and `kforge.load_model`, in a process of its own."""
 
 from __future__ import annotations
 
@@ -17,8 +17,16 @@ _CLI = (
 )
 
 
+def is_label(text: str) -> bool:
+    return text.startswith(("//", "@", ":")) and not text.endswith(".so")
+
+
 def build(label: str, flags: Sequence[str]) -> Path:
     """The shared library that the target gives."""
+    return library_among(files(label, flags), label, "kernel, tuning_matrix or kernel_library")
+
+
+def files(label: str, flags: Sequence[str]) -> list[Path]:
     installed = str(Path(__file__).parents[2])
     command = [sys.executable, "-P", "-c", _CLI, installed, "build", "--json", *flags, label]
     command.append("--output_groups=+checked")  # a bare kernel builds without its check
@@ -26,13 +34,25 @@ def build(label: str, flags: Sequence[str]) -> Path:
     if child.returncode:
         raise LoadError(f"cannot build {label}:\n{child.stderr.strip()}")
     targets = json.loads(child.stdout)["targets"].values()
-    libraries = [file for target in targets for file in target["files"] if file.endswith(".so")]
+    return [in_workspace(file) for target in targets for file in target["files"]]
+
+
+def library_among(built: Sequence[Path], label: str, wanted: str) -> Path:
+    libraries = [file for file in built if file.suffix == ".so"]
     if len(libraries) != 1:
         raise LoadError(
-            f"{label} gives {len(libraries)} shared libraries\n"
-            "  fix: name one kernel, tuning_matrix or kernel_library"
+            f"{label} gives {len(libraries)} shared libraries\n  fix: name one {wanted}"
         )
-    return in_workspace(libraries[0])
+    return libraries[0]
+
+
+def checkpoint_among(built: Sequence[Path], label: str) -> Path:
+    """A huggingface_model is one folder. Any other checkpoint is a list of files."""
+    folders = [file.parent for file in built if file.name == "config.json"]
+    folders += [file for file in built if (file / "config.json").exists()]
+    if len(folders) != 1:
+        raise LoadError(f"{label} has no checkpoint\n  fix: pass checkpoint=FOLDER")
+    return folders[0]
 
 
 def in_workspace(path: str) -> Path:

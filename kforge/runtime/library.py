@@ -27,7 +27,7 @@ class Library:
     def __init__(self, path: str | os.PathLike[str], *, threads: int = 0) -> None:
         self.__path = Path(path)
         try:
-            code = _open(self.__path)
+            code = open_library(self.__path)
             self.manifest: dict[str, Any] = read_manifest(code)
             self.__ops = [Op.from_json(op) for op in self.manifest["ops"]]
         except (OSError, ValueError) as error:
@@ -67,7 +67,7 @@ class Library:
         return ", ".join(op.name for op in self.__ops)
 
 
-def _open(path: Path) -> ctypes.CDLL:
+def open_library(path: Path) -> ctypes.CDLL:
     """The loader knows a library by its path, and would hand back the code from before an edit.
 
     So each new content is loaded from a private copy, which a later build cannot overwrite either.

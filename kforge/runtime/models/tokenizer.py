@@ -1,0 +1,34 @@
+"""Text to tokens, and back."""
+
+from __future__ import annotations
+
+import ctypes as c
+import os
+from pathlib import Path
+
+from .interface import Handle, Interface, whole_number
+
+
+class Tokenizer:
+    """Gives the tokens that Hugging Face's `tokenizers` gives. Threads may share it."""
+
+    def __init__(self, interface: Interface, folder: Path) -> None:
+        self._call = interface.call
+        self._handle = Handle(interface, "tokenizer_free", "tokenizer_load", os.fsencode(folder))
+
+    def encode(self, text: str) -> list[int]:
+        """With the tokens that the tokenizer puts around a text, such as BOS."""
+        if not isinstance(text, str):
+            raise TypeError(f"expected a string, not {type(text).__name__}")
+        data = text.encode(errors="surrogatepass")  # The library says where it is not UTF-8.
+        count, tokens = len(data) + 8, (c.c_int32 * 0)()
+        while count > len(tokens):
+            tokens = (c.c_int32 * count)()
+            count = self._call("tokenizer_encode", self._handle, data, len(data), tokens, count)
+        return list(tokens[:count])
+
+    def piece(self, token: int) -> bytes:
+        """What the token adds to a text. That may be part of a character, or nothing."""
+        size, token = c.c_int64(), whole_number("a token", token, 31)
+        address = self._call("tokenizer_piece", self._handle, token, c.byref(size))
+        return c.string_at(address, size.value)
