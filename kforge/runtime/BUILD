@@ -25,3 +25,11 @@ filegroup(
         exclude = ["__init__.py", "building.py"],
     ) + ["//kforge/contract:dtypes.py", "//kforge/contract:evaluation.py"],
 )
+
+filegroup(
+    name = "vendored_models",
+    srcs = glob(
+        ["models/*.py"],
+        exclude = ["models/__init__.py"],
+    ) + [":vendored"],
+)

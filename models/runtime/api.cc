@@ -1,5 +1,7 @@
 #include "models/runtime/api.h"
 
+#include <kforge/host.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -9,7 +11,18 @@
 
 using kf::given, kf::guarded;
 
+// What the functions that were compiled from .tl need. Kernels see to their own.
+extern "C" __attribute__((weak)) const uint64_t kfi_model_cpu_features;
+
 namespace {
+
+void require_instructions() {
+  const uint64_t missing =
+      &kfi_model_cpu_features ? kfi_model_cpu_features & ~kfi_cpu_features() : 0;
+  if (!missing) return;
+  kf::fail("the model cannot run here: %s; build it with `targets` that this CPU has",
+           kfi_cpu_lacks(missing));
+}
 
 kf::LoadOptions read_options(const KfModelOptions* options) {
   if (!options) return {};
@@ -32,14 +45,17 @@ __attribute__((weak)) const char* kf_model_entry_points(void) { return "[]"; }
 int32_t kf_model_check_device(const KfModelOptions* options) {
   return guarded(-1, [&] {
     const kf::LoadOptions wanted = read_options(options);
+    require_instructions();
     kf::open_device(wanted.cpu_threads, wanted.cuda_device);
     return 0;
   });
 }
 
 KfModel* kf_model_load(const char* path, const KfModelOptions* options) {
-  return guarded<KfModel*>(
-      nullptr, [&] { return kf::open_model(given(path, "path"), read_options(options)); });
+  return guarded<KfModel*>(nullptr, [&] {
+    require_instructions();
+    return kf::open_model(given(path, "path"), read_options(options));
+  });
 }
 
 void kf_model_free(KfModel* model) { delete model; }

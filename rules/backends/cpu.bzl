@@ -59,7 +59,7 @@ def _device(ctx, _archs = None, _link = None):
     cpu = cc.host_cpu(ctx)
     return device(cpu["model"], [name for name in (cpu["core"], cpu["level"]) if name], probe = toolchain_of(ctx).cpu)
 
-def _level_of(target):
+def level_of(target):
     later = _X86_TARGETS[_X86_TARGETS.index(target):] if target in _X86_TARGETS else []
     return ([each for each in later if each.startswith("x86-64")] + [target])[0]
 
@@ -70,7 +70,7 @@ def _elsewhere(ctx, machine, target, _archs, _link, timed):
     if timed:
         fits = not target or target in worker["targets"]
     elif target:
-        fits = target in worker["targets"] or (target != own["core"] and _level_of(target) in worker["targets"])
+        fits = target in worker["targets"] or (target != own["core"] and level_of(target) in worker["targets"])
     else:  # It is compiled for all that this CPU has.
         fits = all([flag in worker["flags"] for flag in own["flags"]])
     return device_of(machine, "machine" if timed else "cpu", [target] if target else worker["targets"]) if fits else None

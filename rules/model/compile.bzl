@@ -1,9 +1,18 @@
 """A model's entry points, from `.tl`."""
 
+load("//rules/backends:cpu.bzl", "level_of")
 load("//rules/cc:cc.bzl", "cc")
 load("//rules/kernel:compile.bzl", "headers_of")
 load("//rules/kernel:elsewhere.bzl", "bundled_target")
 load("//rules/mlir:mlir.bzl", "mlir", "numbers", "schedule_of")
+load("//rules/ship:targets.bzl", "targets_of")
+
+def _isa(ctx, backend):
+    """The functions are compiled once, for what all of the model's `targets` have."""
+    targets = backend.best_first(ctx, targets_of(ctx))
+    if not targets:
+        return bundled_target(ctx, backend) or "native"
+    return targets[0] if len(targets) == 1 else level_of(targets[-1])
 
 def compile_model(ctx, folder, entry_points, exports, ops, backend, flavours):
     """Compiles the first .tl File among `srcs`, if there is one. The kernels of `ops` replace functions.
@@ -39,14 +48,15 @@ def compile_model(ctx, folder, entry_points, exports, ops, backend, flavours):
 
     abi, entry = headers_of(ctx), job.toolchain.host_headers["entry.h"]
     flags, inputs = abi.flags.to_list() + ["-include", entry.path], abi.headers.to_list() + [entry]
-    archs = backend.archs(ctx) if backend.archs else []
+    archs = (reversed(backend.best_first(ctx, targets_of(ctx))) or backend.archs(ctx)) if backend.archs else []
     wrappers = {}
     for flavour in flavours:
         unit = struct(emulated = flavour == "emulated", archs = archs, fp = "contract", may_fail = False, statuses = [])
         wrappers[flavour] = backend.wrap(job, code, unit, flags, inputs)
-    isa = (bundled_target(ctx, backend) or "native") if backend.on_host else None
+    isa = _isa(ctx, backend) if backend.on_host else None
     host = cc.compile(ctx, folder + "/host.o", code.host, flags = ["-O3"], fp = "contract", isa = isa)
+    features = cc.compile(ctx, folder + "/features.o", ctx.file._features, abi, isa = isa)
     ir = [file for file in job.ir if file.extension not in ("cubin", "fatbin")]
-    objects = {flavour: [host, wrapper] for flavour, wrapper in wrappers.items()}
+    objects = {flavour: [host, features, wrapper] for flavour, wrapper in wrappers.items()}
     sources = [outputs[key] for key in ("source", "exports") if key in outputs]
     return struct(sources = sources, headers = [outputs["header"]] if exports else [], objects = objects, ir = ir)

@@ -6,7 +6,7 @@ load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:checks.bzl", "checks_of", "require_checks")
 load("//rules/kernel:library.bzl", "link_kernels")
 load("//rules/kernel:providers.bzl", "KernelInfo")
-load("//rules/kernel:variant.bzl", "KERNEL_ATTRS")
+load("//rules/ship:targets.bzl", "SHIP_ATTRS", "parts_for_targets")
 load(":compile.bzl", "compile_model")
 
 # Those that have a device in //models/runtime.
@@ -15,7 +15,7 @@ MODEL_BACKENDS = ["cpu", "cuda"]
 _SOURCES = ["cc", "cpp", "cxx"]
 _HEADERS = ["h", "hh", "hpp", "inc"]
 
-MODEL_ATTRS = KERNEL_ATTRS | {
+MODEL_ATTRS = SHIP_ATTRS | {
     "srcs": attr.label_list(
         mandatory = True,
         allow_files = ["." + extension for extension in ["tl"] + _SOURCES + _HEADERS],
@@ -33,6 +33,7 @@ MODEL_ATTRS = KERNEL_ATTRS | {
     ),
     "deps": attr.label_list(providers = [CcInfo], doc = "Libraries that `srcs` use."),
     "copts": attr.string_list(doc = "Flags for compiling `srcs`."),
+    "_features": attr.label(default = "//rules/model:features.c", allow_single_file = True),
     "_runtime": attr.label(default = "//models/runtime"),
 } | {"_device_" + name: attr.label(default = "//models/runtime:" + name) for name in MODEL_BACKENDS}
 
@@ -79,7 +80,7 @@ def link_model(ctx, entry_points, layer = [], layer_kernels = [], exports = []):
     """
     folder, backend, kernels = "_" + ctx.label.name, BACKENDS[ctx.attr.backend], _kernels(ctx)
     flavours = ["gpu"] if backend.on_host else backend.flavours
-    linked = link_kernels(ctx, folder + "/model_kernels", [(each.op, each.parts) for each in kernels + layer_kernels])
+    linked = link_kernels(ctx, folder + "/model_kernels", parts_for_targets(ctx, folder + "/targets", kernels + layer_kernels))
     compiled = compile_model(ctx, folder + "/tl", entry_points, exports, [each.op for each in kernels], backend, flavours)
     deps = [dep[CcInfo] for dep in ctx.attr.deps] + layer + [ctx.attr._runtime[CcInfo]]
     sources = [file for file in ctx.files.srcs if file.extension in _SOURCES] + compiled.sources

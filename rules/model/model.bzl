@@ -72,6 +72,7 @@ def _model_impl(ctx):
             backend = ctx.attr.backend,
             task = task.name,
             libraries = libraries,
+            flavour = model.flavour,
             runtime = runtime,
             checkpoint = checkpoint,
         ),

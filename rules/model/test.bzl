@@ -5,11 +5,12 @@ load("//rules/general:runfiles.bzl", "runfiles_path", "write_launcher")
 load("//rules/general:shell.bzl", "quote")
 
 ModelInfo = provider(
-    doc = "What a model's test needs.",
+    doc = "What a model's test and wheel need.",
     fields = {
         "backend": "Its name.",
         "task": "Its name.",
         "libraries": "The shared library of each link flavour.",
+        "flavour": "The one that ships.",
         "runtime": "Files that those need to run.",
         "checkpoint": "A struct: its `files`, and its `path` in the runfiles, which may be empty.",
     },

@@ -12,7 +12,7 @@ machine's CPU and each GPU kernel's `archs`.""",
     ),
 }
 
-def _best_first(ctx):
+def targets_of(ctx):
     """The rule's `targets`, one backend's after another's."""
     asked = list({target: None for target in ctx.attr.targets})
     targets = []
@@ -38,7 +38,7 @@ def parts_for_targets(ctx, folder, kernels):
     kernels = {str(kernel.label): kernel for kernel in kernels}.values()
     if not ctx.attr.targets:
         return [(kernel.op, kernel.parts) for kernel in kernels]
-    targets = _best_first(ctx)
+    targets = targets_of(ctx)
     built = []
     for number, kernel in enumerate(kernels):
         parts = [

@@ -17,56 +17,67 @@ def _platform(ctx):
         fail('platform: cannot use %r\n  fix: write it like "manylinux_2_34_x86_64"' % ctx.attr.platform)
     return ctx.attr.platform or ("manylinux_2_28_" if toolchain_of(ctx).locked else "linux_") + ctx.var["TARGET_CPU"]
 
-def _kernel_wheel_impl(ctx):
-    library = ctx.attr.library[KernelLibraryInfo]
-    name, platform = _normalised(ctx.attr.distribution), _platform(ctx)
-    module = ctx.attr.module or name
-    if not is_made_of(ctx.attr.version, ".+!"):
-        fail('version: cannot use %r\n  fix: write it like "1.2", "1.2rc1" or "1.2.dev3+cpu"' % ctx.attr.version)
+WHEEL_ATTRS = TOOLCHAIN_ATTRS | {
+    "distribution": attr.string(mandatory = True, doc = "The name that pip knows, such as `my-ops`."),
+    "version": attr.string(mandatory = True, doc = "In Python's normal form, such as `1.2` or `1.2rc1`."),
+    "module": attr.string(doc = "The name to import; by default the distribution's, as in `my_ops`."),
+    "platform": attr.string(
+        doc = "The platform tag; by default `manylinux_2_28_ARCH`, or `linux_ARCH` with `--toolchain=system`.",
+    ),
+    "summary": attr.string(doc = "One line for package indexes."),
+    "license": attr.string(doc = "An SPDX expression, such as `MIT`."),
+    "readme": attr.label(allow_single_file = [".md", ".rst", ".txt"], doc = "The long description."),
+    "_pack": attr.label(default = "//kforge/hosts/packages:pack", executable = True),
+}
+
+def module_of(ctx):
+    module = ctx.attr.module or _normalised(ctx.attr.distribution)
     if not is_made_of(module, ""):
         fail('module: cannot use %r\n  fix: write it like "my_ops"' % module)
-    if library.emulated:
-        ctx.warn("the wheel's CUDA kernels are emulated, and cannot use a GPU\n  fix: build without --config=emulate")
+    return module
 
-    root = "_%s/" % ctx.label.name
-    package = python_package(ctx, root + module, library.ops, library.shared.basename)
+def pack_wheel(ctx, library, members, requires = []):
+    """The wheel of a rule with WHEEL_ATTRS. `members` maps paths in it to Files, `library` among them."""
+    name, platform = _normalised(ctx.attr.distribution), _platform(ctx)
+    if not is_made_of(ctx.attr.version, ".+!"):
+        fail('version: cannot use %r\n  fix: write it like "1.2", "1.2rc1" or "1.2.dev3+cpu"' % ctx.attr.version)
     wheel = ctx.actions.declare_file("%s-%s-py3-none-%s.whl" % (name, ctx.attr.version, platform))
-    start = len(wheel.dirname + "/" + root)
     job = {key: getattr(ctx.attr, key) for key in ("distribution", "version", "summary", "license")} | {
         "label": str(ctx.label),
         "wheel": wheel.path,
         "platform": platform,
-        "library": library.shared.path,
+        "library": library.path,
         "readme": ctx.file.readme.path if ctx.file.readme else None,
-        "files": {file.path[start:]: file.path for file in package} | {module + "/" + library.shared.basename: library.shared.path},
+        "files": {path: file.path for path, file in members.items()},
+        "requires": requires,
     }
     ctx.actions.run(
         executable = ctx.executable._pack,
         arguments = [json.encode(job)],
-        inputs = package + [library.shared] + ctx.files.readme,
+        inputs = members.values() + ctx.files.readme,
         outputs = [wheel],
         mnemonic = "Wheel",
         progress_message = "Packing " + wheel.short_path,
         execution_requirements = {"no-remote-exec": ""},
     )
-    return [DefaultInfo(files = depset([wheel]))]
+    return wheel
+
+def _kernel_wheel_impl(ctx):
+    library, module = ctx.attr.library[KernelLibraryInfo], module_of(ctx)
+    if library.emulated:
+        ctx.warn("the wheel's CUDA kernels are emulated, and cannot use a GPU\n  fix: build without --config=emulate")
+    root = "_%s/" % ctx.label.name
+    package = python_package(ctx, root + module, library.ops, library.shared.basename)
+    start = len(package[0].dirname) - len(module)
+    members = {file.path[start:]: file for file in package} | {module + "/" + library.shared.basename: library.shared}
+    return [DefaultInfo(files = depset([pack_wheel(ctx, library.shared, members)]))]
 
 kernel_wheel = rule(
     implementation = _kernel_wheel_impl,
     doc = """A library as a platform wheel, with type stubs and PyTorch custom ops. It needs only NumPy.
 
 The file is `DISTRIBUTION-VERSION-py3-none-PLATFORM.whl`.""",
-    attrs = TOOLCHAIN_ATTRS | BINDING_ATTRS | {
+    attrs = BINDING_ATTRS | {
         "library": attr.label(mandatory = True, providers = [KernelLibraryInfo], doc = "A `kernel_library`, with any `bindings`."),
-        "distribution": attr.string(mandatory = True, doc = "The name that pip knows, such as `my-ops`."),
-        "version": attr.string(mandatory = True, doc = "In Python's normal form, such as `1.2` or `1.2rc1`."),
-        "module": attr.string(doc = "The name to import; by default the distribution's, as in `my_ops`."),
-        "platform": attr.string(
-            doc = "The platform tag; by default `manylinux_2_28_ARCH`, or `linux_ARCH` with `--toolchain=system`.",
-        ),
-        "summary": attr.string(doc = "One line for package indexes."),
-        "license": attr.string(doc = "An SPDX expression, such as `MIT`."),
-        "readme": attr.label(allow_single_file = [".md", ".rst", ".txt"], doc = "The long description."),
-        "_pack": attr.label(default = "//kforge/hosts/packages:pack", executable = True),
-    },
+    } | WHEEL_ATTRS,
 )

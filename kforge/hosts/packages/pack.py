@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import base64
+import csv
 import hashlib
+import io
 import json
 import stat
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +30,8 @@ class Job(NamedTuple):
     label: str
     wheel: str
     library: str
-    files: Mapping[str, str]  # each member's path
+    files: Mapping[str, str]  # each member's path, which may be a folder's
+    requires: Sequence[str]
     platform: str
     distribution: str
     version: str
@@ -40,15 +44,19 @@ def main(text: str) -> None:
     job = Job(**json.loads(text))
     with blaming(job.label):
         require_platform(Path(job.library), job.platform)
-        members = _members(job)
+        described = _metadata(job)
     with zipfile.ZipFile(job.wheel, "w") as wheel:
-        for name, content in members.items():
+        for name, content in _members(job, described):
             member = zipfile.ZipInfo(name)  # dated 1980
             member.external_attr = (stat.S_IFREG | (0o755 if name.endswith(".so") else 0o644)) << 16
-            wheel.writestr(member, content, zipfile.ZIP_DEFLATED)
+            is_dense = name.endswith(".safetensors")
+            wheel.writestr(
+                member, content, zipfile.ZIP_STORED if is_dense else zipfile.ZIP_DEFLATED
+            )
 
 
-def _members(job: Job) -> dict[str, bytes]:
+def _members(job: Job, metadata: bytes) -> Iterator[tuple[str, bytes]]:
+    """One at a time, as a model's weights may fill the memory."""
     info = "-".join(Path(job.wheel).name.split("-")[:2]) + ".dist-info"
     wheel = [
         ("Wheel-Version", "1.0"),
@@ -56,10 +64,21 @@ def _members(job: Job) -> dict[str, bytes]:
         ("Root-Is-Purelib", "false"),
         ("Tag", f"py3-none-{job.platform}"),
     ]
-    members = {name: Path(path).read_bytes() for name, path in sorted(job.files.items())}
-    members |= {f"{info}/METADATA": _metadata(job), f"{info}/WHEEL": _headers(wheel)}
-    rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in members.items()]
-    return members | {f"{info}/RECORD": "".join([*rows, f"{info}/RECORD,,\n"]).encode()}
+    files = (file for name, path in sorted(job.files.items()) for file in _read(name, Path(path)))
+    record = csv.writer(rows := io.StringIO(), lineterminator="\n")
+    own = {f"{info}/METADATA": metadata, f"{info}/WHEEL": _headers(wheel)}
+    for name, data in chain(files, own.items()):
+        record.writerow([name, f"sha256={_digest(data)}", len(data)])
+        yield name, data
+    yield f"{info}/RECORD", f"{rows.getvalue()}{info}/RECORD,,\n".encode()
+
+
+def _read(name: str, path: Path) -> Iterator[tuple[str, bytes]]:
+    if path.is_dir():
+        for inside in sorted(path.glob("[!.]*")):
+            yield from _read(f"{name}/{inside.name}", inside)
+    else:
+        yield name, path.read_bytes()
 
 
 def _metadata(job: Job) -> bytes:
@@ -73,6 +92,7 @@ def _metadata(job: Job) -> bytes:
         ("License-Expression", _license(job.license)),
         ("Requires-Python", ">=3.10"),
         ("Requires-Dist", "numpy>=1.24"),
+        *(("Requires-Dist", requirement) for requirement in job.requires),
         ("Provides-Extra", "bf16"),
         ("Requires-Dist", 'ml_dtypes; extra == "bf16"'),
         ("Description-Content-Type", _CONTENT_TYPES[readme.suffix] if readme else ""),
