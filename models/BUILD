@@ -1,32 +1,30 @@
 load("//rules:defs.bzl", "cuda_spill_test", "model", "quantized_checkpoint")
-load(":kernels.bzl", "LLAMA_IMPORTS", "llama_kernels")
+load(":families.bzl", "FAMILIES")
+load(":kernels.bzl", "LLAMA_IMPORTS", "llama_kernels", "op_sources")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["llama.py", "llama.tl", "qwen2.py", "qwen2.tl"])
+exports_files(glob(["*.py", "*.tl"]))
+
+filegroup(name = "oracles", srcs = glob(["*.py"]))
 
 # llama.tl and what it imports.
 filegroup(name = "llama", srcs = ["llama.tl"] + LLAMA_IMPORTS)
 
-model(
-    name = "llama2_cpu",
-    srcs = [":llama"],
-    backend = "cpu",
-    checkpoint = "@smollm2_135m",
-    kernels = llama_kernels("cpu"),
-    oracle = "llama.py",
-)
+[
+    model(
+        name = name + "_" + backend,
+        srcs = [source + ".tl" for source in family.sources] + op_sources(family.ops) + [":llama"],
+        backend = backend,
+        checkpoint = family.checkpoint,
+        kernels = llama_kernels(backend, family.without) + ["//kernels/%s:%s" % (op, backend) for op in family.ops],
+        oracle = family.sources[0] + ".py",
+    )
+    for name, family in FAMILIES.items()
+    for backend in ["cpu", "cuda"]
+]
 
-model(
-    name = "llama2_cuda",
-    srcs = [":llama"],
-    backend = "cuda",
-    checkpoint = "@smollm2_135m",
-    kernels = llama_kernels("cuda"),
-    oracle = "llama.py",
-)
-
-cuda_spill_test(name = "spill_test", deps = llama_kernels("cuda") + ["//kernels/draw_token:cuda"])
+cuda_spill_test(name = "spill_test", deps = llama_kernels("cuda") + ["//kernels/%s:cuda" % op for op in ["draw_token", "kv_append", "window_attention"]])
 
 # With no kernels listed, every function is compiled from its body.
 model(
@@ -36,17 +34,6 @@ model(
     checkpoint = "@smollm2_135m",
     oracle = "llama.py",
 )
-
-[
-    model(
-        name = "qwen2_" + backend,
-        srcs = ["qwen2.tl", ":llama"],
-        backend = backend,
-        kernels = llama_kernels(backend),
-        oracle = "qwen2.py",
-    )
-    for backend in ["cpu", "cuda"]
-]
 
 [
     quantized_checkpoint(

@@ -17,7 +17,10 @@ _OPS = {
 # The bodies of the fused ops also call these.
 _PARTS = ["kv_append", "residual_add", "rope", "swiglu"]
 
-LLAMA_IMPORTS = ["//kernels/%s:%s.tl" % (op, op) for op in list(_OPS) + _PARTS]
+def op_sources(ops):
+    return ["@kforge//kernels/%s:%s.tl" % (op, op) for op in ops]
+
+LLAMA_IMPORTS = op_sources(list(_OPS) + _PARTS) + ["@kforge//models:%s.tl" % name for name in ["layers", "rotary", "sampling"]]
 
 def llama_kernels(backend, without = []):
     """The labels for a model's `kernels`.

@@ -1,32 +1,32 @@
-# Llama, as Hugging Face checkpoints lay it out.
+# Llama 2 and 3, as Hugging Face checkpoints lay them out.
 #
-# Each imported function is also an op under //kernels. Where a model lists a kernel for that op,
-# the kernel is called; otherwise the function's body is compiled. Four are short for others:
+# Each function from kernels/ is also an op. Where a model lists a kernel for that op, the kernel is
+# called; otherwise the function's body is compiled. Three are short for others:
 #
 #   norm_qkv     three matmuls of rmsnorm(x)
-#   rope_append  rope of the queries and keys, then kv_append
 #   norm_swiglu  swiglu of two matmuls of rmsnorm(x)
 #   linear_add   a matmul, plus the residual
-import "kernels/argmax/argmax.tl"
 import "kernels/attention/attention.tl"
 import "kernels/embedding/embedding.tl"
-import "kernels/linear_add/linear_add.tl"
 import "kernels/norm_qkv/norm_qkv.tl"
 import "kernels/norm_swiglu/norm_swiglu.tl"
-import "kernels/rope_append/rope_append.tl"
-import "kernels/softmax/softmax.tl"
+import "layers.tl"
+import "rotary.tl"
+import "sampling.tl"
 
-const V = config("vocab_size")
-const L = config("num_hidden_layers")
-const D = config("hidden_size")
-const F = config("intermediate_size")
-const H = config("num_attention_heads")
+const V = config("vocab_size", 32000)
+const L = config("num_hidden_layers", 32)
+const D = config("hidden_size", 4096)
+const F = config("intermediate_size", 11008)
+const H = config("num_attention_heads", 32)
 const G = config("num_key_value_heads", H)
 const Dh = config("head_dim", D / H)
 const S = context_length()
 const eps = config("rms_norm_eps", 1e-6)
-const theta = config("rope_parameters.rope_theta", config("rope_theta", 10000.0))
 const tied = config("tie_word_embeddings", false)
+const attention_bias = config("attention_bias", false)
+const qkv_bias = attention_bias
+const mlp_bias = config("mlp_bias", false)
 
 weight embeddings: Tensor<W, [V, D]> = "model.embed_tokens.weight"
 weight norm1[l in 0..L]: Tensor<f32, [D]> = "model.layers.{l}.input_layernorm.weight"
@@ -41,6 +41,21 @@ weight down[l in 0..L]: Tensor<W, [D, F]> = "model.layers.{l}.mlp.down_proj.weig
 weight final_norm: Tensor<f32, [D]> = "model.norm.weight"
 weight head: Tensor<W, [V, D]> = if tied { embeddings } else { "lm_head.weight" }
 
+weight bq[l in 0..L]: Tensor<f32, [H * Dh]> =
+  if qkv_bias { "model.layers.{l}.self_attn.q_proj.bias" } else { 0 }
+weight bk[l in 0..L]: Tensor<f32, [G * Dh]> =
+  if qkv_bias { "model.layers.{l}.self_attn.k_proj.bias" } else { 0 }
+weight bv[l in 0..L]: Tensor<f32, [G * Dh]> =
+  if qkv_bias { "model.layers.{l}.self_attn.v_proj.bias" } else { 0 }
+weight bo[l in 0..L]: Tensor<f32, [D]> =
+  if attention_bias { "model.layers.{l}.self_attn.o_proj.bias" } else { 0 }
+weight gate_bias[l in 0..L]: Tensor<f32, [F]> =
+  if mlp_bias { "model.layers.{l}.mlp.gate_proj.bias" } else { 0 }
+weight up_bias[l in 0..L]: Tensor<f32, [F]> =
+  if mlp_bias { "model.layers.{l}.mlp.up_proj.bias" } else { 0 }
+weight down_bias[l in 0..L]: Tensor<f32, [D]> =
+  if mlp_bias { "model.layers.{l}.mlp.down_proj.bias" } else { 0 }
+
 state key_cache: Tensor<f16, [L, G, S, Dh]>
 state value_cache: Tensor<f16, [L, G, S, Dh]>
 
@@ -48,56 +63,67 @@ state value_cache: Tensor<f16, [L, G, S, Dh]>
 fn forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]> {
   var x = embedding(tokens, embeddings)
   for l in 0..L {
-    var heads = self_attention(x, l, position)
-    var h = linear_add(heads, wo[l], x)
-    var hidden = norm_swiglu(h, norm2[l], gate[l], up[l], eps)
-    x = linear_add(hidden, down[l], h)
+    var h = linear_add(self_attention(x, l, position), wo[l], x)
+    if attention_bias { add_bias(h, bo[l]) }
+    x = add_feed_forward(h, l)
   }
   return matmul(rmsnorm(x[T - 1:], final_norm, eps), head)
 }
 
 fn self_attention(x: Tensor<f32, [T, D]>, l: i64, position: i64) -> Tensor<f32, [T, H * Dh]> {
   var q, k, v = project(x, l)
-  var queries = rope_append(
-    reshape(q, [T, H, Dh]), reshape(k, [T, G, Dh]), reshape(v, [T, G, Dh]),
-    key_cache[l], value_cache[l], position, theta
+  var heads = attend_in_layer(
+    reshape(q, [T, H, Dh]), reshape(k, [T, G, Dh]), reshape(v, [T, G, Dh]), l, position
   )
-  return reshape(attention(queries, key_cache[l], value_cache[l], position), [T, H * Dh])
+  return reshape(heads, [T, H * Dh])
 }
 
 fn project(x: Tensor<f32, [T, D]>, l: i64)
     -> (Tensor<f32, [T, H * Dh]>, Tensor<f32, [T, G * Dh]>, Tensor<f32, [T, G * Dh]>) {
   var q, k, v = norm_qkv(x, norm1[l], wq[l], wk[l], wv[l], eps)
+  if qkv_bias {
+    add_bias(q, bq[l])
+    add_bias(k, bk[l])
+    add_bias(v, bv[l])
+  }
   return q, k, v
 }
 
-# The token to take at temperature 0.
-fn greedy(logits: Tensor<f32, [1, V]>) -> Tensor<i32, [1]> {
-  return argmax(logits)
+fn attend_in_layer(
+    q: Tensor<f32, [T, H, Dh]>, k: Tensor<f32, [T, G, Dh]>, v: Tensor<f32, [T, G, Dh]>,
+    l: i64, position: i64,
+) -> Tensor<f32, [T, H, Dh]> {
+  var queries = rotate_and_cache(q, k, v, key_cache[l], value_cache[l], position)
+  return attention(queries, key_cache[l], value_cache[l], position)
 }
 
-# The distribution to draw from at a higher temperature.
-fn probabilities(logits: Tensor<f32, [1, V]>, temperature: f32) -> Tensor<f32, [1, V]> {
-  return softmax(logits, temperature)
+fn add_feed_forward(x: Tensor<f32, [T, D]>, l: i64) -> Tensor<f32, [T, D]> {
+  var hidden: Tensor<f32, [T, F]>
+  if mlp_bias {
+    var normed = rmsnorm(x, norm2[l], eps)
+    hidden = swiglu(linear(normed, gate[l], gate_bias[l]), linear(normed, up[l], up_bias[l]))
+    add_bias(x, down_bias[l])
+  } else {
+    hidden = norm_swiglu(x, norm2[l], gate[l], up[l], eps)
+  }
+  return linear_add(hidden, down[l], x)
 }
 
 # A checkpoint that says otherwise is refused, and so is one with a setting that is not named here.
 fn supported() {
   expect("model_type", "llama")
-  expect("attention_bias", "false")
   supported_layers()
 }
 
 fn supported_layers() {
+  expect("layer_types", "full_attention")
+  supported_blocks()
+}
+
+fn supported_blocks() {
   expect("hidden_act", "silu", "swish")
   expect("is_causal", "true")
-  expect("layer_types", "full_attention")
   expect("quantization_config")
-  expect("mlp_bias", "false")
-  expect("rope_interleaved", "false")
-  expect("rope_scaling.rope_type", "default")
-  expect("rope_scaling.type", "default")
-  expect("rope_parameters.rope_type", "default")
-  expect("rope_parameters.type", "default")
   harmless("is_llama_config", "max_sequence_length", "pretraining_tp")
+  supported_rotary()
 }

@@ -45,7 +45,7 @@ kernel(
     op = ":attention",
     srcs = ["attention.cu"],
     deps = ["//kernels:gpu"],
-    call = "attend_to_few(q, keys, values, position, y, partial, T, H, Dh, G, S, stream)",
+    call = "attend_to_few(q, keys, values, position, S, y, partial, T, H, Dh, G, S, stream)",
     params = DECODE,
     scratch = PARTIAL,
     where = ["T <= 4"],

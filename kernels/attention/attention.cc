@@ -1,5 +1,5 @@
-// Causal grouped-query attention. Scores never leave the stack, and the heads of a group share
-// each read of their keys and values.
+// Causal grouped-query attention, over a window of the cache or all of it. Scores never leave the
+// stack, and the heads of a group share each read of their keys and values.
 //
 // SPLIT         keys in each of the parts that a single token's work is divided into
 // KEYS          keys that prefill converts and scores at a time
@@ -16,8 +16,9 @@ using namespace simd;
 constexpr int kMaxDh = 256;  // the op's limit
 
 struct Shape {
-  int64_t T, H, Dh, G, S, position;
+  int64_t T, H, Dh, G, S, position, window;
   int64_t group() const { return H / G; }
+  int64_t first_key(int64_t t) const { return position + t + 1 - min(window, position + t + 1); }
   float scale() const { return 1 / __builtin_sqrtf(Dh); }
 };
 
@@ -104,7 +105,8 @@ void join(const float* part, int64_t parts, int64_t stride, const Shape& shape, 
 
 void decode(const float* q, const kf_f16* keys, const kf_f16* values, float* y, float* partial,
             const Shape& shape) {
-  const int64_t H = shape.H, Dh = shape.Dh, group = shape.group(), length = shape.position + 1;
+  const int64_t H = shape.H, Dh = shape.Dh, group = shape.group(), length = shape.window;
+  keys += shape.first_key(0) * Dh, values += shape.first_key(0) * Dh;
   // Equal parts, and two where one would do, so that an odd number of groups divides evenly.
   const int64_t wanted = ceil_div(length, SPLIT);
   const int64_t size = ceil_div(length, wanted + wanted % 2), parts = ceil_div(length, size);
@@ -142,14 +144,14 @@ struct Running {
 };
 
 // Turns scores into weights, and rescales what came before to the new top score. Lane i sees the
-// keys up to last[i].
+// window of keys that ends at last[i].
 SIMD_INLINE void weigh(Vec (*scores)[TILE_VECTORS], int64_t count, const float* last,
                        const Shape& shape, Running& running) {
   for (int v = 0; v < TILE_VECTORS; v++) {
-    const Vec limit = load(last + v * kLanes);
+    const Vec limit = load(last + v * kLanes), before = limit - (float)shape.window;
     Vec top = running.top[v], key = {};
     for (int64_t j = 0; j < count; j++, key += 1) {
-      scores[j][v] = key <= limit ? scores[j][v] : splat(-kInfinity);
+      scores[j][v] = key <= limit && key > before ? scores[j][v] : splat(-kInfinity);
       top = max(scores[j][v], top);
     }
     const Vec fade = exp_nonpositive((running.top[v] - top) * shape.scale());
@@ -167,6 +169,7 @@ void attend_tile(const float* q, const kf_f16* keys, const kf_f16* values, float
                  const Shape& shape, int64_t g, int64_t first) {
   const int64_t Dh = shape.Dh, group = shape.group();
   const int64_t queries = min(kQueries, shape.T * group - first);
+  const int64_t begin = shape.first_key(first / group);
   auto token = [&](int64_t i) { return (first + min(i, queries - 1)) / group; };
   auto offset = [&](int64_t i) {
     return (token(i) * shape.H + g * group + (first + i) % group) * Dh;
@@ -179,16 +182,17 @@ void attend_tile(const float* q, const kf_f16* keys, const kf_f16* values, float
   for (int i = 0; i < kQueries; i++) {
     to_floats(q + offset(min(i, queries - 1)), rows[i % 4], Dh);
     if (i % 4 == 3) transpose(rows[0], kStride, &packed[0][i - 3], kQueries, 4, Dh);
-    last[i] = shape.position + token(i);
+    last[i] = shape.position + token(i) - begin;
   }
+  // A finite top, as a lane's window may start after the first keys that are scored.
   for (int v = 0; v < TILE_VECTORS; v++)
-    running.top[v] = splat(-kInfinity), running.total[v] = Vec{};
+    running.top[v] = splat(-__FLT_MAX__), running.total[v] = Vec{};
   __builtin_memset(running.out, 0, (Dh + TILE_ROWS) * sizeof running.out[0]);
   // A register tile may reach past the last key or column, where it must find harmless numbers.
   for (auto& row : rows) __builtin_memset(row, 0, (Dh + TILE_ROWS) * sizeof(float));
 
   const int64_t length = shape.position + token(queries - 1) + 1;
-  for (int64_t start = 0; start < length; start += kKeyRows) {
+  for (int64_t start = begin; start < length; start += kKeyRows) {
     const int64_t count = min(kKeyRows, length - start), base = (g * shape.S + start) * Dh;
     for (int64_t j = 0; j < count; j++) to_floats(keys + base + j * Dh, rows[j], Dh);
     __builtin_memset(scores, 0, sizeof scores);
@@ -215,7 +219,7 @@ void attend_tile(const float* q, const kf_f16* keys, const kf_f16* values, float
 void prefill(const float* q, const kf_f16* keys, const kf_f16* values, float* y,
              const Shape& shape) {
   const int64_t tiles = ceil_div(shape.T * shape.group(), kQueries);
-  const int64_t work = (shape.position + shape.T) * shape.Dh * TILE_VECTORS;
+  const int64_t work = shape.window * shape.Dh * TILE_VECTORS;
   // Late tokens see the most keys, so they start first.
   threads::for_each_balanced(tiles * shape.G, work, [=](int64_t item) {
     attend_tile(q, keys, values, y, shape, item / tiles, (tiles - 1 - item % tiles) * kQueries);
@@ -224,12 +228,18 @@ void prefill(const float* q, const kf_f16* keys, const kf_f16* values, float* y,
 
 }  // namespace
 
-void attention(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position, float* y,
-               float* partial, int64_t T, int64_t H, int64_t Dh, int64_t G, int64_t S) {
-  const Shape shape = {T, H, Dh, G, S, position};
+void window_attention(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position,
+                      int64_t window, float* y, float* partial, int64_t T, int64_t H, int64_t Dh,
+                      int64_t G, int64_t S) {
+  const Shape shape = {T, H, Dh, G, S, position, min(window, position + T)};
   if (T == 1) {
     decode(q, keys, values, y, partial, shape);
   } else {
     prefill(q, keys, values, y, shape);
   }
+}
+
+void attention(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position, float* y,
+               float* partial, int64_t T, int64_t H, int64_t Dh, int64_t G, int64_t S) {
+  window_attention(q, keys, values, position, S, y, partial, T, H, Dh, G, S);
 }

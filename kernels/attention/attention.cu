@@ -13,7 +13,7 @@ using namespace gpu;
 constexpr int kThreads = WARPS * kWarp;
 
 struct Shape {
-  int64_t H, S, position;
+  int64_t H, S, position, window;
   int Dh, group;
   float scale;
 };
@@ -30,7 +30,8 @@ __global__ void __launch_bounds__(kThreads)
   const int Dh = shape.Dh, teams = blockDim.x / lanes;
   const int team = threadIdx.x / lanes, d = threadIdx.x % lanes * 8;
   const int64_t query = blockIdx.x, length = shape.position + query / shape.H + 1;
-  const int64_t size = ceil_div(length, gridDim.y), begin = blockIdx.y * size;
+  const int64_t seen = smaller(length, shape.window), size = ceil_div(seen, gridDim.y);
+  const int64_t begin = length - seen + blockIdx.y * size;
   const int64_t end = smaller(begin + size, length);
   const int64_t cache = query % shape.H / shape.group * shape.S * Dh;
 
@@ -103,17 +104,18 @@ __global__ void join_parts(const float* partial, float* y, int parts, Shape shap
 }
 
 void attend_to_few(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position,
-                   float* y, float* partial, int64_t T, int64_t H, int64_t Dh, int64_t G, int64_t S,
-                   cudaStream_t stream) {
+                   int64_t window, float* y, float* partial, int64_t T, int64_t H, int64_t Dh,
+                   int64_t G, int64_t S, cudaStream_t stream) {
   // One token's heads alone would leave most of a GPU idle. More parts than this would fill it no
   // further, and the second stage takes them one by one.
   constexpr int kMostParts = 64;
-  const int parts = T == 1 ? smaller(ceil_div(position + 1, SPLIT), kMostParts) : 1;
-  const Shape shape = {H, S, position, (int)Dh, (int)(H / G), 1 / sqrtf(Dh)};
+  const int64_t seen = smaller(position + T, window);
+  const int parts = T == 1 ? smaller(ceil_div(seen, SPLIT), kMostParts) : 1;
+  const Shape shape = {H, S, position, seen, (int)Dh, (int)(H / G), 1 / sqrtf(Dh)};
   int lanes = 1;
   while (8 * lanes < Dh) lanes *= 2;
   // A short text needs few teams, and each one more adds to the final reduction.
-  const int64_t teams = ceil_div(ceil_div(position + T, parts), KEYS);
+  const int64_t teams = ceil_div(ceil_div(seen, parts), KEYS);
   const int threads = smaller(ceil_div(teams * lanes, kWarp) * kWarp, kThreads);
   attend<<<dim3(T * H, parts), threads, 0, stream>>>(
       q, elements(keys), elements(values), y, partial, shape, lanes, is_wide(Dh, q, keys, values));

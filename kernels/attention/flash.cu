@@ -21,14 +21,14 @@ struct Problem {
   const float* q;
   const Half *keys, *values;
   float* y;
-  unsigned T, G, group, S, position;
+  unsigned T, G, group, S, position, window;
   int Dh;
   float scale;  // from a score to its weight's logarithm, in base 2
   bool wide;
 
   __host__ __device__ unsigned queries() const { return T * group; }
 
-  // How many keys a query sees. One past the end counts as the last.
+  // Where the keys that a query sees end. One past the end counts as the last.
   __device__ unsigned length(unsigned query) const {
     return position + min(query / group, T - 1) + 1;
   }
@@ -85,11 +85,11 @@ struct Queries {
     }
   }
 
-  static __device__ __forceinline__ void mask(int r, int visible, Scores& scores) {
+  static __device__ __forceinline__ void mask(int r, int end, int window, Scores& scores) {
 #pragma unroll
     for (int e = 0; e < kKeys / 4; e++) {
       const int key = e / 2 * 8 + threadIdx.x % 4 * 2 + e % 2;
-      if (key >= visible) scores[e / 2][2 * r + e % 2] = -INFINITY;
+      if (key >= end || key < end - window) scores[e / 2][2 * r + e % 2] = -INFINITY;
     }
   }
 
@@ -157,13 +157,14 @@ __global__ void __launch_bounds__(kThreads, 1) attend_in_tiles(Problem p) {
   const Tile<kOut / 8> values = {value_chunks};
   const unsigned g = blockIdx.x % p.G, tile = (gridDim.x - 1 - blockIdx.x) / p.G;
   const unsigned length = p.length((tile + 1) * TILE_QUERIES - 1);
+  const unsigned begin = max(p.length(tile * TILE_QUERIES), p.window) - p.window;
   const int first_column = kDim > kOut ? blockIdx.y * kOut : 0;
   auto fill = [&](auto to, const Half* cache, unsigned start, int column) {
     const Lines lines(cache + (int64_t)g * p.S * p.Dh, start, length, p.Dh);
     to.template fill<kKeys, kThreads>(lines, column * sizeof(Half), p.wide);
     commit_copies();
   };
-  fill(keys, p.keys, 0, 0);
+  fill(keys, p.keys, begin, 0);
 
   const unsigned first = tile * TILE_QUERIES + warp_number() * 16;
   auto query = [&](int r) { return first + threadIdx.x % kWarp / 4 + 8 * r; };
@@ -178,7 +179,7 @@ __global__ void __launch_bounds__(kThreads, 1) attend_in_tiles(Problem p) {
     further[r] = p.length(query(r)) - all_see;
   }
 
-  for (unsigned start = 0; start < length; start += kKeys) {
+  for (unsigned start = begin; start < length; start += kKeys) {
     await_copies<0>();
     __syncthreads();
     fill(values, p.values, start, first_column);
@@ -189,9 +190,10 @@ __global__ void __launch_bounds__(kThreads, 1) attend_in_tiles(Problem p) {
     __syncthreads();
     if (start + kKeys < length) fill(keys, p.keys, start + kKeys, 0);
     if (start >= any_sees) continue;
-    if (start + kKeys > all_see) {
+    if (start + kKeys > all_see || start + p.window < any_sees) {
       const int seen = all_see - start;
-      own.mask(0, seen + further[0], scores), own.mask(1, seen + further[1], scores);
+      own.mask(0, seen + further[0], p.window, scores);
+      own.mask(1, seen + further[1], p.window, scores);
     }
     own.weigh(0, scores), own.weigh(1, scores);
     own.add(values, scores);
@@ -206,21 +208,28 @@ __global__ void __launch_bounds__(kThreads, 1) attend_in_tiles(Problem p) {
 
 // In attention.cu.
 void attend_to_few(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position,
-                   float* y, float* partial, int64_t T, int64_t H, int64_t Dh, int64_t G, int64_t S,
-                   cudaStream_t stream);
+                   int64_t window, float* y, float* partial, int64_t T, int64_t H, int64_t Dh,
+                   int64_t G, int64_t S, cudaStream_t stream);
 
-void attention(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position, float* y,
-               float* partial, int64_t T, int64_t H, int64_t Dh, int64_t G, int64_t S,
-               cudaStream_t stream) {
+void window_attention(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position,
+                      int64_t window, float* y, float* partial, int64_t T, int64_t H, int64_t Dh,
+                      int64_t G, int64_t S, cudaStream_t stream) {
   if (T <= kFewTokens) {
-    return attend_to_few(q, keys, values, position, y, partial, T, H, Dh, G, S, stream);
+    return attend_to_few(q, keys, values, position, window, y, partial, T, H, Dh, G, S, stream);
   }
   Problem p = {q, elements(keys), elements(values), y};
   p.T = T, p.G = G, p.group = H / G, p.S = S, p.position = position, p.Dh = Dh;
+  p.window = smaller(window, position + T);
   p.scale = M_LOG2E / sqrt(Dh), p.wide = is_wide(Dh, keys, values);
   const auto kernel = Dh <= 64    ? attend_in_tiles<64>
                       : Dh <= 128 ? attend_in_tiles<128>
                                   : attend_in_tiles<256>;
   const dim3 grid(G * ceil_div(p.queries(), TILE_QUERIES), ceil_div(Dh, kMostOut));
   kernel<<<grid, kThreads, 0, stream>>>(p);
+}
+
+void attention(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position, float* y,
+               float* partial, int64_t T, int64_t H, int64_t Dh, int64_t G, int64_t S,
+               cudaStream_t stream) {
+  window_attention(q, keys, values, position, S, y, partial, T, H, Dh, G, S, stream);
 }

@@ -22,9 +22,23 @@ struct Weight {
   std::string name;
   Tensor stored;
   DLDataType dtype;
+  bool transposed;
 
+  std::string written_name() const { return transposed ? name + kTransposed : name; }
+  int64_t dim(int axis) const { return stored.dim(transposed ? 1 - axis : axis); }
   int64_t bytes() const { return bytes_of(dtype, stored.elements()); }
 };
+
+// Gemma's vision tower and GPT-2's masks, neither of which need suit blocks.
+bool is_unused(const std::string& name) {
+  return matches(name, "*vision_tower.*") || matches(name, "*multi_modal_projector.*") ||
+         matches(name, "*h.*.attn.bias") || matches(name, "*h.*.attn.masked_bias");
+}
+
+// Blocks must run along a matrix's inputs, for each of which GPT-2 has a row.
+bool is_conv1d(const Checkpoint& checkpoint, const std::string& name) {
+  return checkpoint.config()["model_type"].spelling() == "gpt2" && matches(name, "*.c_*.weight");
+}
 
 class Output {
  public:
@@ -56,21 +70,21 @@ std::string header(const std::vector<Weight>& weights) {
   json.String(kVersion);
   for (const Weight& weight : weights) {
     if (!is_quantized(weight.dtype)) continue;
-    key(kTypeKey + weight.name);
+    key(kTypeKey + weight.written_name());
     json.String(name_of(weight.dtype));
   }
   json.EndObject();
   int64_t offset = 0;
   for (const Weight& weight : weights) {
     const bool blocks = is_quantized(weight.dtype);
-    key(weight.name);
+    key(weight.written_name());
     json.StartObject();
     key("dtype");
     json.String(blocks ? "U8" : name_of(weight.dtype));
     key("shape");
     json.StartArray();
     for (int axis = 0; axis < weight.stored.rank(); axis++) {
-      const int64_t size = weight.stored.dim(axis);
+      const int64_t size = weight.dim(axis);
       json.Int64(blocks && axis == 1 ? bytes_of(weight.dtype, size) : size);
     }
     json.EndArray();
@@ -92,8 +106,11 @@ std::string header(const std::vector<Weight>& weights) {
 void write_weights(Checkpoint& checkpoint, DLDataType format, const std::string& path) {
   std::vector<Weight> weights;
   for (const std::string& name : checkpoint.names()) {
+    if (is_unused(name)) continue;
     const Tensor stored = checkpoint.take(name);
-    weights.push_back({name, stored, held_type(checkpoint, name, stored, format)});
+    const bool turn = stored.rank() == 2 && is_conv1d(checkpoint, name);
+    const Tensor held = turn ? stored.view({stored.dim(1), stored.dim(0)}) : stored;
+    weights.push_back({name, stored, held_type(checkpoint, name, held, format), turn});
   }
   Output output(path);
   output.write(header(weights));
@@ -104,7 +121,8 @@ void write_weights(Checkpoint& checkpoint, DLDataType format, const std::string&
       continue;
     }
     converted.resize(weight.bytes());
-    convert(checkpoint, weight.name, weight.stored, weight.dtype, converted.data(), usable_cpus());
+    const auto write = weight.transposed ? convert_transposed : convert;
+    write(checkpoint, weight.name, weight.stored, weight.dtype, converted.data(), usable_cpus());
     output.write(converted);
   }
 }

@@ -1,3 +1,5 @@
+load("//models:families.bzl", "FAMILY_OF_TYPE")
+
 package(default_visibility = ["//visibility:public"])
 
 exports_files(["api.h"])
@@ -61,6 +63,7 @@ cc_library(
     name = "runtime",
     srcs = ["entry_points.cc", "executor.cc", "loader.cc", "session.cc", "settings.cc"],
     hdrs = ["executor.h", "loader.h", "session.h", "settings.h"],
+    copts = ["'-DKF_FAMILIES=%s'" % FAMILY_OF_TYPE],
     deps = [":device", ":weights"],
 )
 

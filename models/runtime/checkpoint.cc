@@ -1,5 +1,7 @@
 #include "models/runtime/checkpoint.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cinttypes>
 #include <cstring>
@@ -21,12 +23,17 @@ const DLDataType* type_named(std::string_view name) {
   return nullptr;
 }
 
-bool ends_with(std::string_view text, std::string_view end) {
-  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
+bool is_embedding(const std::string& name) {
+  return matches(name, "*embed_tokens.weight") || matches(name, "*wte.weight");
+}
+
+bool is_lm_head(const std::string& name) {
+  return name == "lm_head.weight" || matches(name, "*.lm_head.weight");
 }
 
 std::string checked_folder(const std::string& path) {
   if (!exists(path)) fail("%s: no such file or folder", path.c_str());
+  refuse_gguf(path);
   const std::string folder = folder_of(path);
   if (!exists(folder + "/config.json")) {
     fail("%s has no config.json, which must lie beside the weights", folder.c_str());
@@ -41,6 +48,10 @@ const char* name_of(DLDataType dtype) {
     if (dtype == known) return name;
   }
   return "an unknown type";
+}
+
+bool matches(const std::string& name, const char* pattern) {
+  return fnmatch(pattern, name.c_str(), 0) == 0;
 }
 
 Checkpoint::Checkpoint(const std::string& path)
@@ -138,18 +149,56 @@ std::vector<std::string> Checkpoint::names() const {
   return names;
 }
 
+void Checkpoint::alias(const std::string& part, std::vector<std::string> others) {
+  aliases_.emplace_back(part, std::move(others));
+}
+
+std::vector<std::string> Checkpoint::spellings(const std::string& name) const {
+  std::vector<std::string> all = {name};
+  for (const auto& [part, others] : aliases_) {
+    for (std::string known : std::vector(all)) {
+      const size_t at = known.find(part);
+      if (at == known.npos) continue;
+      for (const auto& other : others)
+        all.push_back(std::string(known).replace(at, part.size(), other));
+    }
+  }
+  return all;
+}
+
+std::string Checkpoint::stored_name(const std::string& name) const {
+  for (const std::string& spelling : spellings(name)) {
+    if (has(spelling)) return spelling;
+  }
+  return name;
+}
+
+bool Checkpoint::is_ignored(const std::string& name) const {
+  for (const std::string& pattern : ignored_) {
+    for (const std::string& spelling : spellings(pattern)) {
+      if (matches(name, spelling.c_str())) return true;
+    }
+  }
+  return false;
+}
+
+const Checkpoint::Entry* Checkpoint::head() const {
+  for (const auto& [name, entry] : entries_) {
+    if (is_lm_head(name)) return &entry;
+  }
+  return nullptr;
+}
+
 bool Checkpoint::has_own_head() const {
-  const auto head = entries_.find("lm_head.weight");
-  if (head == entries_.end()) return false;
-  return std::none_of(entries_.begin(), entries_.end(), [&](const auto& other) {
-    return ends_with(other.first, "embed_tokens.weight") &&
-           other.second.bytes == head->second.bytes;
-  });
+  const Entry* own = head();
+  return own && std::none_of(entries_.begin(), entries_.end(), [&](const auto& other) {
+           return is_embedding(other.first) && other.second.bytes == own->bytes;
+         });
 }
 
 bool Checkpoint::is_head(const std::string& name) const {
-  if (!ends_with(name, "embed_tokens.weight")) return name == "lm_head.weight";
-  return config_[kTied].flag(!entries_.count("lm_head.weight")) && !has_own_head();
+  if (!is_embedding(name)) return is_lm_head(name);
+  return config_[kTied].flag(!head()) && !has_own_head();
 }
 
 Checkpoint::Entry& Checkpoint::find(const std::string& name) {
@@ -200,8 +249,8 @@ void Checkpoint::release(const std::string& name, int64_t bytes) const {
 void Checkpoint::require_all_taken() const {
   for (const auto& [name, entry] : entries_) {
     // Exporters also store RoPE's frequencies, and a copy of tied embeddings.
-    if (entry.taken || ends_with(name, ".inv_freq")) continue;
-    if (name == "lm_head.weight" && !has_own_head()) continue;
+    if (entry.taken || matches(name, "*.inv_freq") || is_ignored(name)) continue;
+    if (is_lm_head(name) && !has_own_head()) continue;
     fail("%s does not match config.json: the model has no use for its tensor %s",
          entry.file.c_str(), quoted(name).c_str());
   }

@@ -14,10 +14,17 @@ namespace kf {
 // In a quantised checkpoint's "__metadata__": its version, and the type of each tensor of blocks.
 constexpr char kVersionKey[] = "kforge.version", kVersion[] = "1", kTypeKey[] = "kforge.type.";
 
+// Blocks cannot be transposed, so a matrix that was before it was quantised has this after its
+// name.
+constexpr char kTransposed[] = ".T";
+
 constexpr std::string_view kTied = "tie_word_embeddings";
 
 // As a checkpoint spells it.
 const char* name_of(DLDataType dtype);
+
+// Whether a tensor's name fits a pattern, in which * is any text.
+bool matches(const std::string& name, const char* pattern);
 
 // A Hugging Face checkpoint: config.json beside one safetensors file, or several with an index.
 class Checkpoint {
@@ -29,6 +36,14 @@ class Checkpoint {
   const JsonFile& config() const { return config_; }
   const std::list<MappedFile>& files() const { return files_; }
   std::vector<std::string> names() const;
+
+  // See Loader's functions of these names.
+  void alias(const std::string& part, std::vector<std::string> others);
+  void ignore(const std::string& pattern) { ignored_.push_back(pattern); }
+
+  // The spelling of the name that it has, or else the name itself. All that follows takes those.
+  std::string stored_name(const std::string& name) const;
+  bool has(const std::string& name) const { return entries_.count(name); }
 
   // Whether it has an lm_head.weight that is no copy of the embeddings.
   bool has_own_head() const;
@@ -55,6 +70,9 @@ class Checkpoint {
     bool taken = false;
   };
 
+  std::vector<std::string> spellings(const std::string& name) const;
+  bool is_ignored(const std::string& name) const;
+  const Entry* head() const;
   Entry& find(const std::string& name);
   static void read_blocks(const Json& type, const Json& tensor, Entry& entry);
   void read_shards(const std::string& index_path);
@@ -64,6 +82,8 @@ class Checkpoint {
   JsonFile config_;
   std::list<MappedFile> files_;
   std::map<std::string, Entry> entries_;
+  std::vector<std::pair<std::string, std::vector<std::string>>> aliases_;
+  std::vector<std::string> ignored_;
 };
 
 }  // namespace kf

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cinttypes>
+#include <cstring>
 #include <future>
 #include <vector>
 
@@ -17,6 +18,26 @@ constexpr int64_t kPieceBlocks = 1024;
 // Pages are given back after this many pieces, as doing so interrupts the other threads.
 constexpr int64_t kReleasePieces = 32;
 
+// The file's elements may be unaligned.
+template <int kBytes>
+void transpose(const char* from, int64_t rows, int64_t columns, char* to) {
+  constexpr int64_t kBand = 16;
+  for (int64_t first = 0; first < rows; first += kBand) {
+    for (int64_t c = 0; c < columns; c++) {
+      for (int64_t r = first; r < std::min(first + kBand, rows); r++) {
+        memcpy(to + (c * rows + r) * kBytes, from + (r * columns + c) * kBytes, kBytes);
+      }
+    }
+  }
+}
+
+// An error in the head goes straight into the logits, one in a router changes the experts, and
+// one in GPT-2's positions, which are far larger than its tokens, drowns those.
+bool is_delicate(const Checkpoint& checkpoint, const std::string& name) {
+  return checkpoint.is_head(name) || matches(name, "*.mlp.gate.weight") ||
+         matches(name, "*wpe.weight");
+}
+
 }  // namespace
 
 DLDataType quantization_named(std::string_view name) {
@@ -30,8 +51,7 @@ DLDataType held_type(const Checkpoint& checkpoint, const std::string& name, cons
                      Quantization quantization) {
   if (stored.rank() < 2) return kF32;
   if (stored.rank() > 2 || !quantization) return stored.dtype();
-  // An error in the head goes straight into the logits.
-  const DLDataType dtype = checkpoint.is_head(name) ? kQ8_0 : *quantization;
+  const DLDataType dtype = is_delicate(checkpoint, name) ? kQ8_0 : *quantization;
   if (is_quantized(stored.dtype()) && !(stored.dtype() == dtype)) {
     fail("%s is already %s, and quantising it again would only add error; use the original weights",
          name.c_str(), name_of(stored.dtype()));
@@ -44,9 +64,23 @@ DLDataType held_type(const Checkpoint& checkpoint, const std::string& name, cons
   return dtype;
 }
 
+void convert_transposed(const Checkpoint& checkpoint, const std::string& name, const Tensor& stored,
+                        DLDataType dtype, void* to, int threads) {
+  const int64_t rows = stored.dim(0), columns = stored.dim(1);
+  std::vector<char> turned(stored.bytes());
+  const auto turn = stored.dtype() == kF32 ? transpose<4> : transpose<2>;
+  turn(static_cast<const char*>(stored.data()), rows, columns, turned.data());
+  convert(checkpoint, name, {turned.data(), {kDLCPU, 0}, stored.dtype(), {columns, rows}}, dtype,
+          to, threads);
+}
+
 void convert(const Checkpoint& checkpoint, const std::string& name, const Tensor& stored,
              DLDataType dtype, void* to, int threads) {
   const char* from = static_cast<const char*>(stored.data());
+  if (dtype == stored.dtype()) {
+    memcpy(to, from, stored.bytes());
+    return checkpoint.release(name, stored.bytes());
+  }
   if (dtype == kF32) {
     widen(from, stored.dtype(), stored.elements(), static_cast<float*>(to));
     return checkpoint.release(name, stored.bytes());

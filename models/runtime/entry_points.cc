@@ -4,6 +4,18 @@
 
 namespace kf {
 
+bool item(const Flags& flags, int64_t index) {
+  if (uint64_t(index) < flags.items.size()) return flags.items[index];
+  fail("%s has too few items: %zu", flags.source.c_str(), flags.items.size());
+}
+
+const char* Loader::first(Names settings) {
+  const char* found = nullptr;
+  // Asking makes each of them a known setting.
+  for (const char* setting : settings) found = has(setting) && !found ? setting : found;
+  return found ? found : *settings.begin();
+}
+
 template <class Kind>
 const Kind& EntryCall::get(size_t index) const {
   if (const Kind* value = std::get_if<Kind>(&arguments[index])) return *value;

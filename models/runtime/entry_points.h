@@ -13,11 +13,28 @@
 
 namespace kf {
 
+// An answer for each item of a list in config.json.
+struct Flags {
+  std::string source;  // for a message
+  std::vector<bool> items;
+};
+
+// Fails if the list is too short.
+bool item(const Flags& flags, int64_t index);
+
+// What happens to a weight as it loads.
+struct Change {
+  bool transposed = false;  // for a matrix
+  float added = 0;          // to each element of a vector
+};
+
 // What a model may ask for while it loads. Any call may throw an error for the user.
 //
 // A setting is a member of config.json; "a.b" names b inside a. Null counts as missing.
 class Loader {
  public:
+  using Names = std::initializer_list<const char*>;
+
   virtual bool has(const char* setting) = 0;
   virtual int64_t size(const char* setting) = 0;  // a positive integer
   virtual double number(const char* setting) = 0;
@@ -29,17 +46,39 @@ class Loader {
     return has(setting) ? number(setting) : fallback;
   }
 
+  // A `value` is a string, or else as JSON spells it: "true", "null" or "1".
+  virtual bool is(const char* setting, const char* value) = 0;
+  virtual Flags each_is(const char* list, const char* value) = 0;
+
+  // The first of these names for one setting that the checkpoint uses.
+  const char* first(Names settings);
+
+  // From now on, a setting is looked for inside this one first.
+  virtual void section(const char* setting) = 0;
+
   // Loading fails in the end if there is a setting that was never asked for, unless it is harmless.
   virtual void harmless(const char* setting) = 0;
 
-  // Refuses a setting that is present and none of `supported`: strings, "true" or "false". Of a
-  // list, each item must be.
-  virtual void expect(const char* setting, std::initializer_list<const char*> supported) = 0;
+  // Refuses a setting that is present and none of the values `supported`. Of a list, each item must
+  // be.
+  virtual void expect(const char* setting, Names supported) = 0;
 
-  // A weight, on the device. The name's "{}" stands for `index`. Loading fails in the end if the
-  // checkpoint holds a tensor that was never asked for. A vector is f32. A matrix has the type that
-  // the checkpoint or the user chose, which may be quantised.
-  virtual Tensor weight(const char* name, Shape shape, int64_t index = 0) = 0;
+  // Refuses config.json unless the condition holds.
+  virtual void require(bool condition, const char* problem) = 0;
+
+  // A weight, on the device. A vector is f32, and zeros if it has no name. A matrix has the type
+  // that the checkpoint or the user chose, which may be quantised.
+  //
+  // The name's "{}" stands for `index`. With a "{*}" it names one matrix for each step along the
+  // first of three axes.
+  virtual Tensor weight(const char* name, Shape shape, int64_t index = 0, Change change = {}) = 0;
+
+  // Where a tensor's name has `part`, the checkpoint may have one of `others`. "" is its start.
+  virtual void alias(const char* part, Names others) = 0;
+
+  // Loading fails in the end if the checkpoint holds a tensor that was never asked for, unless its
+  // name matches such a pattern, in which * is any text.
+  virtual void ignore(const char* pattern) = 0;
 
   // Zeroed memory on the device that lasts from step to step, such as a KV cache. It is never
   // cleared again.

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 
 #include "models/runtime/error.h"
 
@@ -32,6 +33,23 @@ std::string folder_of(const std::string& path) {
   if (is_folder(path)) return path;
   const size_t slash = path.rfind('/');
   return slash == std::string::npos ? "." : path.substr(0, slash);
+}
+
+void refuse_gguf(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code unreadable;  // Whoever reads the path next says so.
+  std::string gguf;
+  if (fs::is_regular_file(path, unreadable) && MappedFile(path).bytes().substr(0, 4) == "GGUF")
+    gguf = path;
+  for (const fs::path file : fs::directory_iterator(path, unreadable)) {
+    if (file.extension() == ".safetensors") return;
+    if (file.extension() == ".gguf" && (gguf.empty() || file < gguf)) gguf = file;
+  }
+  if (gguf.empty()) return;
+  fail(
+      "%s is a GGUF file, which is not supported; use the model's safetensors folder, with "
+      "--quantize for q8_0 or q4_0",
+      gguf.c_str());
 }
 
 MappedFile::MappedFile(const std::string& path) {

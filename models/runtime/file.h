@@ -12,6 +12,9 @@ bool same_file(const std::string& a, const std::string& b);
 // `path` if it is a folder, and otherwise the folder that holds it.
 std::string folder_of(const std::string& path);
 
+// Fails if `path` is a GGUF file, or a folder with such files in place of safetensors.
+void refuse_gguf(const std::string& path);
+
 // A whole file, mapped read-only.
 class MappedFile {
  public:

@@ -3,6 +3,8 @@
 #include <rapidjson/document.h>
 #include <rapidjson/error/en.h>
 
+#include <charconv>
+
 #include "models/runtime/error.h"
 #include "models/runtime/file.h"
 
@@ -51,6 +53,17 @@ double Json::number() const {
 std::string_view Json::text() const {
   if (!is_string()) refuse("must be a string");
   return view(get(value_));
+}
+
+std::string Json::spelling() const {
+  if (is_array() || is_object()) refuse("must be a string, a number, true or false");
+  if (is_null()) return "null";
+  if (is_string()) return std::string(text());
+  if (get(value_).IsBool()) return flag() ? "true" : "false";
+  char digits[32];
+  return {
+      digits,
+      std::to_chars(digits, digits + sizeof digits, number(), std::chars_format::general, 15).ptr};
 }
 
 Json Json::operator[](std::string_view key) const {

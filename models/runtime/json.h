@@ -14,6 +14,7 @@ class JsonFile;
 class Json {
  public:
   bool is_null() const;
+  bool is_missing() const { return !value_; }
   bool is_string() const;
   bool is_array() const;
   bool is_object() const;
@@ -23,6 +24,9 @@ class Json {
   int64_t integer(int64_t least, int64_t most) const;
   double number() const;
   std::string_view text() const;
+
+  // A string's text, or else a value without parts as JSON spells it.
+  std::string spelling() const;
 
   // A member of an object, or of null.
   Json operator[](std::string_view key) const;

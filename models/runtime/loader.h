@@ -28,14 +28,27 @@ class CheckpointLoader final : public Loader {
   int64_t size(const char* setting) override { return find(setting).integer(1, INT32_MAX); }
   double number(const char* setting) override;
   bool flag(const char* setting, bool fallback) override;
+  bool is(const char* setting, const char* value) override;
+  Flags each_is(const char* list, const char* value) override;
+  void section(const char* setting) override { settings_.enter(setting); }
   void harmless(const char* setting) override { find(setting); }
-  void expect(const char* setting, std::initializer_list<const char*> supported) override;
-  Tensor weight(const char* name, Shape shape, int64_t index) override;
+  void expect(const char* setting, Names supported) override;
+  void require(bool condition, const char* problem) override;
+  Tensor weight(const char* name, Shape shape, int64_t index, Change change) override;
+  void alias(const char* part, Names others) override {
+    checkpoint_.alias(part, {others.begin(), others.end()});
+  }
+  void ignore(const char* pattern) override { checkpoint_.ignore(pattern); }
   Tensor state(DLDataType dtype, Shape shape) override;
   int64_t context_length(int64_t most = 0) override;
 
  private:
   Json find(std::string_view setting) { return settings_.take(setting); }
+  Tensor vector(const std::string& name, Shape shape, float added);
+  Tensor matrix(const std::string& name, Shape shape);
+  Tensor transposed(const std::string& name, int64_t rows, int64_t columns);
+  Tensor stack(const std::string& name, int64_t count, int64_t rows, int64_t columns);
+  Tensor create(DLDataType dtype, Shape shape, const std::function<void(void*)>& fill);
 
   Checkpoint& checkpoint_;
   Device& device_;

@@ -9,12 +9,17 @@ namespace {
 
 // These are about the file, training or sampling, whatever the model.
 constexpr std::string_view kHarmless =
-    " architectures bos_token_id chunk_size_feed_forward do_sample dtype eos_token_id"
-    " gradient_checkpointing id2label num_beams repetition_penalty"
-    " initializer_range label2id max_length model_type name_or_path output_attentions"
-    " output_hidden_states pad_token_id return_dict sep_token_id task_specific_params temperature"
-    " tokenizer_class top_k top_p torch_dtype transformers.js_config transformers_version"
-    " unk_token_id unsloth_fixed unsloth_version use_cache ";
+    " architectures bad_words_ids begin_suppress_tokens bos_token_id cache_implementation"
+    " chunk_size_feed_forward diversity_penalty do_sample dtype early_stopping"
+    " encoder_no_repeat_ngram_size eos_token_id finetuning_task gradient_checkpointing id2label"
+    " initializer_range label2id length_penalty max_length min_length model_type name_or_path"
+    " no_repeat_ngram_size num_beam_groups num_beams num_return_sequences output_attentions"
+    " output_hidden_states output_past output_scores pad_token_id pruned_heads"
+    " remove_invalid_values repetition_penalty return_dict return_dict_in_generate sep_token_id"
+    " suppress_tokens task_specific_params temperature tf_legacy_loss tie_encoder_decoder"
+    " tokenizer_class top_k top_p torch_dtype torchscript transformers.js_config"
+    " transformers_version typical_p unk_token_id unsloth_fixed unsloth_version use_bfloat16"
+    " use_cache ";
 
 bool is_harmless(const std::string& name) {
   auto has = [&](const char* part) { return name.find(part) != name.npos; };
@@ -25,7 +30,15 @@ bool is_harmless(const std::string& name) {
 }  // namespace
 
 Json Settings::take(std::string_view setting) {
-  taken_.emplace(setting);
+  const std::string* place = nullptr;
+  for (const std::string& section : sections_) {
+    const std::string& name = *taken_.insert(section + std::string(setting)).first;
+    if (!place || find(*place).is_missing()) place = &name;
+  }
+  return find(*place);
+}
+
+Json Settings::find(std::string_view setting) const {
   Json value = config_.root();
   for (size_t dot; (dot = setting.find('.')) != setting.npos; setting.remove_prefix(dot + 1)) {
     value = value[setting.substr(0, dot)];
@@ -45,7 +58,9 @@ void Settings::require_known(const Json& object, const std::string& prefix) cons
   for (size_t i = 0; i < object.size(); i++) {
     const Json value = object.at(i);
     const std::string name = prefix + std::string(value.key());
-    if (value.is_null() || taken_.count(name) || is_harmless(name)) continue;
+    const bool is_outermost = std::count(sections_.begin(), sections_.end(), prefix);
+    if (value.is_null() || taken_.count(name)) continue;
+    if (is_harmless(is_outermost ? std::string(value.key()) : name)) continue;
     const auto inner = taken_.lower_bound(name + ".");
     if (value.is_object() && inner != taken_.end() && inner->rfind(name + ".", 0) == 0) {
       require_known(value, name + ".");

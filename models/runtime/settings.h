@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "models/runtime/json.h"
 
@@ -17,13 +18,20 @@ class Settings {
   Json take(std::string_view setting);
   void take_each(std::string_view comma_separated);
 
+  // From now on, `take` looks inside this setting first.
+  void enter(std::string_view section) {
+    sections_.insert(sections_.begin(), std::string(section) + ".");
+  }
+
   // Fails if one was never taken: the model might then not be the one that was trained.
   void require_all_known() const { require_known(config_.root(), ""); }
 
  private:
+  Json find(std::string_view setting) const;
   void require_known(const Json& object, const std::string& prefix) const;
 
   const JsonFile& config_;
+  std::vector<std::string> sections_ = {""};  // what goes before a name
   std::set<std::string, std::less<>> taken_;
 };
 

@@ -4,8 +4,8 @@ exports_files(["launcher.sh"])
 
 py_library(
     name = "testing",
-    # A model's own oracle may build on Llama's.
-    srcs = glob(["*.py"]) + ["//models:llama.py"],
+    # A model's own oracle may build on those of the families.
+    srcs = glob(["*.py"]) + ["//models:oracles"],
     deps = [
         "//toolchains/python:ml_dtypes",
         "//toolchains/python:numpy",

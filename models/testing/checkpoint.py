@@ -67,11 +67,12 @@ def stored_types(folder: Path) -> dict[str, str]:
 
 
 def read_checkpoint(folder: Path) -> tuple[Config, dict[str, Array]]:
-    """The configuration and the weights. Quantised ones become f32."""
+    """The configuration and the weights. Quantised ones become f32, in their first layout."""
     weights: dict[str, Array] = {}
     for file in sorted(folder.glob("model*.safetensors")):
         weights |= load_file(file)
     for name, dtype in stored_types(folder).items():
         if dtype in ("q8_0", "q4_0"):
-            weights[name] = dequantize(weights[name], dtype)
+            matrix = dequantize(weights.pop(name), dtype)
+            weights[name.removesuffix(".T")] = matrix.T if name.endswith(".T") else matrix
     return json.loads((folder / "config.json").read_text("utf-8-sig")), weights

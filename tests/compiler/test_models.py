@@ -18,6 +18,7 @@ from models.testing.library import Library, ModelError
 WINDOW, BIGRAM = examples("tensor-models.md", "tl")
 (WINDOW_BUILD,) = examples("tensor-models.md", "python")
 TEXT = re.findall(r'"(\w+\(.*\) -> .*)"', (ROOT / "rules/model/tasks.bzl").read_text())[:3]
+MODEL_SOURCES = [*ROOT.glob("models/*.tl"), *ROOT.glob("kernels/*/*.tl")]
 
 
 def test_llama_without_hand_written_kernels_gives_the_reference_tokens(project):
@@ -148,7 +149,7 @@ SIGNATURES = {
 )  # fmt: skip
 def test_a_kernel_never_hides_a_replaced_function(parser, tmp_path, replacement, dropped):
     (main := tmp_path / "mine.tl").write_text(f'import "models/llama.tl"\n{replacement}')
-    sources = [str(path) for path in (main, ROOT / "models/llama.tl", *ROOT.glob("kernels/*/*.tl"))]
+    sources = [str(path) for path in (main, *MODEL_SOURCES)]
     for name, arguments in SIGNATURES.items():
         op = {"name": name, "signature": f"{arguments} -> (y: f32[T])", "types": {}}
         (tmp_path / f"{name}.json").write_text(json.dumps(op))

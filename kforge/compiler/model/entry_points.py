@@ -6,27 +6,39 @@ from pathlib import Path
 from string import Template
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.ir import Alloc, Assign, Block, Buffer, Expr, For, If, Invoke, Part, Var, While
+from kforge.compiler.ir import (
+    Alloc,
+    Assign,
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Invoke,
+    Part,
+    Var,
+    While,
+)
 from kforge.compiler.model import form, routines
 from kforge.compiler.model.routines import spell
 from kforge.compiler.text import c_syntax as c
 from kforge.contract.dtypes import DTYPES
-
-_READERS = {"int": "size", "f32": "number", "f64": "number", "bool": "flag"}
 
 
 def emit(model: form.Model) -> str:
     members, setup = [], []
     for step in model.setup:
         match step:
-            case form.Setting(var):
-                members.append(f"  {c.TYPES[var.type]} {spell(var)};\n")
-                setup.append(f"    {spell(var)} = {_setting(step)};\n")
-            case form.Expectation(key, None):
-                setup.append(f"    load.harmless({c.string(key)});\n")
-            case form.Expectation(key, supported):
-                values = ", ".join(map(c.string, supported or ()))
-                setup.append(f"    load.expect({c.string(key)}, {{{values}}});\n")
+            case form.Setting(var, question):
+                kind = "Flags" if question.reader == "each_is" else c.TYPES[var.type]
+                members.append(f"  {kind} {spell(var)};\n")
+                setup.append(f"    {spell(var)} = {_answer(question)};\n")
+            case form.Declaration(method, name, items):
+                rest = "" if items is None else f", {_strings(items)}"
+                setup.append(f"    load.{method}({c.string(name)}{rest});\n")
+            case form.Requirement(condition, problem):
+                setup.append(f"    load.require({_scalar(condition)}, {c.string(problem)});\n")
             case Buffer() as buffer:
                 members.append(f"  Tensor {spell(buffer)};\n")
                 setup.append(f"    {spell(buffer)} = load.state({_layout(buffer)});\n")
@@ -69,11 +81,16 @@ def _layout(buffer: Buffer) -> str:
     return f"{dtype}, {_shape(buffer.shape)}"
 
 
-def _setting(setting: form.Setting) -> str:
-    if setting.key is None:
-        return f"load.context_length({_scalar(setting.default) if setting.default else ''})"
-    default = f", {_scalar(setting.default)}" if setting.default else ""
-    return f"load.{_READERS[setting.var.type]}({c.string(setting.key)}{default})"
+def _strings(texts: tuple[str, ...]) -> str:
+    return f"{{{', '.join(map(c.string, texts))}}}"
+
+
+def _answer(question: form.Question) -> str:
+    keys, argument = question.keys, question.argument
+    items = [f"load.first({_strings(keys)})"] if len(keys) > 1 else list(map(c.string, keys))
+    if argument is not None:
+        items.append(c.string(argument) if isinstance(argument, str) else _scalar(argument))
+    return f"load.{question.reader}({', '.join(items)})"
 
 
 def _origin(origin: form.Origin, weight: form.Weight) -> str:
@@ -82,8 +99,12 @@ def _origin(origin: form.Origin, weight: form.Weight) -> str:
     if isinstance(origin, form.Choice):
         then, otherwise = _origin(origin.then, weight), _origin(origin.otherwise, weight)
         return f"({_scalar(origin.condition)}) ? {then} : {otherwise}"
-    layer = ", i" if weight.layers else ""
-    return f"load.weight({c.string(origin)}, {_shape(weight.buffer.shape)}{layer})"
+    name = "nullptr" if origin.name is None else c.string(origin.name)
+    items = [name, _shape(weight.buffer.shape), "i" if weight.layers else "0"]
+    if origin.transposed or origin.added:
+        added = _scalar(Const(float(origin.added), "f32"))
+        items.append(f"{{{str(origin.transposed).lower()}, {added}}}")
+    return f"load.weight({', '.join(items)})"
 
 
 class _Writer:

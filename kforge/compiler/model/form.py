@@ -9,18 +9,44 @@ from kforge.compiler.source import Span
 
 
 @dataclass(frozen=True)
-class Setting:
-    """A member of config.json, or with no `key` the context length, at most `default`."""
+class Question:
+    """A method of the runtime's `Loader`, about the first of `keys` that config.json has."""
 
-    var: Var
-    key: str | None
-    default: Expr | None
+    reader: str
+    keys: tuple[str, ...] = ()
+    argument: Expr | str | None = None
 
 
 @dataclass(frozen=True)
-class Expectation:
-    key: str
-    supported: tuple[str, ...] | None  # None if any value will do
+class Setting:
+    """What the checkpoint answers. After `each_is` that is a list, for the operation "item"."""
+
+    var: Var
+    question: Question
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A method of `Loader` that takes a name, and perhaps a list."""
+
+    method: str
+    name: str
+    items: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    condition: Expr
+    problem: str
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A tensor of the checkpoint, or zeros. In `name`, {} is the layer and {*} the expert."""
+
+    name: str | None
+    transposed: bool = False
+    added: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -30,8 +56,8 @@ class Choice:
     otherwise: Origin
 
 
-# Where a weight comes from: its name in the checkpoint, or another weight.
-Origin = str | Buffer | Choice
+# Where a weight comes from. A buffer is another weight.
+Origin = Stored | Buffer | Choice
 
 
 @dataclass(frozen=True)
@@ -57,7 +83,7 @@ class EntryPoint:
 class Model:
     path: str
     # In an order in which each needs only those before it. A buffer is state.
-    setup: list[Setting | Expectation | Weight | Buffer] = field(default_factory=list)
+    setup: list[Setting | Declaration | Requirement | Weight | Buffer] = field(default_factory=list)
     entry_points: list[EntryPoint] = field(default_factory=list)
     # The functions that no given kernel replaces, by their names in C.
     routines: dict[str, Kernel] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Checks what a model has outside its functions: settings, weights and state."""
+"""Checks a model's weights and state."""
 
 from __future__ import annotations
 
@@ -6,23 +6,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kforge.compiler import algebra, ir, values, walk
+from kforge.compiler import algebra, ir, values
 from kforge.compiler.model import form
-from kforge.compiler.source import CompileError, Span
+from kforge.compiler.model.settings import Settings
+from kforge.compiler.source import CompileError
 from kforge.compiler.tl import syntax as tl
-from kforge.compiler.tl.checker import Checker
 from kforge.compiler.tl.expressions import Frame
 from kforge.compiler.tl.modules import Program
 from kforge.compiler.values import Tensor, Value
 
-_STATEMENTS = {"expect": '"setting", "supported value", ...', "harmless": '"setting", ...'}
 
-
-class Globals(Checker):
+class Globals(Settings):
     def __init__(self, program: Program, params: Mapping[str, int | float], path: str) -> None:
-        super().__init__(program, params)
-        self.result = form.Model(path)
-        self._settings: dict[tuple[str | None, ir.Expr | None], ir.Var] = {}
+        super().__init__(program, params, path)
         self._layered: dict[ir.Buffer, form.Weight] = {}
 
     def define_global(self, name: tl.Name, definition: tl.Definition) -> Value:
@@ -32,7 +28,7 @@ class Globals(Checker):
         if declared.shape is None:
             raise CompileError(declared.span, "expected a tensor type")
         with self.entering(definition, Frame()), self.nested(None, per_element=True):
-            shape = tuple(self._at_load(size, declared.span) for size in self.shape(declared.shape))
+            shape = tuple(self.at_load(size, declared.span) for size in self.shape(declared.shape))
             if isinstance(definition, tl.Weight):
                 return self._weight(definition, shape)
             buffer = ir.Buffer(self.names.fresh(name.text), self.dtype(declared.dtype), shape)
@@ -47,16 +43,13 @@ class Globals(Checker):
             raise CompileError(
                 declared.span, "the checkpoint decides a weight's type", fix="write `W`"
             )
+        loops = [self._counted(binder) for binder in node.binders]
+        if len(loops) > 2 or (len(loops) == 2 and len(shape) != 2):
+            what = "a weight is counted by layer, and a matrix also by expert"
+            raise CompileError(node.binders[-1].span, what)
+        shape = (*(experts.stop for experts in loops[1:]), *shape)
         buffer = ir.Buffer(self.names.fresh(node.name.text), dtype, shape, writable=False)
-        layers = None
-        if node.binder:
-            start, stop = (
-                self.size(bound) for bound in node.binder.bounds or (node.binder.name,) * 2
-            )
-            if start != algebra.ZERO:
-                raise CompileError(node.binder.span, "layers are counted from 0")
-            index = ir.Var(self.names.fresh(node.binder.name.text))
-            layers = ir.Loop(index, start, self._at_load(stop, node.binder.span))
+        layers = loops[0] if loops else None
         weight = form.Weight(buffer, layers, self._origin(node.key, node, shape))
         self.result.setup.append(weight)
         if layers:
@@ -64,17 +57,27 @@ class Globals(Checker):
             self._layered[buffer] = weight
         return values.whole(buffer, self.names)
 
+    def _counted(self, binder: tl.Binder) -> ir.Loop:
+        start, stop = (self.size(bound) for bound in binder.bounds or (binder.name,) * 2)
+        if start != algebra.ZERO:
+            raise CompileError(binder.span, "layers and experts are counted from 0")
+        index = ir.Var(self.names.fresh(binder.name.text))
+        return ir.Loop(index, start, self.at_load(stop, binder.span))
+
     def _origin(self, node: tl.Expr, weight: tl.Weight, shape: tuple[ir.Expr, ...]) -> form.Origin:
-        if isinstance(node, tl.String):
-            wanted = [f"{{{weight.binder.name.text}}}"] if weight.binder else []
-            if re.findall(r"\{[^}]*\}", node.text) != wanted:
-                what = f"{wanted[0]} once" if wanted else "no {...}, as it has no layers"
-                raise CompileError(node.span, f"this weight's name must hold {what}")
-            return re.sub(r"\{[^}]*\}", "{}", node.text)
-        if isinstance(node, tl.Conditional):
-            condition = self._at_load(self.scalar(node.condition, "bool"), node.condition.span)
-            branches = (self._origin(side, weight, shape) for side in (node.then, node.otherwise))
-            return form.Choice(condition, *branches)
+        match node, len(shape):
+            case tl.String() as name, _:
+                return form.Stored(_pattern(name, weight))
+            case tl.Call(_, tl.Name(text="transpose"), (tl.String() as name,)), 2:
+                return form.Stored(_pattern(name, weight), transposed=True)
+            case tl.Binary(_, "+", tl.Number(_, added), tl.String() as name), 1:
+                return form.Stored(_pattern(name, weight), added=added)
+            case tl.Number(_, value), 1:
+                return form.Stored(None, added=value)
+            case tl.Conditional(_, test, then, otherwise), _:
+                condition = self.at_load(self.scalar(test, "bool"), test.span)
+                branches = (self._origin(side, weight, shape) for side in (then, otherwise))
+                return form.Choice(condition, *branches)
         other = self.value(node)
         if (
             isinstance(other, Tensor)
@@ -111,61 +114,12 @@ class Globals(Checker):
         self.result.layers[buffer] = weight, self.size(first), node.span
         return values.whole(buffer, self.names)
 
-    def call(self, node: tl.Call) -> tuple[Value, ...]:
-        name = node.function.text
-        if name not in _STATEMENTS or self.functions(name):
-            return super().call(node)
-        texts = [argument.text for argument in node.arguments if isinstance(argument, tl.String)]
-        if not texts or len(texts) < len(node.arguments):
-            raise CompileError(node.span, f"expected `{name}({_STATEMENTS[name]})`")
-        if name == "expect":
-            self.result.setup.append(form.Expectation(texts[0], tuple(texts[1:])))
-        else:
-            self.result.setup += [form.Expectation(text, None) for text in texts]
-        return ()
 
-    def builtin(self, node: tl.Call) -> Value:
-        match node.function.text, node.arguments:
-            case "context_length", ():
-                return self._setting(node, None, None)
-            case "context_length", (most,):
-                return self._setting(node, None, self._at_load(self.size(most), most.span))
-            case "config", (tl.String() as key,):
-                return self._setting(node, key.text, None)
-            case "config", (tl.String() as key, default):
-                return self._setting(
-                    node, key.text, self._at_load(self.scalar(default), default.span)
-                )
-            case "config" | "context_length", _:
-                raise CompileError(
-                    node.span,
-                    'expected `config("name")`, `config("name", default)` or `context_length()`',
-                )
-        return super().builtin(node)
-
-    def _setting(self, node: tl.Call, key: str | None, default: ir.Expr | None) -> ir.Var:
-        if (key, default) not in self._settings:
-            constants = (found[0] for found in self.program.values())
-            named = [
-                c.name.text for c in constants if isinstance(c, tl.Constant) and c.value is node
-            ]
-            var = ir.Var(
-                self.names.fresh(named[0] if named else "setting"),
-                default.type if default else "int",
-            )
-            self._settings[key, default] = var
-            self.result.setup.append(form.Setting(var, key, default))
-        return self._settings[key, default]
-
-    def is_known_at_load(self, value: Value) -> bool:
-        settings = set(self._settings.values())
-        return (
-            not isinstance(value, Tensor)
-            and walk.is_fixed(value)
-            and walk.variables(value) <= settings
-        )
-
-    def _at_load(self, expr: ir.Expr, span: Span) -> ir.Expr:
-        if not self.is_known_at_load(expr):
-            raise CompileError(span, "this must be known when the model loads")
-        return expr
+def _pattern(name: tl.String, weight: tl.Weight) -> str:
+    """The name as the runtime takes it."""
+    wanted = [f"{{{binder.name.text}}}" for binder in weight.binders]
+    holes = dict(zip(wanted, ("{}", "{*}"), strict=False))
+    if sorted(re.findall(r"\{[^}]*\}", name.text)) != sorted(wanted) or len(holes) < len(wanted):
+        what = f"{' and '.join(wanted)} once" if wanted else "no {...}, as it has no layers"
+        raise CompileError(name.span, f"this weight's name must hold {what}")
+    return re.sub(r"\{[^}]*\}", lambda hole: holes[hole[0]], name.text)

@@ -13,7 +13,7 @@ from kforge.contract.dtypes import DTYPES
 TYPES = {name: dtype.c for name, dtype in DTYPES.items() if dtype.is_builtin} | {"int": "int64_t"}
 
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
-_INTEGER_FUNCTIONS = {"div": "kf_mlir_div", "mod": "kf_mlir_mod", "min": "min", "max": "max"}
+_INTEGER_FUNCTIONS = {"div": "kf_mlir_div", "mod": "kf_mlir_mod"}
 _FLOAT_FUNCTIONS = {"abs": "fabs", "min": "fmin", "max": "fmax", "round": "rint"}
 
 
@@ -76,7 +76,7 @@ def expression(expr: Expr, name: Callable[[Var], str] = lambda var: var.name) ->
 
 def _builtin(name: str, kind: Type) -> str:
     if kind == "int":
-        return "__builtin_llabs" if name == "abs" else _INTEGER_FUNCTIONS[name]
+        return "__builtin_llabs" if name == "abs" else _INTEGER_FUNCTIONS.get(name, name)
     return f"__builtin_{_FLOAT_FUNCTIONS.get(name, name)}" + "f" * (kind == "f32")
 
 

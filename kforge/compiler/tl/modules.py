@@ -34,7 +34,7 @@ def ranks(function: tl.Function) -> tuple[int | None, ...]:
 
 class _Loader:
     def __init__(self, sources: Sequence[str], parser: Parser) -> None:
-        self._sources = sources
+        self._sources = dict.fromkeys(sources)  # Two filegroups may share a file.
         self._parser = parser
         self.loaded: dict[str, Program] = {}
 

@@ -189,10 +189,10 @@ class Constant(NamedTuple):
 
 
 class Weight(NamedTuple):
-    """One tensor of a checkpoint or, with a binder, one for each layer."""
+    """One tensor of a checkpoint or, with binders, one for each layer and expert."""
 
     name: Name
-    binder: Binder | None
+    binders: tuple[Binder, ...]
     type: Type
     key: Expr
 
