@@ -10,11 +10,10 @@ from harness import peers
 from harness.programs import Workspace
 from harness.report import CORES, RATIOS, Report, table
 from harness.rounds import positive, take_turns
-from numpy_benchmark import PEERS, Kernels, Worker, input_shapes, ops_of, speedups
+from numpy_benchmark import PEERS, TORCH, Kernels, Worker, input_shapes, ops_of, speedups
 
 from kforge.errors import KforgeError
 
-TORCH = ("torch==2.13.0", "numpy")
 MEAN = "geometric mean"
 
 _MATMUL = "(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N])"

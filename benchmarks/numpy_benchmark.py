@@ -1,4 +1,4 @@
-"""NumPy kernels compiled and tuned by kforge, beside NumPy itself, Numba and DaCe."""
+"""NumPy kernels compiled and tuned by kforge, beside NumPy itself, Numba, DaCe and torch.compile."""
 
 import argparse
 import json
@@ -21,6 +21,7 @@ from kforge.contract.signature import Signature
 from kforge.errors import KforgeError
 
 PEERS = Path(__file__).resolve().parent / "numpy_peers"
+TORCH = ("torch==2.13.0", "numpy")
 # Each peer's installations. For each kernel, the fastest counts.
 PACKAGES = {
     "numba": [
@@ -29,6 +30,7 @@ PACKAGES = {
         ["numba==0.61.2", "scipy==1.17.1", "intel-cmplr-lib-rt==2026.2.0"],
     ],
     "dace": [["dace==1.0.2", "networkx==3.4.2"]],  # It fails with later versions of NetworkX.
+    "inductor": [TORCH],
 }
 DACE_BLAS = ["openblas * openmp*", "liblapacke"]  # on OpenMP, so that the two share one pool
 TITLES = {
@@ -37,6 +39,7 @@ TITLES = {
     "numba": "Numba",
     "dace": "DaCe",
     "torch": "PyTorch",
+    "inductor": "torch.compile",
 }
 
 # Each mean, and the kernels that it leaves out. Those two mostly time a library's `exp`.
@@ -184,6 +187,9 @@ class Worker(subprocess.Popen[str]):
         env |= {"PYTHONWARNINGS": "ignore"}
         if tool == "numba":
             env |= {"LD_LIBRARY_PATH": f"{prefix}/lib"}  # for SVML
+        if tool == "inductor":
+            env |= {"TORCHINDUCTOR_CACHE_DIR": f"{prefix}/builds"}
+            env |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # or idle compilers stay around
         if tool == "dace":
             blas = peers.from_conda(*DACE_BLAS)
             env |= {"CMAKE_PREFIX_PATH": str(blas), "CPATH": f"{blas}/include"}

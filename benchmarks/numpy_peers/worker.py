@@ -67,6 +67,28 @@ def with_torch(name, arguments, job):
     return [lambda *_, given=given: function(*given).numpy() for given in layouts]
 
 
+def with_inductor(name, arguments, job):
+    """For these shapes alone, without guards, plain and tuned with fast maths. The faster counts."""
+    import torch
+    import with_inductor as source
+
+    if not hasattr(source, name):
+        raise NotImplementedError("it is left out")
+    torch.set_grad_enabled(False)
+    tensors = [torch.from_numpy(x).clone() for x in arguments]
+    unguarded = {"guard_filter_fn": lambda guards: [False] * len(guards), "size_asserts": False}
+    tuned = {
+        "max_autotune": True,
+        "cpp.enable_unsafe_math_opt_flag": True,
+        "cpp.enable_floating_point_contract_flag": "fast",
+    }
+    compiled = [
+        torch.compile(getattr(source, name), fullgraph=True, dynamic=False, options=options)
+        for options in (unguarded, unguarded | tuned)
+    ]
+    return [lambda *_, function=function: function(*tensors).numpy() for function in compiled]
+
+
 def median_us(function, arguments):
     function(*arguments)
     times, deadline = [], time.perf_counter() + SECONDS
@@ -95,7 +117,7 @@ def serve(tool, job):
             ready[name] = functions, arguments
         except Exception as problem:
             failures[name] = f"{type(problem).__name__}: {problem}".splitlines()[0]
-    version = getattr(sys.modules.get(tool), "__version__", "")
+    version = getattr(sys.modules.get("torch" if tool == "inductor" else tool), "__version__", "")
     if tool == "numba" and sys.modules[tool].config.USING_SVML:
         version += " with SVML"
     print(json.dumps({"version": version, "failures": failures}), file=answers)

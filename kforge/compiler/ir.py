@@ -77,7 +77,8 @@ class Load:
 class Op:
     """Arithmetic, a comparison or a maths function. Integer `div` and `mod` round down.
 
-    "select" evaluates both sides. Scheduling adds "threads", the size of the CPU's team.
+    "select" evaluates both sides. Scheduling adds "threads", the size of the CPU's team, and
+    "prefetch", which only asks for the memory of a `Load`.
     """
 
     name: str

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from string import Template
 
-from kforge.compiler import walk
+from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ZERO
 from kforge.compiler.ir import (
     QUANTIZED,
@@ -16,6 +16,7 @@ from kforge.compiler.ir import (
     Buffer,
     Expr,
     Kernel,
+    Load,
     Nest,
     Op,
     Reduce,
@@ -57,6 +58,14 @@ class CpuEmitter(Statements):
             )
             memory.prefetch(self.out, self.storage[buffer], ahead)
         return super().load(buffer, position, lanes)
+
+    def values(self, expr: Expr, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
+        match expr:
+            case Op("prefetch", (Load(buffer, indices),)):
+                for at in self.values(algebra.flatten(indices, buffer.shape), points, None):
+                    memory.prefetch(self.out, self.storage[buffer], at)
+                return [self.out.constant(0, "i1")] * len(points)
+        return super().values(expr, points, lanes)
 
     def function(self, kernel: Kernel, symbol: str) -> None:
         self._symbol = symbol

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ONE, ZERO
 from kforge.compiler.facts import Facts
-from kforge.compiler.ir import Buffer, Expr, Load, Loop, Nest, Op, Reduce, Var
+from kforge.compiler.ir import Buffer, Const, Expr, Load, Loop, Nest, Op, Reduce, Var
 from kforge.compiler.schedule.cpu import stride
 
 Loops = tuple[Loop, ...]
@@ -22,6 +22,14 @@ class Product:
     depth: Loops
     left: Expr
     right: Expr
+    # What is summed in place of the product, such as `(left - right) ** 2`.
+    formula: Expr | None = None
+
+    def term(self, left: Expr, right: Expr) -> Expr:
+        """The term, given other spellings of the two factors."""
+        if self.formula is None:
+            return Op("mul", (left, right), self.total.type)
+        return _replaced(self.formula, {self.left: left, self.right: right})
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,11 @@ class Contraction:
     products: tuple[Product, ...]
 
 
-def recognise(nest: Nest) -> Contraction | None:
-    """Subscripts may be anything, so a convolution is one too. A hinted nest is its author's."""
+def recognise(nest: Nest, *, any_formula: bool = False) -> Contraction | None:
+    """Subscripts may be anything, so a convolution is one too. A hinted nest is its author's.
+
+    With `any_formula`, the two factors need not meet in a product.
+    """
     if not walk.is_straight(nest.body) or any(loop.hint for loop in nest.loops):
         return None
     changed, targets = walk.changed(nest.body), written(nest)
@@ -45,7 +56,7 @@ def recognise(nest: Nest) -> Contraction | None:
     totals = dict.fromkeys(x for expr in expressions for x in walk.certain_reductions(expr))
     found: dict[tuple[Loops, Loops], list[Product]] = {}
     for total in totals:
-        if product := _product(total, loops, changed):
+        if (product := _product(total, loops, changed)) and (any_formula or not product.formula):
             rows = _only_in(product.left, product.right, loops)
             columns = _only_in(product.right, product.left, loops)
             if rows and columns:
@@ -72,19 +83,39 @@ def _product(total: Reduce, loops: Sequence[Loop], changed: set[Buffer | Var]) -
         term = term.value
     bounds = [bound for loop in depth for bound in (loop.start, loop.stop)]
     if (
-        not (isinstance(term, Op) and term.name == "mul" and term.type in ("f32", "f64"))
+        term.type not in ("f32", "f64")
+        or not depth
         or walk.reductions(term)
         or walk.reads(total) & changed
         or not all(map(walk.is_fixed, bounds))
         or walk.variables(*bounds) & {loop.index for loop in (*loops, *depth)}
     ):
         return None
-    facts = Facts().within(*loops, *depth)
-    left, right = (_decided(factor, facts) for factor in term.args)
+    term = _decided(term, Facts().within(*loops, *depth))
+    if not (meeting := _meeting(term, loops)):
+        return None
+    left, right = meeting.args
     own = _only_in(left, right, loops)
     if own and own[-1] == max(own + _only_in(right, left, loops), key=loops.index):
         left, right = right, left
-    return Product(total, tuple(depth), left, right)
+    is_plain = meeting is term and meeting.name == "mul"
+    return Product(total, tuple(depth), left, right, None if is_plain else term)
+
+
+def _meeting(term: Expr, loops: Sequence[Loop]) -> Op | None:
+    """The operation on two factors, of which and of constants alone the term is a formula."""
+    for part in walk.parts(term):
+        match part:
+            case Op(_, (left, right)) if left.type == right.type == term.type:
+                if _only_in(left, right, loops) and _only_in(right, left, loops):
+                    rest = _replaced(term, {left: ZERO, right: ZERO})
+                    if all(isinstance(x, Op | Const) for x in walk.parts(rest)):
+                        return part
+    return None
+
+
+def _replaced(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    return values.get(expr) or walk.map_operands(expr, lambda part: _replaced(part, values))
 
 
 def _decided(expr: Expr, facts: Facts) -> Expr:

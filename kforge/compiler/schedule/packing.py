@@ -18,7 +18,7 @@ from functools import partial, reduce
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.algebra import FALSE, ONE, ZERO, add, ceil_div, mul, sub
 from kforge.compiler.ir import Block, Buffer, Const, Expr, Load, Loop, Nest, Op, Stmt, Store, Var
-from kforge.compiler.schedule import cpu, tiling
+from kforge.compiler.schedule import cpu, prefetch, tiling
 from kforge.compiler.schedule.blocking import Blocking
 from kforge.compiler.schedule.contractions import (
     Contraction,
@@ -38,6 +38,8 @@ _MAX_DEPTH_TILES = 1024
 _LINE = 16  # elements of f32 in a cache line, and in half a quantised block
 _AMPLE_TILES = Const(8)  # for each thread: one more or less then matters little
 
+_Indices = dict[Var, Expr]
+
 
 def pack_products(block: Block, blocking: Blocking, names: ir.Names, threads: Expr) -> Block:
     """Each contraction becomes a choice, made in the call, between packing and its plain nest."""
@@ -45,7 +47,7 @@ def pack_products(block: Block, blocking: Blocking, names: ir.Names, threads: Ex
     def rewrite(stmt: Stmt) -> Stmt:
         if not isinstance(stmt, Nest):
             return walk.map_blocks(stmt, lambda x: pack_products(x, blocking, names, threads))
-        if (found := recognise(stmt)) and may_pack(found):
+        if (found := recognise(stmt, any_formula=True)) and may_pack(found):
             packed = _Packer(stmt, found, blocking, names).block(threads)
             return ir.If(_is_worth_packing(found, blocking), packed, (stmt,), stmt.span)
         body = pack_products(stmt.body, blocking, names, ONE)
@@ -85,6 +87,14 @@ class _Tile:
     numbers: Loops
     opening: Block
 
+    def indices(self, position: Expr) -> dict[Var, Expr]:
+        """The loops' indices at the tile's element of that number."""
+        offsets = algebra.unflatten(position, self.lengths)
+        return {
+            loop.index: add(start, offset)
+            for loop, start, offset in zip(self.loops, self.starts, offsets, strict=True)
+        }
+
 
 class _Packer:
     def __init__(self, nest: Nest, found: Contraction, blocking: Blocking, names: ir.Names) -> None:
@@ -100,15 +110,16 @@ class _Packer:
         rows = self._tile(found.rows, Const(self._rows), self._height)
         room = self._columns_for(threads, steps((*found.batch, *rows.numbers)))
         columns = self._tile(found.columns, room, self._width)
+        height = algebra.minimum(Const(self._rows), add(steps(found.rows), Const(self._height)))
         factors = {
             kind: (
-                self._buffer("left", kind, self._rows, self._depth),
-                self._buffer("right", kind, self._depth, self._columns),
+                self._buffer("left", kind, height, self._depth),
+                self._buffer("right", kind, Const(self._depth), self._columns),
             )
             for kind in dict.fromkeys(product.total.type for product in found.products)
         }
         sums = {
-            product: self._buffer("sums", product.total.type, self._rows, self._columns)
+            product: self._buffer("sums", product.total.type, height, self._columns)
             for product in found.products
         }
         buffers = [*(buffer for pair in factors.values() for buffer in pair), *sums.values()]
@@ -180,7 +191,8 @@ class _Packer:
             part = Var(self._names.fresh("part"), kind)
             total = ir.Select(is_first, part, Op("add", (Load(sums, at), part), kind))
             body = (
-                ir.Assign(part, ir.Reduce("add", k, Op("mul", pair, kind)), self._span),
+                *prefetch.asking_for([Load(sums, at)], self._names, self._span),
+                ir.Assign(part, ir.Reduce("add", k, product.term(*pair)), self._span),
                 Store(sums, at, total, self._span),
             )
             simd = ir.Simd(j.index, (height, 1), "registers")
@@ -190,7 +202,9 @@ class _Packer:
         band = self._loop("band", algebra.div(padded_rows, Const(self._height)))
         column, done = mul(strip.index, Const(width)), mul(band.stop, Const(self._height))
         whole = registers(mul(band.index, Const(self._height)), column, self._height)
-        down: list[Stmt] = [ir.For(band, (whole,), self._span)]
+        down: list[Stmt] = []
+        ahead = self._ahead(product, (rows, columns, depth), band, column, down)
+        down.append(ir.For(band, (ahead, whole), self._span))
         for height in heights[1:]:
             is_left = Op("eq", (sub(padded_rows, done), Const(height)), "bool")
             down.append(ir.If(is_left, (registers(done, column, height),), (), self._span))
@@ -203,6 +217,39 @@ class _Packer:
             ir.For(strip, tuple(down), self._span),
         )
         return walk.in_loops(depth.numbers, body, self._span)
+
+    def _ahead(
+        self, product: Product, tiles: Sequence[_Tile], band: Loop, column: Expr, before: list[Stmt]
+    ) -> Stmt:
+        """One register tile's share of what the next copy reads, or of what `_finish` writes."""
+        rows, columns, depth = tiles
+
+        def share(count: Expr, loads: Sequence[Expr], indices: Callable[[Expr], _Indices]) -> Block:
+            loop, body = self._loop("line", count), list[Stmt]()
+            at = indices(add(mul(band.index, count), loop.index))
+            at = {index: self._let(index.name, value, body) for index, value in at.items()}
+            wanted = walk.loads(*(walk.substitute(load, at) for load in loads))
+            asks = prefetch.asking_for(wanted, self._names, self._span)
+            return (ir.For(loop, (*body, *asks), self._span),) if asks else ()
+
+        here = {x: self._let(x.name, at, before) for x, at in columns.indices(column).items()}
+        fixed = [x for x in written(self._nest) if not walk.variables(x) & walk.changed([self._nest])]
+        targets = share(Const(self._height), fixed, lambda row: here | rows.indices(row))
+        sources: Block = ()
+        if len(depth.loops) == 1:
+            k, across = depth.loops[0].index, columns.loops[-1].index
+            loads = [x for x in walk.loads(product.right) if k in walk.variables(x)]
+            is_across = all(cpu.stride(x, across) == ONE for x in loads)
+
+            def line(number: Expr) -> _Indices:
+                aside = ZERO if is_across else Op("and", (number, Const(_LINE - 1)), "int")
+                later = depth.indices(sub(add(depth.size, number), aside))
+                return here | later | {across: add(here[across], aside)}
+
+            count = ceil_div(depth.size, algebra.maximum(band.stop, ONE))
+            sources = share(self._let("lines", count, before), loads, line)
+        left = add(*(sub(x.stop, add(x.index, ONE)) for x in depth.numbers))
+        return ir.If(Op("eq", (self._let("tiles_left", left, before), ZERO), "bool"), targets, sources, self._span)
 
     def _pack(self, into: Buffer, factor: Expr, down: _Tile, across: _Tile) -> Stmt:
         loops, indices, at = self._visit((down, across), [factor])
@@ -253,10 +300,10 @@ class _Packer:
             loops += own
         return tuple(loops), indices, tuple(at)
 
-    def _buffer(self, name: str, kind: ir.Type, rows: int, columns: int) -> Buffer:
+    def _buffer(self, name: str, kind: ir.Type, rows: Expr, columns: int) -> Buffer:
         """Its rows are an odd number of cache lines, so that a column uses every set of a cache."""
         lines = _rounded(columns, _LINE) // _LINE | 1
-        return Buffer(self._names.fresh(name), kind, (Const(rows), Const(lines * _LINE)))
+        return Buffer(self._names.fresh(name), kind, (rows, Const(lines * _LINE)))
 
     def _loop(self, name: str, stop: Expr) -> Loop:
         return Loop(Var(self._names.fresh(name)), ZERO, stop)
