@@ -249,6 +249,8 @@ class Nest:
     simd: Simd | None = None
     # Whether there is enough work for more than one CPU thread, or one warp of a block.
     threaded: Expr | None = None
+    # Whether all iterations are known to take about as long.
+    is_even: bool = False
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ def _host_header(job, name):
 def _compile_wrapper(job, code, header, flags, inputs):
     header = _host_header(job, header)
     name, status = job.prefix + "wrapper.o", job.status("wrapper.o")
-    return cc.compile(job.ctx, name, code.wrapper, flags = header.flags + flags, inputs = header.inputs + inputs, status = status)
+    return cc.compile(job.ctx, name, code.wrapper, flags = header.flags + ["-fwrapv"] + flags, inputs = header.inputs + inputs, status = status)
 
 def schedule_of(backend):
     """What the tensor compiler arranges loops for."""

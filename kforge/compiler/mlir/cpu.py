@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.algebra import ZERO
+from kforge.compiler.algebra import ONE, ZERO
 from kforge.compiler.ir import (
     QUANTIZED,
     Assign,
@@ -27,6 +27,7 @@ from kforge.compiler.mlir.expressions import Lanes, Point
 from kforge.compiler.mlir.memory import ELEMENTS
 from kforge.compiler.mlir.statements import Statements
 from kforge.compiler.mlir.writer import Value, Writer, types
+from kforge.compiler.schedule.cpu import THREADS
 from kforge.contract.dtypes import DTYPES
 
 # So few points reuse nothing that they stream in, and wait on memory.
@@ -44,6 +45,8 @@ _KINDS = {
 class CpuEmitter(Statements):
     # No vector then straddles two cache lines.
     ALIGNMENT = " {alignment = 64}"
+    # A core's prefetcher runs on for dozens of rows, and would take lines that another is using.
+    GAP = 1 << 19
 
     def __init__(self, out: Writer, contract: bool) -> None:
         super().__init__(out, contract)
@@ -147,7 +150,8 @@ class CpuEmitter(Statements):
         out, count = self.out, self.count(nest, point)
         several = out.arith("arith.cmpi sgt,", count, 1)
         threaded = out.arith("arith.andi", several, self.scalar(nest.threaded, point))
-        pools = self.with_private(nest, point, lambda: self._openmp("omp_get_max_threads"))
+        workers = Op("select", (nest.threaded, THREADS, ONE), "int")
+        pools = self.with_private(nest, point, lambda: self.scalar(workers, point))
         with out.region(f"omp.parallel if({threaded})", isolated=True):
             thread, threads = (
                 self._openmp("omp_get_thread_num"),
@@ -159,7 +163,9 @@ class CpuEmitter(Statements):
                 for number in (thread, out.arith("arith.addi", thread, 1))
             )
             # Rows with buffers of their own often differ in length, so threads take turns.
-            self.iterations(nest, point, (thread, count, threads) if pools else (first, last, 1))
+            # Otherwise each keeps to one run, and they share no cache lines.
+            in_turns = pools and not nest.is_even
+            self.iterations(nest, point, (thread, count, threads) if in_turns else (first, last, 1))
             out.op("omp.terminator")
         self.release_private(pools)
 

@@ -29,6 +29,7 @@ from kforge.compiler.mlir import memory
 from kforge.compiler.mlir.expressions import Expressions, Lanes, Point
 from kforge.compiler.mlir.memory import ELEMENTS, Storage
 from kforge.compiler.mlir.writer import Value, Writer, types
+from kforge.contract.dtypes import DTYPES
 
 # Keeps each worker's part of a buffer on cache lines of its own.
 PADDING = 64
@@ -44,6 +45,7 @@ class Pool(NamedTuple):
 
 class Statements(Expressions):
     ALIGNMENT = ""  # an attribute of each allocation
+    GAP = 0  # bytes between the buffers of one worker and those of the next
 
     def __init__(self, out: Writer, contract: bool) -> None:
         super().__init__(out, contract)
@@ -95,8 +97,7 @@ class Statements(Expressions):
     def with_private(self, nest: Nest, point: Point, workers: Callable[[], Value]) -> list[Pool]:
         """Allocates the nest's private buffers for all workers.
 
-        Those of one type are one allocation. glibc keeps that for the next call, but would hand
-        the pages of several back to the system.
+        Those of one type are one allocation, so that each worker's lie together.
         """
         rooms = [room for room in nest.private if not room.shared]
         pools = []
@@ -107,7 +108,9 @@ class Statements(Expressions):
                 lines = self.scalar(algebra.ceil_div(room.elements, Const(PADDING)), point)
                 padded = self.out.arith("arith.muli", lines, PADDING)
                 starts[room.buffer], size = size, self.out.arith("arith.addi", size, padded)
-            total = self.out.arith("arith.muli", size, workers())
+            gap = self.GAP // DTYPES[dtype].size
+            size = self.out.arith("arith.addi", size, gap)
+            total = self.out.arith("arith.subi", self.out.arith("arith.muli", size, workers()), gap)
             pools.append(Pool(self.allocate(next(iter(starts)), total), size, starts))
         return pools
 

@@ -51,10 +51,12 @@ def _registers(emitter: Statements, nest: Nest, point: Point) -> None:
 def _copy(emitter: Statements, nest: Nest, point: Point) -> None:
     out, loop = emitter.out, nest.loops[-1]
     zero, stop = out.constant(0), emitter.scalar(loop.stop, point)
+    row = walk.variables(walk.stores(nest.body)[0].indices[0])
+    down = next((each for each in reversed(nest.loops) if each.index in row), nest.loops[0])
 
     def vectors(width: int) -> list[Value]:
         def store(inside: Point) -> None:
-            _prefetch(emitter, nest, nest.loops[-2], _ROWS_AHEAD, [inside])
+            _prefetch(emitter, nest, down, _ROWS_AHEAD, [inside])
             if nest.simd and nest.simd.form == "alternate":
                 _every_second(emitter, walk.stores(nest.body)[0], inside, width)
             else:
@@ -128,7 +130,7 @@ def _prefetch(emitter: Statements, nest: Nest, loop: Loop, ahead: int, points: l
     for load in walk.loads(store.value):
         position = algebra.flatten(load.indices, load.buffer.shape)
         step = algebra.stride(position, loop.index)
-        if step and step != algebra.ZERO and load.buffer.dtype not in QUANTIZED:
+        if step and step not in (algebra.ZERO, algebra.ONE) and load.buffer.dtype not in QUANTIZED:
             later = algebra.add(position, algebra.mul(step, Const(ahead)))
             for at in emitter.values(later, points, None):
                 memory.prefetch(emitter.out, emitter.storage[load.buffer], at)

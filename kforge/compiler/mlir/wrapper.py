@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from kforge.compiler import algebra, walk
 from kforge.compiler.interface import Interface
 from kforge.compiler.ir import QUANTIZED, Buffer, Const, Expr, Kernel, Nest, Var
-from kforge.compiler.mlir import memory
+from kforge.compiler.mlir import memory, scratch
 from kforge.compiler.source import CompileError, Span
 from kforge.compiler.text import c_syntax as c
 from kforge.contract.dtypes import DTYPES
@@ -31,11 +31,32 @@ def for_checked_form(interface: Interface, scheduled: Kernel, backend: str) -> s
             arguments += c.memref(item.name, [memory.stored_size(item)])
         else:
             arguments.append((c.TYPES[item.type], item.name))
+    temporaries = _temporaries(interface, scheduled) if backend == "cpu" else ""
     if not scheduled.problems:
-        return _wrapper(interface, backend, arguments)
+        return _wrapper(interface, backend, arguments) + temporaries
     before, cell, problem = watching(scheduled)
     after = f"  const char* kf_problem = {problem};\n  if (kf_problem) kfi_fail(kf_problem);\n"
-    return _wrapper(interface, backend, arguments + cell, textwrap.indent(before, "  "), after)
+    before = textwrap.indent(before, "  ")
+    return _wrapper(interface, backend, arguments + cell, before, after) + temporaries
+
+
+def _temporaries(interface: Interface, scheduled: Kernel) -> str:
+    """The two functions with which the kernel's glue gives it scratch memory."""
+    places = {dim: f"kf_dims[{n}]" for n, dim in enumerate(interface.dims)}
+    for n, item in enumerate(interface.arguments):
+        if isinstance(item, Var):
+            places[item] = f"(int64_t)*({c.TYPES[_dtype(item, interface)]}*)kf_arguments[{n}]"
+    threads = "(int64_t)(kf_threads > 0 ? kf_threads : omp_get_max_threads())"
+    if not (lines := scratch.counting(scheduled, places.__getitem__, threads, "kf_mlir_need")):
+        return ""
+    parameters = ["void* const* kf_arguments", "const int64_t* kf_dims", "int kf_threads"]
+    body = "\n".join(["int64_t kf_needed = 0;", *lines, "return kf_needed;"])
+    return (
+        f"\n{c.call('int64_t kfi_count_temporaries', parameters, ' {')}"
+        f"{textwrap.indent(body, '  ')}\n}}\n\n"
+        "void kfi_place_temporaries(char* scratch, uint64_t bytes) {\n"
+        "  kf_mlir_begin(NULL, scratch, bytes);\n}\n"
+    )
 
 
 def watching(scheduled: Kernel) -> tuple[str, list[tuple[str, str]], str]:

@@ -13,6 +13,7 @@ from kforge.compiler.ir import (
     Block,
     Const,
     Expr,
+    If,
     Kernel,
     Load,
     Loop,
@@ -24,6 +25,7 @@ from kforge.compiler.ir import (
     Stmt,
     Store,
     Var,
+    While,
 )
 from kforge.compiler.schedule import tiling
 
@@ -87,6 +89,7 @@ class Scheduler:
                 unit="cpu",
                 private=tuple(room for room in rooms if room),
                 threaded=nest.threaded or is_worth_threads(nest),
+                is_even=nest.is_even or _is_even(nest),
             ),
         )
 
@@ -130,6 +133,15 @@ def copying(loops: tuple[Loop, ...], store: Store) -> Nest:
         loops = (*(loop for loop in loops[:-1] if loop is not along[-1]), along[-1], loops[-1])
         simd = replace(simd, lanes=along[-1].index, form="transpose")
     return Nest(loops, (store,), store.span, "simd", simd=simd)
+
+
+def _is_even(nest: Nest) -> bool:
+    """Whether every iteration takes the same steps."""
+    own = {*(loop.index for loop in nest.loops), *walk.assigned(nest.body)}
+    inner = walk.inner_loops(nest.body).values()
+    branches = (x for x in walk.statements(nest.body) if isinstance(x, If | While))
+    controls = [*map(algebra.extent, inner), *(x.condition for x in branches)]
+    return all(map(walk.is_fixed, controls)) and own.isdisjoint(walk.variables(*controls))
 
 
 def _default_tiles(nest: Nest) -> dict[Var, Expr]:

@@ -38,8 +38,6 @@ _MAX_DEPTH_TILES = 1024
 _LINE = 16  # elements of f32 in a cache line, and in half a quantised block
 _AMPLE_TILES = Const(8)  # for each thread: one more or less then matters little
 
-_Indices = dict[Var, Expr]
-
 
 def pack_products(block: Block, blocking: Blocking, names: ir.Names, threads: Expr) -> Block:
     """Each contraction becomes a choice, made in the call, between packing and its plain nest."""
@@ -87,20 +85,14 @@ class _Tile:
     numbers: Loops
     opening: Block
 
-    def indices(self, position: Expr) -> dict[Var, Expr]:
-        """The loops' indices at the tile's element of that number."""
-        offsets = algebra.unflatten(position, self.lengths)
-        return {
-            loop.index: add(start, offset)
-            for loop, start, offset in zip(self.loops, self.starts, offsets, strict=True)
-        }
-
 
 class _Packer:
     def __init__(self, nest: Nest, found: Contraction, blocking: Blocking, names: ir.Names) -> None:
         self._nest, self._found, self._names, self._span = nest, found, names, nest.span
         self._before: list[Stmt] = []
         self._height, self._width = blocking.register_rows, blocking.register_columns
+        if any(product.formula for product in found.products):
+            self._height = max(self._height * 2 // 3, 1)  # Its steps need registers too.
         self._rows = _rounded(blocking.rows, self._height)
         self._columns = _rounded(blocking.columns, self._width)
         self._depth = _rounded(blocking.depth, _LINE)
@@ -128,7 +120,8 @@ class _Packer:
             body += self._multiply(product, rows, columns, *factors[product.total.type], into)
         body.append(self._finish(rows, columns, sums))
         loops = (*found.batch, *rows.numbers, *columns.numbers)
-        tasks = Nest(loops, tuple(body), self._span, threaded=cpu.is_worth_threads(self._nest))
+        threaded = cpu.is_worth_threads(self._nest)
+        tasks = Nest(loops, tuple(body), self._span, threaded=threaded, is_even=True)
         return (*self._before, tasks)
 
     def _columns_for(self, threads: Expr, others: Expr) -> Expr:
@@ -202,9 +195,7 @@ class _Packer:
         band = self._loop("band", algebra.div(padded_rows, Const(self._height)))
         column, done = mul(strip.index, Const(width)), mul(band.stop, Const(self._height))
         whole = registers(mul(band.index, Const(self._height)), column, self._height)
-        down: list[Stmt] = []
-        ahead = self._ahead(product, (rows, columns, depth), band, column, down)
-        down.append(ir.For(band, (ahead, whole), self._span))
+        down: list[Stmt] = [ir.For(band, (whole,), self._span)]
         for height in heights[1:]:
             is_left = Op("eq", (sub(padded_rows, done), Const(height)), "bool")
             down.append(ir.If(is_left, (registers(done, column, height),), (), self._span))
@@ -217,39 +208,6 @@ class _Packer:
             ir.For(strip, tuple(down), self._span),
         )
         return walk.in_loops(depth.numbers, body, self._span)
-
-    def _ahead(
-        self, product: Product, tiles: Sequence[_Tile], band: Loop, column: Expr, before: list[Stmt]
-    ) -> Stmt:
-        """One register tile's share of what the next copy reads, or of what `_finish` writes."""
-        rows, columns, depth = tiles
-
-        def share(count: Expr, loads: Sequence[Expr], indices: Callable[[Expr], _Indices]) -> Block:
-            loop, body = self._loop("line", count), list[Stmt]()
-            at = indices(add(mul(band.index, count), loop.index))
-            at = {index: self._let(index.name, value, body) for index, value in at.items()}
-            wanted = walk.loads(*(walk.substitute(load, at) for load in loads))
-            asks = prefetch.asking_for(wanted, self._names, self._span)
-            return (ir.For(loop, (*body, *asks), self._span),) if asks else ()
-
-        here = {x: self._let(x.name, at, before) for x, at in columns.indices(column).items()}
-        fixed = [x for x in written(self._nest) if not walk.variables(x) & walk.changed([self._nest])]
-        targets = share(Const(self._height), fixed, lambda row: here | rows.indices(row))
-        sources: Block = ()
-        if len(depth.loops) == 1:
-            k, across = depth.loops[0].index, columns.loops[-1].index
-            loads = [x for x in walk.loads(product.right) if k in walk.variables(x)]
-            is_across = all(cpu.stride(x, across) == ONE for x in loads)
-
-            def line(number: Expr) -> _Indices:
-                aside = ZERO if is_across else Op("and", (number, Const(_LINE - 1)), "int")
-                later = depth.indices(sub(add(depth.size, number), aside))
-                return here | later | {across: add(here[across], aside)}
-
-            count = ceil_div(depth.size, algebra.maximum(band.stop, ONE))
-            sources = share(self._let("lines", count, before), loads, line)
-        left = add(*(sub(x.stop, add(x.index, ONE)) for x in depth.numbers))
-        return ir.If(Op("eq", (self._let("tiles_left", left, before), ZERO), "bool"), targets, sources, self._span)
 
     def _pack(self, into: Buffer, factor: Expr, down: _Tile, across: _Tile) -> Stmt:
         loops, indices, at = self._visit((down, across), [factor])
@@ -303,7 +261,8 @@ class _Packer:
     def _buffer(self, name: str, kind: ir.Type, rows: Expr, columns: int) -> Buffer:
         """Its rows are an odd number of cache lines, so that a column uses every set of a cache."""
         lines = _rounded(columns, _LINE) // _LINE | 1
-        return Buffer(self._names.fresh(name), kind, (rows, Const(lines * _LINE)))
+        pitch, most = Const(lines * _LINE), Const(tiling.ceiling(rows) or 0)
+        return Buffer(self._names.fresh(name), kind, (rows, pitch), capacity=(most, pitch))
 
     def _loop(self, name: str, stop: Expr) -> Loop:
         return Loop(Var(self._names.fresh(name)), ZERO, stop)

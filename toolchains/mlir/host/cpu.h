@@ -22,6 +22,11 @@ static void* kf_mlir_allocate(size_t bytes) {
 
 static void kf_mlir_release(void* memory) { __builtin_free(memory); }
 
+// Temporaries beyond this limit come from the heap, and only if the call does get to them.
+static inline int64_t kf_mlir_need(int64_t so_far, int64_t bytes) {
+  return bytes > so_far && bytes <= (128 << 20) ? bytes : so_far;
+}
+
 // Around a kernel that has checks: where it leaves the number of one that fails, and that number.
 static inline int32_t* kf_mlir_watch(bool in_parallel) {
   (void)in_parallel;

@@ -13,6 +13,12 @@
 // Of all of a tensor's dimensions but the last, in what its pointer points to.
 typedef int64_t KfStrides[7];
 
+// Scratch memory on the CPU. `kf_borrow` gives NULL if it has none to spare.
+typedef struct {
+  char* (*kf_borrow)(uint64_t);
+  void (*kf_give_back)(void);
+} KfLender;
+
 // A call whose arguments have passed the op's contract.
 typedef struct {
   KfContext* context;
@@ -21,6 +27,7 @@ typedef struct {
   int32_t device_id;
   const char* problem;  // why a variant declined or failed; a string that outlives the call
   KfStrides* strides;   // in signature order, for the tensors that some kernel takes strided
+  const KfLender* kf_lender;
 } KfCall;
 
 // The one global symbol of a sealed object. It is data, so that an entry point can read which

@@ -1,4 +1,4 @@
-// The checks that generated entry points are made of. Nothing here allocates.
+// The checks that generated entry points are made of.
 // They define KfType and kfi_types before they include this.
 #ifndef KFORGE_ENTRY_H_
 #define KFORGE_ENTRY_H_
@@ -9,6 +9,7 @@
 
 #include "kforge/call.h"
 #include "kforge/host.h"
+#include "kforge/spare.h"
 
 #define KF_EXPORT __attribute__((visibility("default")))
 #define KF_INLINE static inline __attribute__((always_inline))
@@ -54,6 +55,7 @@ KF_INLINE int32_t kfi_begin(KfEntry* entry, const char* op, KfContext* given, Kf
   if (given && given->size < sizeof(KfContext)) return KF_BAD_ARGUMENT;
   if (!given) __builtin_memset(spare, 0, offsetof(KfContext, error));
   *entry = (KfEntry){.op = op, .call.context = given ? given : spare, .status = KF_UNSUPPORTED};
+  entry->call.kf_lender = &kfi_lender;
   entry->call.context->scratch_needed = 0;
   return KF_OK;
 }

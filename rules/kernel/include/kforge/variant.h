@@ -119,9 +119,11 @@ static void kf_set_team(int) __attribute__((weakref("omp_set_num_threads")));
 
 static inline int32_t kf_execute(KfCall* kf_call, KfBody kf_body, const uint64_t* kf_offsets) {
   const KfContext* kf_context = kf_call->context;
-  char* kf_scratch = (char*)kf_context->scratch;
+  const bool kf_is_given = kf_scratch_is_given(kf_context);
+  char* kf_lent = kf_is_given ? NULL : kf_call->kf_lender->kf_borrow(kf_context->scratch_needed);
+  char* kf_scratch = kf_is_given ? (char*)kf_context->scratch : kf_lent;
   void* kf_own = NULL;
-  if (!kf_scratch_is_given(kf_context)) {
+  if (!kf_is_given && !kf_lent) {
     kf_own = __builtin_malloc(kf_context->scratch_needed + KF_SCRATCH_ALIGNMENT);
     if (!kf_own) return kf_stop(kf_call, KF_OUT_OF_MEMORY, "no memory for its scratch buffers");
     kf_scratch = (char*)kf_own + (-(uintptr_t)kf_own & (KF_SCRATCH_ALIGNMENT - 1));
@@ -131,6 +133,7 @@ static inline int32_t kf_execute(KfCall* kf_call, KfBody kf_body, const uint64_t
   if (kf_resize) kf_set_team(kf_context->threads);
   const char* kf_problem = KF_AROUND_BODY(kf_body, kf_call, kf_scratch, kf_offsets);
   if (kf_resize) kf_set_team(kf_team);
+  if (kf_lent) kf_call->kf_lender->kf_give_back();
   if (kf_own) __builtin_free(kf_own);
   return kf_problem ? kf_stop(kf_call, KF_BAD_VALUE, kf_problem) : KF_OK;
 }
