@@ -1,4 +1,4 @@
-"""NumPy kernels compiled and tuned by kforge, beside NumPy itself, Numba, DaCe and torch.compile."""
+"""NumPy kernels compiled and tuned by kforge, beside NumPy, Numba, DaCe and torch.compile."""
 
 import argparse
 import json

@@ -68,7 +68,7 @@ def with_torch(name, arguments, job):
 
 
 def with_inductor(name, arguments, job):
-    """For these shapes alone, without guards, plain and tuned with fast maths. The faster counts."""
+    """For these shapes alone, without guards, plain and tuned with fast maths. The best counts."""
     import torch
     import with_inductor as source
 

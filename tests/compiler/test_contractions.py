@@ -1,7 +1,9 @@
 """Products on packed tiles: every spelling, edge and choice gives NumPy's answer."""
 
+import ctypes
 import itertools
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +12,9 @@ from workspace import Workspace
 
 import kforge
 from kforge.compiler.schedule.blocking import Blocking
+from kforge.contract.dtypes import DTYPES
 from kforge.errors import KforgeError
+from kforge.runtime import abi
 
 SOURCE = """
 import numpy as np
@@ -50,6 +54,10 @@ def across(q, k, v):
 def totals(x, ids):
     return np.array([(x * x).sum(), x[0].max(), ids.sum(), x[:, 0].min()])
 
+def distances(a, b):
+    gaps = 2 * a[:, None] - b
+    return (gaps * gaps).sum(axis=2) + np.maximum(b - a[:, None], 1).sum(axis=2)
+
 def loops(a, b):
     y = np.zeros((len(a), b.shape[1]))
     for i in range(len(a)):
@@ -75,6 +83,7 @@ OPS = {
     "heads": "(q: f32[H, T, D], k: f32[H, S, D], v: f32[H, S, E]) -> (y: f32[H, T, E])",
     "across": "(q: f32[T, D], k: f32[S, D], v: f32[S, E]) -> (y: f32[T, E])",
     "totals": "(x: f32[R, C], ids: i32[R]) -> (y: f32[4])",
+    "distances": "(a: f32[M, K], b: f32[N, K]) -> (y: f32[M, N])",
     "loops": "(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N])",
 }
 WHERE = {"conv": ["H >= R", "W >= S"]}
@@ -174,6 +183,14 @@ def test_factors_that_take_every_second_element(built):
         assert (strided(a, b) == oracle("strided")(a, b)).all(), (k, n)
 
 
+def test_factors_may_meet_in_any_formula(built):
+    assert len(re.findall(r"scf\.for %strip", mlir(built, "distances"))) == 2
+    distances = load(built, "distances")
+    for m, n, k in itertools.product((3, 17, 79), (16, 37), (8, 75)):
+        a, b = whole(m, k), -whole(n, k)[::-1]
+        assert (distances(a, b) == oracle("distances")(a, b)).all(), (m, n, k)
+
+
 def test_loops_that_accumulate_are_contractions(built):
     assert len(re.findall(r"scf\.for %strip", mlir(built, "loops"))) == 2
     loops = load(built, "loops")
@@ -202,6 +219,38 @@ def test_a_long_reduction_to_a_scalar_is_shared_among_threads(built):
         assert (one(x / 7, ids) == three(x / 7, ids)).all(), x.shape
     x[-1, 0] = np.nan
     assert np.isnan(three(x, ids)[3])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_temporaries_take_the_scratch_that_a_dry_run_asks_for(built, threads):
+    entry = ctypes.CDLL(built.path / "kforge-bin/libattend_cpu.so").kf_attend
+    q, k, v = whole(2000, 24) / 4, whole(1000, 24) / 2, whole(1000, 20)
+    y = np.empty((2000, 20), "f4")
+    tensors = [
+        abi.DLTensor.describe(x.ctypes.data, x.shape, DTYPES["f32"].dlpack) for x in (q, k, v, y)
+    ]
+    context = abi.Context(threads=threads, flags=abi.DRY_RUN)
+    assert entry(*map(ctypes.byref, [context, *tensors])) == 0
+    needed = context.scratch_needed
+    assert needed < 4 * len(q) * len(k), "the scores are never whole"
+
+    memory = np.full(needed + (4 << 20), 0xFF, "u1")
+    memory = memory[-memory.ctypes.data % 256 :]
+    context = abi.Context(threads=threads, scratch=memory.ctypes.data, scratch_bytes=len(memory))
+    assert entry(*map(ctypes.byref, [context, *tensors])) == 0
+    np.testing.assert_allclose(y, oracle("attend")(q, k, v), atol=2e-5)
+    assert 0.6 * needed < np.flatnonzero(memory != 0xFF)[-1] < needed
+
+
+def test_calls_at_the_same_time_do_not_share_the_scratch_that_a_library_keeps(built):
+    plain = load(built, "plain", threads=1)
+
+    def is_right(size):
+        a, b = whole(size, 90), whole(90, 300)
+        return all((plain(a, b) == expected).all() for expected in [a @ b] * 20)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_right, range(100, 500, 50)))
 
 
 def test_attention_passes_its_check(built):
@@ -237,6 +286,8 @@ MATMUL = "(a: f32[M, K], b: f32[N, K]) -> (y: f32[M, N])"
         ("with tile=[8, 8]", "sum(k) a[i, k] * b[j, k]", False),
         ("", "if i < j { sum(k) a[j, k] * b[i, k] } else { a[i, 0] + b[j, 0] }", False),
         ("", "sum(k in 0..min(i, K)) a[i, k] * b[j, k]", False),
+        ("", "sum(k) abs(a[i, k] - b[j, k])", True),
+        ("", "sum(k) abs(a[i, k] - b[j, k]) * a[0, k]", False),
         ("", "max(k) a[i, k] * b[j, k]", False),
     ],
 )

@@ -37,7 +37,9 @@ def counting(kernel: Kernel, spell: Callable[[Var], str], threads: str, larger: 
     lines = []
     for tests, size in _Counter(kernel).moments(kernel.body, known, (), ZERO):
         guard = " && ".join(f"({text(test)})" for test in tests)
-        lines.append(f"if ({guard}) " * bool(guard) + f"kf_needed = {larger}(kf_needed, {text(size)});")
+        lines.append(
+            f"if ({guard}) " * bool(guard) + f"kf_needed = {larger}(kf_needed, {text(size)});"
+        )
     return list(dict.fromkeys(lines))
 
 

@@ -42,7 +42,8 @@ static void kfi_grow_spare(uint64_t bytes) {
 static void kfi_give_back(void) { __atomic_clear(&kfi_spare.lent, __ATOMIC_RELEASE); }
 
 static char* kfi_borrow(uint64_t bytes) {
-  if (bytes > KF_MOST_SPARE || __atomic_test_and_set(&kfi_spare.lent, __ATOMIC_ACQUIRE)) return NULL;
+  if (bytes > KF_MOST_SPARE || __atomic_test_and_set(&kfi_spare.lent, __ATOMIC_ACQUIRE))
+    return NULL;
   if (bytes > kfi_spare.bytes) kfi_grow_spare(bytes);
   if (bytes <= kfi_spare.bytes) return kfi_spare.start;
   kfi_give_back();

@@ -76,9 +76,10 @@ static void given_scratch_is_used(void) {
 
   context.flags = 0;
   context.threads = 3;
-  allocations = 0;
   assert(kf_smooth(&context, &x, &taps, &y, &team) == KF_OK && out[2] == 34 && count == 3);
-  assert(allocations > 0);
+  allocations = 0;
+  assert(kf_smooth(&context, &x, &taps, &y, &team) == KF_OK && out[2] == 34);
+  assert(allocations == 0 && memory[0] == 0);  // The library has kept its own.
 
   context.scratch = memory;
   context.scratch_bytes = context.scratch_needed;
