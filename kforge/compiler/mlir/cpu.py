@@ -46,7 +46,7 @@ class CpuEmitter(Statements):
     # No vector then straddles two cache lines.
     ALIGNMENT = " {alignment = 64}"
     # A core's prefetcher runs on for dozens of rows, and would take lines that another is using.
-    GAP = 1 << 19
+    GAP = 0
 
     def __init__(self, out: Writer, contract: bool) -> None:
         super().__init__(out, contract)
