@@ -1,7 +1,7 @@
 // Tokens times rows of weights, the core of matmul and of the fused ops. A few tokens are bound by
 // reading the weights, and use Dots; many are bound by arithmetic, and use Tiles.
 //
-// ROWS          weight rows that Dots reads at once
+// ROWS          weight rows that Dots reads at once, a multiple of 4
 // PREFETCH      how far ahead of each it prefetches, in bytes
 // TILE_ROWS     weight rows in a register tile
 // TILE_VECTORS  vectors of tokens in a register tile
@@ -46,52 +46,68 @@ struct Input {
   float factor(float squares) const { return gain ? 1 / __builtin_sqrtf(squares / K + eps) : 1; }
 };
 
+// Every token meets the same instructions in the same order, however many there are, so its results
+// are the very ones that it gets alone.
+constexpr int kFewTokens = 16;
+
 template <class Dots, int kWays, class RowAt, class Finish>
 struct FewTokens {
-  static_assert(ROWS % kWays == 0);
-  static constexpr int kResults = 4096, kOwnFloats = 8192;
+  using Span = typename Dots::Span;
+  static constexpr int kSpan = Dots::kSpan, kSpanElements = kSpan / kColumns<W>;
+  static constexpr int kResults = 4096, kOwnSpans = 32768 / sizeof(Span);
+  static_assert(ROWS % 4 == 0 && 4 % kWays == 0);
+
+  typedef Vec Totals[ROWS / 4][Dots::kTotals];
 
   Input input;
   int64_t N;
   RowAt row_at;
   Finish finish;
 
-  // A packed token is a vector that starts with its factor, and then what Dots makes of it.
-  int64_t token_size() const { return kLanes + ceil_div(input.K, kStep) * kStep + 64; }
+  int64_t spans() const { return ceil_div(input.K, kSpan); }
+  // The last span moves back to end with the row. Tokens have zeros for the columns that it
+  // repeats.
+  int64_t last_start() const { return input.K - min(input.K, kSpan); }
 
+  // The scratch holds each token's factor, then the first span of each, then the second...
   void run(float* scratch) const {
+    const int64_t T = input.T;
+    Span* common = (Span*)(scratch + kFewTokens);
     // Each thread packs a copy for itself, if it has room. That is quicker than passing one between
     // cores, and its first weights arrive meanwhile.
-    const bool shared = (input.T + 1) * token_size() > kOwnFloats;
-    if (shared) pack(scratch);
-    threads::split(N / kWays, kWays * input.T * input.K, [=, *this](int64_t begin, int64_t end) {
-      alignas(kCacheLine) float own[kOwnFloats], results[kResults];
-      const int64_t first = begin * kWays, last = end * kWays;
-      const int64_t most = kResults / input.T / kWays * kWays;
+    const bool shared = T * spans() > kOwnSpans;
+    if (shared) threads::for_each(T, input.K, [&](int64_t t) { scratch[t] = pack(t, common); });
+    threads::split(N / kWays, kWays * T * input.K, [=, *this](int64_t begin, int64_t end) {
+      alignas(kCacheLine) Span own[kOwnSpans];
+      alignas(kCacheLine) float factors[kFewTokens], results[kResults];
+      const int64_t first = begin * kWays, last = end * kWays, most = kResults / T / ROWS * ROWS;
       for (int64_t n = first; n < last; n += most) {
         const int64_t rows = min(most, last - n);
         for (int r = 0; r < ROWS; r++) prefetch(row_at(n + row_number(r, 0, rows)), PREFETCH);
-        if (!shared && n == first) pack(own);
-        stream(shared ? scratch : own, n, rows, results);
-        for (int64_t t = 0; t < input.T; t++) finish(t, n, results + t * rows, rows);
+        for (int64_t t = 0; n == first && t < T; t++)
+          factors[t] = shared ? scratch[t] : pack(t, own);
+        stream(shared ? common : own, factors, n, rows, results);
+        for (int64_t t = 0; t < T; t++) finish(t, n, results + t * rows, rows);
       }
     });
   }
 
-  __attribute__((noinline)) void pack(float* packed) const {
+  // Returns the token's factor.
+  __attribute__((noinline)) float pack(int64_t t, Span* packed) const {
     const int64_t K = input.K;
-    for (int64_t t = 0; t < input.T; t++, packed += token_size()) {
-      const float* x = input.x + t * K;
-      float* gained = packed + token_size();  // The next token's place is free until its turn.
-      Vec squares = {};
-      for (int64_t k = 0; input.gain && k < K; k += kLanes) {
-        const Vec value = load(x + k, K - k);
+    Vec squares = {};
+    for (int64_t k = 0; k < K; k += kSpan) {
+      alignas(kCacheLine) float columns[kSpan + kLanes];
+      const int64_t start = min(k, last_start()), end = min(k + kSpan, K);
+      if (end - k < kSpan) __builtin_memset(columns, 0, sizeof columns);
+      for (int64_t i = k; i < end; i += kLanes) {
+        const Vec value = load(input.x + t * K + i, K - i);
         squares += value * value;
-        store(gained + k, value * load(input.gain + k, K - k));
+        store(columns + i - start, input.gain ? value * load(input.gain + i, K - i) : value);
       }
-      *packed = input.factor(sum(squares));
-      Dots::pack(input.gain ? gained : x, K, packed + kLanes);
+      Dots::pack(columns, packed[k / kSpan * input.T + t]);
     }
+    return input.factor(sum(squares));
   }
 
   // Row i of run r. A run stays within one of the matrices that take turns.
@@ -100,25 +116,54 @@ struct FewTokens {
   }
 
   // Walks ROWS long runs of memory side by side, which keeps more reads in flight than one run can.
-  void stream(const float* packed, int64_t first, int64_t rows, float* results) const {
+  __attribute__((noinline)) void stream(const Span* packed, const float* factors, int64_t first,
+                                        int64_t rows, float* results) const {
+    const int64_t T = input.T, K = input.K;
+    W padded[ROWS][kSpanElements];
+    if (K < kSpan) __builtin_memset(padded, 0, sizeof padded);
     for (int64_t i = 0; i < ceil_div(rows, ROWS); i++) {
       int64_t number[ROWS];
       const W* row[ROWS];
-      SIMD_UNROLL
       for (int r = 0; r < ROWS; r++) {
         number[r] = row_number(r, i, rows);
         row[r] = row_at(first + number[r]);
+        if (K >= kSpan) continue;
+        row[r] = (W*)__builtin_memcpy(padded[r], row[r], K / kColumns<W> * sizeof(W));
       }
-      for (int64_t t = 0; t < input.T; t++) {
-        const float* token = packed + t * token_size();
-        Vec total[ceil_div(ROWS, 4) * 4] = {};
-        Dots::multiply(token + kLanes, row, input.K, total);
+      Totals total[kFewTokens];
+      // A lone token's totals can stay in registers.
+      if (T == 1) {
+        multiply_rows(row, packed, 1, total);
+      } else {
+        multiply_rows(row, packed, T, total);
+      }
+      for (int64_t t = 0; t < T; t++) {
         Quad four;
         SIMD_UNROLL
         for (int r = 0; r < ROWS; r++) {
-          if (r % 4 == 0) four = sums(total + r) * *token;
+          if (r % 4 == 0) four = Dots::results(total[t][r / 4]) * factors[t];
           results[t * rows + number[r]] = four[r % 4];
         }
+      }
+    }
+  }
+
+  // A span of weights is unpacked once, for all the tokens.
+  SIMD_INLINE void multiply_rows(const W* (&row)[ROWS], const Span* x, int64_t T,
+                                 Totals* total) const {
+    const int64_t count = spans(), last = last_start() / kColumns<W>;
+    __builtin_memset(total, 0, T * sizeof(Totals));
+    for (int64_t span = 0; span < count; span++, x += T) {
+      const int64_t at = min(span * kSpanElements, last);
+      SIMD_UNROLL
+      for (int r = 0; r < ROWS; r += 4) {
+        SIMD_UNROLL
+        for (int i = 0; i < 4; i++) {
+          prefetch((const char*)(row[r + i] + at) + PREFETCH, kSpanElements * sizeof(W));
+        }
+        const typename Dots::Weights weights = Dots::unpack(row + r, at);
+#pragma GCC unroll 1
+        for (int64_t t = 0; t < T; t++) Dots::add(total[t][r / 4], weights, x[t]);
       }
     }
   }
@@ -225,7 +270,7 @@ struct ManyTokens {
 // `scratch` holds (T + 63) * (K + 128) floats.
 template <class Arithmetic, int kWays = 1, class RowAt, class Finish>
 inline void multiply(const Input& input, int64_t N, float* scratch, RowAt row_at, Finish finish) {
-  if (input.T <= kLanes) {
+  if (input.T <= kFewTokens) {
     using Few = FewTokens<typename Arithmetic::Dots, kWays, RowAt, Finish>;
     Few{input, N, row_at, finish}.run(scratch);
   } else {

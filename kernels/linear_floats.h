@@ -6,39 +6,60 @@
 namespace linear {
 
 struct FloatDots {
-  static void pack(const float* x, int64_t K, float* packed) {
-    for (int64_t k = 0; k < K; k += kLanes) store(packed + k, load(x + k, K - k));
-  }
+  static constexpr int kSpan = kStep, kTotals = 4;
+  typedef Vec Span[kStepVectors];
+  struct Weights {
+    Vec values[kStepVectors][4], scales[4];
+  };
 
-  static SIMD_INLINE void multiply(const float* x, const W* (&row)[ROWS], int64_t K, Vec* total) {
-    int64_t k = 0;
-    for (; k + kStep <= K; k += kStep) {
-      SIMD_UNROLL
-      for (int r = 0; r < ROWS; r++) {
-        prefetch_beyond(skip(row[r], k), kStepBytes);
-        add_step(x + k, skip(row[r], k), total[r]);
-      }
-    }
-#if !defined(W_IS_Q8_0) && !defined(W_IS_Q4_0)
-    for (; k < K; k += kLanes) {
-      SIMD_UNROLL
-      for (int r = 0; r < ROWS; r++) total[r] += load(row[r] + k, K - k) * load(x + k);
-    }
+  static void pack(const float* x, Span& span) {
+    for (int v = 0; v < kStepVectors; v += 2) {
+      const Vec a = load(x + v * kLanes), b = load(x + (v + 1) * kLanes);
+#if defined(W_IS_BF16)
+      span[v] = every_other<0>(a, b), span[v + 1] = every_other<1>(a, b);
+#else
+      span[v] = a, span[v + 1] = b;
 #endif
-  }
-
-  template <class Weight>
-  static SIMD_INLINE void add_step(const float* x, const Weight* weight, Vec& total) {
-    if constexpr (kIsBlock<Weight>) {
-      Vec part = unscaled(weight, 0) * load(x);
-      SIMD_UNROLL
-      for (int v = 1; v < kStepVectors; v++) part += unscaled(weight, v) * load(x + v * kLanes);
-      total += part * scale_of(weight);
-    } else {
-      SIMD_UNROLL
-      for (int i = 0; i < kStep; i += kLanes) total += load(weight + i) * load(x + i);
     }
   }
+
+  static SIMD_INLINE Weights unpack(const W* const* rows, int64_t first) {
+    Weights weights = {};
+    SIMD_UNROLL
+    for (int i = 0; i < 4 * kStepVectors; i++) {
+      const int r = i / kStepVectors, v = i % kStepVectors;
+      const W* weight = rows[r] + first;
+#if defined(W_IS_Q8_0) || defined(W_IS_Q4_0)
+      weights.values[v][r] = unscaled(weight, v), weights.scales[r] = scale_of(weight);
+#elif defined(W_IS_BF16)
+      // The even columns, and then the odd ones, take one instruction each.
+      const Bits pairs = read<Bits>(weight + v / 2 * 2 * kLanes);
+      weights.values[v][r] = (Vec)(v % 2 ? pairs & 0xffff0000 : pairs << 16);
+#else
+      weights.values[v][r] = load(weight + v * kLanes);
+#endif
+    }
+    return weights;
+  }
+
+  static SIMD_INLINE void add(Vec* total, const Weights& weights, const Span& x) {
+    Vec sum[4];
+    SIMD_UNROLL
+    for (int r = 0; r < 4; r++) {
+      // Unsettled, either of a block's first two products could be fused with their sum.
+      sum[r] = kIsBlock<W> ? settled(weights.values[0][r] * x[0])
+                           : total[r] + weights.values[0][r] * x[0];
+    }
+    SIMD_UNROLL
+    for (int i = 4; i < 4 * kStepVectors; i++)
+      sum[i % 4] += weights.values[i / 4][i % 4] * x[i / 4];
+    SIMD_UNROLL
+    for (int r = 0; r < 4; r++) {
+      total[r] = kIsBlock<W> ? total[r] + sum[r] * weights.scales[r] : sum[r];
+    }
+  }
+
+  static SIMD_INLINE Quad results(const Vec* total) { return sums(total); }
 };
 
 // Tiles::multiply() for formats whose sums need no scale.

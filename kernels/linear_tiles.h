@@ -1,6 +1,8 @@
 // What the arithmetics of linear.h share.
 //
-// Dots has pack(x, K, packed) for one token, and multiply(packed, rows, K, total).
+// Dots takes kSpan columns at a time, across the lanes. pack() makes a Span of a token's, and
+// unpack() makes Weights of four rows'. add() adds their products to kTotals vectors, in which
+// results() finds the four sums.
 //
 // Tiles gives each lane a token, and broadcasts the weights, so nothing is summed across lanes. A
 // step of 32 columns becomes kWords words of 32 bits, by pack() for a tile of tokens and by
@@ -24,9 +26,14 @@ typedef Vec TileRow[TILE_VECTORS];
 template <class Tiles>
 using Panel = float[TILE_ROWS][DEPTH / kStep * Tiles::kWords + 16];
 
-// Dots calls this for all that it reads.
-SIMD_INLINE void prefetch_beyond(const W* weight, int bytes) {
-  prefetch((const char*)weight + PREFETCH, bytes);
+// Keeps the compiler from merging what made a value with what uses it.
+SIMD_INLINE Vec settled(Vec value) {
+#if defined(__x86_64__)
+  asm("" : "+v"(value));
+#elif defined(__aarch64__)
+  asm("" : "+w"(value));
+#endif
+  return value;
 }
 
 // Fetches one tile's share of the next panel, a little at each step.

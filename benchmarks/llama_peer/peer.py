@@ -52,4 +52,5 @@ class Peer:
                 run([self.program("quantize"), self.weights(checkpoint, "bf16"), to / name, format])
 
         recipe = [f"weights-{format}", str(checkpoint), script.read_text(), _SHA256]
+        recipe += [(_HERE / "quantize.c").read_text()] * (format != "bf16")
         return peers.once(recipe, convert) / name

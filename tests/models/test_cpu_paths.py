@@ -20,7 +20,7 @@ PRELUDE = """
     load("@kforge//rules:defs.bzl", "kernel")
 
     LINEAR = dict(
-        params = {"ROWS": 6, "PREFETCH": 0, "TILE_ROWS": 4, "TILE_VECTORS": 3, "DEPTH": 64},
+        params = {"ROWS": 12, "PREFETCH": 0, "TILE_ROWS": 4, "TILE_VECTORS": 3, "DEPTH": 64},
         scratch = {"packed": "f32[T + 63, K + 128]"},
     )
 """
@@ -58,6 +58,7 @@ RULES = """
         **LINEAR
     )
 """
+ISAS = ["x86-64", "x86-64-v3", "x86-64-v4", "cooperlake"]
 ALL = ["attention", "embedding", "linear_add", "matmul", "norm_swiglu", "rope_append"]
 
 
@@ -77,15 +78,19 @@ def check(workspace, *names):
     return kforge.load(workspace.path / f"kforge-bin/lib{names[0]}.so")
 
 
+def stored(weight, weight_type):
+    element = ml_dtypes.bfloat16 if weight_type == "bf16" else getattr(tensors, weight_type)
+    return encode(weight, DTYPES[weight_type]).view(element).reshape(len(weight), -1)
+
+
 def answer_given(library, weight_type, tokens):
     """Which of the oracle's two answers linear_add gives."""
     rng = np.random.default_rng(0)
     x, weight = rng.standard_normal((tokens, 160), np.float32), rng.standard_normal((9, 160))
-    stored = encode(weight, DTYPES[weight_type])
-    weight = decode(stored, DTYPES[weight_type], weight.shape)
-    element = ml_dtypes.bfloat16 if weight_type == "bf16" else getattr(tensors, weight_type)
+    matrix = stored(weight, weight_type)
+    weight = decode(matrix.view(np.uint8).ravel(), DTYPES[weight_type], weight.shape)
     x[-1, 77] = np.nan
-    y = library.linear_add(x, stored.view(element).reshape(9, -1), np.zeros((tokens, 9), "f"))
+    y = library.linear_add(x, matrix, np.zeros((tokens, 9), "f"))
     # Rounding must neither hide a NaN nor spread it to other tokens.
     assert np.isnan(y[-1]).all() and np.isfinite(y[:-1]).all()
     answers = {"exact": x[:-1], "rounded": rounded("x", x[:-1], weight_type)["x"]}
@@ -107,6 +112,51 @@ def test_each_path_passes_and_is_the_one_taken(paths, isa, ops, answer):
     library = check(paths, *names)
     given = {answer_given(library, kind, tokens) for kind in ("q8_0", "q4_0") for tokens in (2, 40)}
     assert given == {answer}
+
+
+@pytest.mark.parametrize(
+    ("isa", "op", "weight_type"),
+    [
+        *((isa, "linear_add", kind) for isa in ISAS for kind in ("q8_0", "q4_0")),
+        *((isa, "matmul", "q8_0") for isa in ISAS[:2]),
+        *((isa, "norm_swiglu", "bf16") for isa in ISAS[:2]),
+    ],
+)
+def test_up_to_16_tokens_each_get_the_bits_that_they_get_alone(paths, isa, op, weight_type):
+    function = getattr(check(paths, f"{op}_{isa}"), op)
+    rng = np.random.default_rng(0)
+    # Less than a span; a last span that moves back; and more than a thread packs for itself.
+    for columns in (32, 160, 2080):
+        x, rows = rng.standard_normal((16, columns), np.float32), 531
+        a, b = (stored(rng.standard_normal((rows, columns)), weight_type) for _ in range(2))
+
+        def results(tokens, a=a, b=b, rows=rows, gain=x[0]):
+            residual = np.ones((len(tokens), rows), "f")
+            others = {"linear_add": (a, residual), "matmul": (a,), "norm_swiglu": (gain, a, b)}
+            return function(tokens, *others[op]).tobytes()
+
+        alone = [results(x[t : t + 1]) for t in range(16)]
+        for count in range(2, 17):
+            assert results(x[-count:]) == b"".join(alone[-count:]), (columns, count)
+
+
+@pytest.mark.parametrize("isa", ISAS[1:])
+def test_the_largest_integers_do_not_overflow(paths, isa):
+    """No quantiser here writes q8_0's -128, but the format has it."""
+    library = check(paths, f"linear_add_{isa}")
+    for kind, byte, value in [
+        ("q8_0", 0x80, -128),
+        ("q8_0", 0x7F, 127),
+        ("q4_0", 0x00, -8),
+        ("q4_0", 0xFF, 7),
+    ]:
+        blocks = np.full((4, DTYPES[kind].size), byte, np.uint8)
+        blocks[:, :2] = np.ones(1, np.float16).view(np.uint8)
+        for tokens in (2, 18):
+            x = np.resize(np.float32([[127] * 32, [-127] * 32]), (tokens, 32))
+            weight = blocks.view(getattr(tensors, kind))
+            y = library.linear_add(x, weight, np.zeros((tokens, 4), "f"))
+            assert (y == 32 * value * x[:, :1]).all()
 
 
 def test_bf16_activations_are_rounded_only_in_batches(paths):
