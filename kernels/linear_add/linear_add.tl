@@ -3,5 +3,5 @@ import "kernels/residual_add/residual_add.tl"
 
 fn linear_add(x: Tensor<f32, [T, K]>, weight: Tensor<W, [N, K]>, residual: Tensor<f32, [T, N]>)
     -> Tensor<f32, [T, N]> {
-  return residual_add(residual, matmul(x, weight))
+  return residual_add(residual, matmul(may_round(x), weight))
 }

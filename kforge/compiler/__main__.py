@@ -28,6 +28,7 @@ def tl(request: Request) -> Texts:
     from kforge.compiler.mlir import module, wrapper
     from kforge.compiler.schedule import schedule
     from kforge.compiler.schedule.blocking import Blocking
+    from kforge.compiler.schedule.rounding import Rounding
     from kforge.compiler.tl import modules
     from kforge.compiler.tl.checker import Checker
     from kforge.compiler.tl.parser import Parser
@@ -38,7 +39,8 @@ def tl(request: Request) -> Texts:
     files = modules.load_files(sources, Parser(Path(request.tables)))
     checker = Checker(files[sources[0]], request.params)
     blocking = Blocking.of(request.params, sources[0])
-    kernel = schedule(checker.kernel(wanted, sources), backend, checker.warnings, blocking)
+    kernel = checker.kernel(wanted, sources)
+    kernel = schedule(kernel, backend, checker.warnings, blocking, Rounding.of(request))
     _warn(checker.warnings)
     return {
         "mlir": module.emit({wrapper.symbol(wanted): kernel}, backend, request.fp),
@@ -69,6 +71,8 @@ def model(request: Request) -> Texts:
     """Compiles a model to entry points in C++, and the MLIR of the functions that they call."""
     from kforge.compiler.model import entry_points, exports, routines
     from kforge.compiler.model.checker import ModelChecker
+    from kforge.compiler.schedule.blocking import Blocking
+    from kforge.compiler.schedule.rounding import Rounding
     from kforge.compiler.tl import modules
     from kforge.compiler.tl.parser import Parser
 
@@ -76,7 +80,8 @@ def model(request: Request) -> Texts:
     files = modules.load_files(sources, parser)
     checker = ModelChecker(files, request.params, sources[0], request.contracts)
     checked = checker.model(request.entry_points, parser)
-    mlir, wrapper = routines.emit(checked.routines, request.backend, checker.warnings)
+    choices = Blocking.of(request.params, sources[0]), Rounding.of(request)
+    mlir, wrapper = routines.emit(checked.routines, request.backend, checker.warnings, *choices)
     _warn(checker.warnings)
     texts = {"source": entry_points.emit(checked), "mlir": mlir, "wrapper": wrapper}
     if request.exports:

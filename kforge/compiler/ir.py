@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from kforge.compiler.source import Span
 from kforge.contract.dtypes import DTYPES
@@ -31,6 +31,9 @@ NARROW_FLOATS = tuple(n for n, dtype in DTYPES.items() if dtype.kind == "float" 
 # Integers that the 64 signed bits of the arithmetic cannot hold.
 TOO_WIDE = tuple(n for n, t in DTYPES.items() if t.kind == "int" and t.integers[-1] >= 2**63)
 READ_ONLY_TYPES = (*QUANTIZED, ANY_FLOAT)
+
+# An `Op` that gives its operand. As a factor of a sum, that may be rounded for a `Dot`.
+MAY_ROUND = "may_round"
 
 
 def storage_type(value_type: Type) -> str:
@@ -221,6 +224,27 @@ class Private:
 
 
 @dataclass(frozen=True)
+class Dot:
+    """An instruction that sums the products of the `element`s in each 32 bits of two vectors."""
+
+    TERMS: ClassVar = 32  # in one step of a sum
+    LANES: ClassVar = 8
+    EXTRAS: ClassVar = 2  # words after those of a rounded step
+
+    instruction: str
+    element: Literal["i8", "i16", "bf16"]
+    # Added to each weight, for an instruction that wants them unsigned.
+    offset: int = 0
+
+    @property
+    def words(self) -> int:
+        return self.TERMS * DTYPES[self.element].size // 4
+
+
+Form = Literal["loops", "registers", "copy", "transpose", "alternate", "round", "unpack", "dots"]
+
+
+@dataclass(frozen=True)
 class Simd:
     """How one CPU thread runs a nest whose body has no loops but reductions."""
 
@@ -230,7 +254,9 @@ class Simd:
     # "copy": one store, which may be repeated, so the last vector overlaps the one before.
     # "transpose": one store, whose value has `lanes` and whose target follows the last loop.
     # "alternate": a copy of every second element of a buffer.
-    form: Literal["loops", "registers", "copy", "transpose", "alternate"] = "loops"
+    # "round", "unpack" and "dots" have a `dot`, and are described in mlir/words.py.
+    form: Form = "loops"
+    dot: Dot | None = None
 
 
 @dataclass(frozen=True)
@@ -249,8 +275,8 @@ class Nest:
     simd: Simd | None = None
     # Whether there is enough work for more than one CPU thread, or one warp of a block.
     threaded: Expr | None = None
-    # Whether all iterations are known to take about as long.
-    is_even: bool = False
+    # Whether all iterations take about as long.
+    is_even: Expr | None = None
 
 
 @dataclass(frozen=True)

@@ -24,5 +24,7 @@ class Request(NamedTuple):
     where: Sequence[str] = ()
     backend: str = "cpu"  # the schedule: "cpu", or any other word for a GPU's
     fp: str = "contract"
+    precision: str = ""
+    features: Sequence[str] = ()  # of the CPU that the code is for, as Linux names them
     via: str = "mlir"
     fusion: str = "auto"

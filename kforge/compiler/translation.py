@@ -10,6 +10,7 @@ from kforge.compiler.python import kernel
 from kforge.compiler.request import Request, Texts
 from kforge.compiler.schedule import accumulation, schedule_fused
 from kforge.compiler.schedule.blocking import Blocking
+from kforge.compiler.schedule.rounding import Rounding
 from kforge.compiler.text.c import C
 from kforge.compiler.text.fortran import Fortran
 
@@ -31,7 +32,7 @@ def translate(choices: Choices, wanted: Interface, request: Request) -> Texts:
         printer = C if via == "c" else Fortran
         return {"source": printer(fused, wanted, list(request.params)).file()}
     blocking = Blocking.of(request.params, request.sources[0])
-    scheduled = schedule_fused(fused, backend, choices.warnings, blocking)
+    scheduled = schedule_fused(fused, backend, choices.warnings, blocking, Rounding.of(request))
     return {
         "mlir": module.emit({wrapper.symbol(wanted): scheduled}, backend, fp),
         "wrapper": wrapper.for_checked_form(wanted, scheduled, backend),

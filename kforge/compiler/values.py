@@ -9,6 +9,7 @@ from itertools import islice
 from kforge.compiler import algebra
 from kforge.compiler.algebra import FALSE, TRUE, ZERO, all_equal, show_shape
 from kforge.compiler.ir import (
+    MAY_ROUND,
     Buffer,
     Cast,
     Const,
@@ -23,7 +24,7 @@ from kforge.compiler.ir import (
     storage_type,
 )
 from kforge.compiler.source import CompileError, Span
-from kforge.compiler.walk import parts, substitute
+from kforge.compiler.walk import map_operands, parts, substitute
 
 MAX_EXPRESSION = 2000
 
@@ -174,6 +175,20 @@ def cast(expr: Expr, dtype: str, span: Span) -> Expr:
     if dtype in ("f32", "f64") and expr.type != "bool":
         return convert(expr, "f32" if dtype == "f32" else "f64", span)
     return Cast(expr, dtype)
+
+
+def may_round(expr: Expr) -> Expr:
+    return expr if is_marked(expr) else Op(MAY_ROUND, (expr,), "f32")
+
+
+def is_marked(expr: Expr) -> bool:
+    return isinstance(expr, Op) and expr.name == MAY_ROUND
+
+
+def unmarked(expr: Expr) -> Expr:
+    """Without any `may_round`."""
+    expr = map_operands(expr, unmarked)
+    return expr.args[0] if isinstance(expr, Op) and is_marked(expr) else expr
 
 
 def promote(operands: Sequence[Expr], span: Span, at_least: Type = "int") -> tuple[Expr, ...]:

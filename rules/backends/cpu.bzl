@@ -20,6 +20,17 @@ _X86_TARGETS = """
     core2 x86-64
 """.split()
 
+def _down_to(target):
+    return _X86_TARGETS[:_X86_TARGETS.index(target) + 1]
+
+# The targets that have each of the features that the tensor compiler asks about.
+_WITH_FEATURE = {
+    "avx2": _down_to("x86-64-v3"),
+    "avx512_bf16": _down_to("znver4") + ["cooperlake"],
+    "avx512_vnni": _down_to("cascadelake"),
+    "avx_vnni": _down_to("znver5") + ["arrowlake", "sierraforest", "meteorlake", "raptorlake", "alderlake"],
+}
+
 _C_FAMILY = ["c", "cc", "cpp", "cxx"]
 
 def _best_first(ctx, targets):
@@ -33,12 +44,21 @@ def _copts(unit, source):
         return [flag for flag in unit.copts if not flag.startswith("-std=")]
     return [flag for flag in unit.copts if not flag.startswith("-std=") or ("++" in flag) == (source.language == "c++")]
 
+def _cpu_of(ctx, target, copts):
+    named = [flag.removeprefix("-march=") for flag in ctx.fragments.cpp.copts + copts if flag.startswith("-march=")]
+    return ([target or "native"] + named)[-1]
+
+def _features(ctx, target, copts):
+    """A flag such as -mno-avx2 takes others away with it, so after one there are none."""
+    if any([flag.startswith(("-mno-avx", "-mno-sse", "-mno-ssse")) for flag in ctx.fragments.cpp.copts + copts]):
+        return []
+    cpu = _cpu_of(ctx, target, copts)
+    return [name for name, targets in _WITH_FEATURE.items() if (name in cc.host_cpu(ctx)["flags"] if cpu == "native" else cpu in targets)]
+
 def _vector_bits(ctx, unit):
     """How wide a vector this variant's code can pass in a register. clang leaves AVX-512's alone."""
-    named = [flag.removeprefix("-march=") for flag in ctx.fragments.cpp.copts + unit.copts if flag.startswith("-march=")]
-    cpu = ([unit.target or "native"] + named)[-1]
-    has_avx2 = _X86_TARGETS[:_X86_TARGETS.index("x86-64-v3") + 1]
-    return 256 if (cc.host_cpu(ctx)["level"] if cpu == "native" else cpu) in has_avx2 else 128
+    cpu = _cpu_of(ctx, unit.target, unit.copts)
+    return 256 if (cc.host_cpu(ctx)["level"] if cpu == "native" else cpu) in _WITH_FEATURE["avx2"] else 128
 
 def _compile(ctx, unit, source):
     def compile(source, more, compiler):
@@ -93,6 +113,7 @@ CPU = backend(
     example = "x86-64-v3",
     hint = "use one of: " + " ".join(_X86_TARGETS),
     best_first = _best_first,
+    features = _features,
     compile = _compile,
     wrap = _wrap,
     sealed_with = lambda ctx: [ctx.file._guard, ctx.file._guard_script],

@@ -19,8 +19,8 @@ def _own_sources(unit):
 def holds_the_kernel(src, unit):
     return src.path == _own_sources(unit)[0].path
 
-def translate(job, unit, command, outputs):
-    """Runs `command` on the unit's `.py` sources. `outputs` maps the request's names to Files."""
+def translate(job, unit, command, outputs, more = {}):
+    """Runs `command` on the unit's `.py` sources. `outputs` maps the request's names to Files, and `more` adds to it."""
     sources = [file for file in unit.srcs if file.extension == "py"]
     request = {
         "sources": [file.path for file in sources],
@@ -34,18 +34,19 @@ def translate(job, unit, command, outputs):
         "via": unit.via,
         "fusion": unit.fusion,
     }
-    mlir.compiler(job, command, request, sources + [unit.op.contract], outputs)
+    mlir.compiler(job, command, request | more, sources + [unit.op.contract], outputs)
 
 def lower_kernel(job, unit):
     """From the source to LLVM IR: the steps that all of a kernel's flavours and architectures share."""
     sources, backend = _own_sources(unit), unit.backend
     src, default = sources[0], "tl_" + backend.name
+    rounding = {"precision": getattr(unit, "precision", ""), "features": backend.features(job.ctx, unit.target, unit.copts)} if backend.on_host else {}
     if src.extension == "tl":
-        compiled = mlir.from_tl(job, sources, unit.op, schedule_of(backend), unit.types, unit.params, unit.fp, unit.where)
+        compiled = mlir.from_tl(job, sources, unit.op, schedule_of(backend), unit.types, unit.params, unit.fp, unit.where, **rounding)
         module, wrapper = compiled.mlir, compiled.wrapper
     elif src.extension == "py":
         module, wrapper = mlir.file(job, "scheduled.mlir"), mlir.file(job, "wrapper.c")
-        translate(job, unit, "python", {"mlir": module, "wrapper": wrapper})
+        translate(job, unit, "python", {"mlir": module, "wrapper": wrapper}, rounding)
     else:
         module, default = src, backend.name
         wrapper = mlir.wrap(job, src, unit.op, schedule_of(backend), unit.types, unit.where)

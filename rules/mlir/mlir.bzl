@@ -63,10 +63,11 @@ def _tool(job, tool, mnemonic, arguments, inputs, name, output_flag = "-o"):
     )
     return output
 
-def _from_tl(job, srcs, op, backend, types = {}, params = {}, fp = "contract", where = []):
+def _from_tl(job, srcs, op, backend, types = {}, params = {}, fp = "contract", where = [], precision = "", features = []):
     """Compiles the function named like the op (an OpInfo) in the first of `srcs`.
 
-    `backend` chooses the schedule: "cpu", or anything else for a GPU with warps of 32.
+    `backend` chooses the schedule: "cpu", or anything else for a GPU with warps of 32. `features` are
+    those of the CPU, for its dot instructions.
 
     Returns:
       struct(mlir, wrapper): the module, and the C function that calls it.
@@ -81,6 +82,8 @@ def _from_tl(job, srcs, op, backend, types = {}, params = {}, fp = "contract", w
         "types": types,
         "params": numbers(params),
         "fp": fp,
+        "precision": precision,
+        "features": features,
     }
     _compiler(job, "tl", request, srcs + [job.toolchain.tables, op.contract], outputs)
     return struct(**outputs)

@@ -33,11 +33,13 @@ def compile_model(ctx, folder, entry_points, exports, ops, backend, flavours):
     outputs = {key: mlir.file(job, name) for key, name in names.items()}
     contracts = [op.contract for op in ops]
     required = [entry.partition("(")[0] for entry in entry_points]
+    isa = _isa(ctx, backend) if backend.on_host else None
     request = {
         "sources": [file.path for file in srcs],
         "tables": job.toolchain.tables.path,
         "contracts": [file.path for file in contracts],
         "backend": schedule_of(backend),
+        "features": backend.features(ctx, isa, []),
         "params": numbers(ctx.attr.params),
         "entry_points": entry_points + [name for name in exports if name not in required],
         "exports": exports,
@@ -53,7 +55,6 @@ def compile_model(ctx, folder, entry_points, exports, ops, backend, flavours):
     for flavour in flavours:
         unit = struct(emulated = flavour == "emulated", archs = archs, fp = "contract", may_fail = False, statuses = [])
         wrappers[flavour] = backend.wrap(job, code, unit, flags, inputs)
-    isa = _isa(ctx, backend) if backend.on_host else None
     host = cc.compile(ctx, folder + "/host.o", code.host, flags = ["-O3"], fp = "contract", isa = isa)
     features = cc.compile(ctx, folder + "/features.o", ctx.file._features, abi, isa = isa)
     ir = [file for file in job.ir if file.extension not in ("cubin", "fatbin")]

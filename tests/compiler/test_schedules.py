@@ -22,7 +22,7 @@ def matmul(hints=""):
 def test_the_cpu_gets_threads_tiles_and_vectors(compile_tl):
     mlir, warnings = compile_tl(matmul(), MATMUL)
     assert not warnings
-    assert all(part in mlir for part in ("omp.parallel", "%i_tile_j_tile", "vector.reduction"))
+    assert all(part in mlir for part in ("omp.parallel", "%i_tile_j_tile", "vector<8xf32>"))
 
 
 def test_only_a_strict_kernel_keeps_multiplies_and_adds_apart(compile_tl):

@@ -8,12 +8,11 @@ from pathlib import Path
 from string import Template
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.algebra import ONE, ZERO
+from kforge.compiler.algebra import FALSE, ONE, ZERO
 from kforge.compiler.ir import (
     QUANTIZED,
     Assign,
     Block,
-    Buffer,
     Expr,
     Kernel,
     Load,
@@ -22,17 +21,14 @@ from kforge.compiler.ir import (
     Reduce,
     Stmt,
 )
-from kforge.compiler.mlir import memory, tiles
+from kforge.compiler.mlir import memory, register_block, tiles, words
 from kforge.compiler.mlir.expressions import Lanes, Point
 from kforge.compiler.mlir.memory import ELEMENTS
 from kforge.compiler.mlir.statements import Statements
 from kforge.compiler.mlir.writer import Value, Writer, types
 from kforge.compiler.schedule.cpu import THREADS
-from kforge.contract.dtypes import DTYPES
 
-# So few points reuse nothing that they stream in, and wait on memory.
 _ONE_ROW_OF_POINTS = 4
-_PREFETCH_BYTES = 512
 _NARROWEST_VECTOR = 4
 _MAX_LOOPS = 32
 _NOT_INLINED = 'attributes {passthrough = ["noinline"]}'
@@ -50,17 +46,9 @@ class CpuEmitter(Statements):
 
     def __init__(self, out: Writer, contract: bool) -> None:
         super().__init__(out, contract)
-        self._streaming = False
+        self._in_register_block = False
         self._apart: set[int] = set()
         self._symbol = ""
-
-    def load(self, buffer: Buffer, position: Value, lanes: int) -> Value:
-        if self._streaming and lanes > 1 and buffer.dtype not in QUANTIZED:
-            ahead = self.out.arith(
-                "arith.addi", position, _PREFETCH_BYTES // DTYPES[buffer.dtype].size
-            )
-            memory.prefetch(self.out, self.storage[buffer], ahead)
-        return super().load(buffer, position, lanes)
 
     def values(self, expr: Expr, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
         match expr:
@@ -112,6 +100,8 @@ class CpuEmitter(Statements):
     def nest(self, nest: Nest, point: Point) -> None:
         if nest.unit == "cpu":
             self._threads(nest, point)
+        elif nest.simd and nest.simd.dot:
+            words.emit(self, nest, point)
         elif nest.simd and nest.simd.form != "loops":
             tiles.emit(self, nest, point)
         else:
@@ -164,8 +154,12 @@ class CpuEmitter(Statements):
             )
             # Rows with buffers of their own often differ in length, so threads take turns.
             # Otherwise each keeps to one run, and they share no cache lines.
-            in_turns = pools and not nest.is_even
-            self.iterations(nest, point, (thread, count, threads) if in_turns else (first, last, 1))
+            step = out.constant(1)
+            if pools:
+                is_even = self.scalar(nest.is_even or FALSE, point)
+                pairs = (first, thread), (last, count), (step, threads)
+                first, last, step = (self.apply("select", [is_even, *pair]) for pair in pairs)
+            self.iterations(nest, point, (first, last, step))
             out.op("omp.terminator")
         self.release_private(pools)
 
@@ -174,7 +168,9 @@ class CpuEmitter(Statements):
         assert nest.simd is not None
         out = self.out
         if depth == len(nest.loops):
+            self._in_register_block = max(nest.simd.unroll, default=1) > 1
             self.straight(nest.body, [dict(point) for point in points], None)
+            self._in_register_block = False
             return
         loop, unroll = nest.loops[depth], nest.simd.unroll[depth]
         start, stop = self.scalar(loop.start, points[0]), self.scalar(loop.stop, points[0])
@@ -216,6 +212,8 @@ class CpuEmitter(Statements):
         )
 
     def reduce_across_lanes(self, expr: Reduce, points: Sequence[Point]) -> list[Value]:
+        if self._in_register_block:
+            return register_block.reduce(self, expr, points)
         out = self.out
         start, stop = (
             self.scalar(expr.loop.start, points[0]),
@@ -228,9 +226,7 @@ class CpuEmitter(Statements):
             end = self._whole_steps(start, stop, width)
             first = [self.identity(expr, width)] * len(points)
             lanes = Lanes(expr.loop.index, width)
-            self._streaming = 1 < len(points) <= _ONE_ROW_OF_POINTS
             vectors = self.accumulate(expr, points, lanes, (start, end, width), first)
-            self._streaming = False
             totals = [
                 out.pure(
                     f"vector.reduction <{kind}>, {vector}, {total}{flags}"
@@ -255,4 +251,4 @@ def _widths(points: int, expressions: Sequence[Expr]) -> list[int]:
     if points > _ONE_ROW_OF_POINTS:
         return [8]
     quantized = any(load.buffer.dtype in QUANTIZED for load in walk.loads(*expressions))
-    return [16] if points > 2 or quantized else [32, 8]
+    return [16, 8] if points > 2 or quantized else [32, 8]

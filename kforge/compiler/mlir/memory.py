@@ -13,7 +13,8 @@ ELEMENTS = {"bool": "i1", "int": "index", "f32": "f32", "f64": "f64"}
 _INFINITY = 0x7F800000  # as the bits of an f32
 
 _BLOCK_ELEMENTS_LOG2 = 5
-_SCALE_BYTES = 2
+SCALE_BYTES = 2
+_LINE_BYTES = 64
 
 
 class Storage(NamedTuple):
@@ -39,7 +40,7 @@ def memref_type(dtype: str) -> str:
 def load(out: Writer, storage: Storage, dtype: str, position: Value, lanes: int) -> Value:
     if dtype in QUANTIZED:
         return _dequantize(out, storage, dtype, position, lanes)
-    return widen(out, _load(out, storage, DTYPES[dtype].mlir, position, lanes), dtype)
+    return widen(out, load_stored(out, storage, DTYPES[dtype].mlir, position, lanes), dtype)
 
 
 def store(out: Writer, storage: Storage, dtype: str, position: Value, value: Value) -> None:
@@ -56,13 +57,41 @@ def prefetch(out: Writer, storage: Storage, position: Value) -> None:
     out.hint(f"memref.prefetch {place}, read, locality<3>, data : {kind}")
 
 
+def step_size(dtype: str) -> int:
+    """How much of a memref 32 elements take. One of blocks counts bytes."""
+    return DTYPES[dtype].size if dtype in QUANTIZED else 1 << _BLOCK_ELEMENTS_LOG2
+
+
+def prefetch_steps(
+    out: Writer, storage: Storage, dtype: str, index: Value, steps: int, bytes_ahead: int = 0
+) -> None:
+    """Asks for piece number `index`, where a piece is `steps` times 32 elements."""
+    size, unit = steps * step_size(dtype), 1 if dtype in QUANTIZED else DTYPES[dtype].size
+    start = out.arith("arith.muli", index, size)
+    for offset in range(bytes_ahead, bytes_ahead + size * unit, _LINE_BYTES):
+        prefetch(out, storage, out.arith("arith.addi", start, offset // unit))
+
+
+def stream(out: Writer, storage: Storage, dtype: str, position: Value) -> Storage:
+    """The elements from `position` on. Streams that share one subscript then need no arithmetic."""
+    position = _block_at(out, dtype, position) if dtype in QUANTIZED else position
+    memref, whole = storage.memref, storage.memref.type
+    start = out.arith("arith.addi", storage.offset, position) if storage.offset else position
+    size = out.pure(f"memref.dim {memref}, {out.constant(0)} : {whole}", "index")
+    view = f"offset: [{start}], sizes: [{out.arith('arith.subi', size, start)}], strides: [1]"
+    part = f"{whole.removesuffix('>')}, strided<[1], offset: ?>>"
+    return Storage(
+        out.pure(f"memref.reinterpret_cast {memref} to {view} : {whole} to {part}", part)
+    )
+
+
 def _place(out: Writer, storage: Storage, position: Value) -> str:
     if storage.offset:
         position = out.arith("arith.addi", storage.offset, position)
     return f"{storage.memref}[{position}] : {storage.memref.type}"
 
 
-def _load(out: Writer, storage: Storage, element: str, position: Value, lanes: int) -> Value:
+def load_stored(out: Writer, storage: Storage, element: str, position: Value, lanes: int) -> Value:
     place = _place(out, storage, position)
     if lanes == 1:
         return out.read(f"memref.load {place}", element)
@@ -70,25 +99,39 @@ def _load(out: Writer, storage: Storage, element: str, position: Value, lanes: i
 
 
 def _dequantize(out: Writer, storage: Storage, dtype: str, position: Value, lanes: int) -> Value:
-    """A block is an f16 scale and 32 integers. q4_0 keeps the last 16 in the high nibbles."""
-    number = out.arith("arith.shrui", position, _BLOCK_ELEMENTS_LOG2)
-    block = out.arith("arith.muli", number, DTYPES[dtype].size)
-    pair = _load(out, storage, "i8", block, _SCALE_BYTES)
-    half = out.pure(f"vector.bitcast {pair} : {pair.type} to vector<1xf16>", "f16")
-    scale = out.pure(f"vector.extract {half}[0] : f16 from vector<1xf16>", "f16")
+    within = out.arith("arith.andi", position, 31)
+    block = _block_at(out, dtype, position)
+    scale = out.convert("arith.extf", block_scale(out, storage, block), "f32")
+    return out.arith("arith.mulf", unscaled(out, storage, dtype, block, within, lanes), scale)
 
-    within = out.arith("arith.andi", position, 31 if dtype == "q8_0" else 15)
-    first = out.arith("arith.addi", out.arith("arith.addi", block, _SCALE_BYTES), within)
-    packed = _load(out, storage, "i8", first, lanes)
+
+def _block_at(out: Writer, dtype: str, position: Value) -> Value:
+    """The first byte of the block that holds an element."""
+    number = out.arith("arith.shrui", position, _BLOCK_ELEMENTS_LOG2)
+    return out.arith("arith.muli", number, DTYPES[dtype].size)
+
+
+def block_scale(out: Writer, storage: Storage, block: Value) -> Value:
+    pair = load_stored(out, storage, "i8", block, SCALE_BYTES)
+    half = out.pure(f"vector.bitcast {pair} : {pair.type} to vector<1xf16>", "f16")
+    return out.pure(f"vector.extract {half}[0] : f16 from vector<1xf16>", "f16")
+
+
+def unscaled(
+    out: Writer, storage: Storage, dtype: str, block: Value, within: Value, lanes: int
+) -> Value:
+    """A block is an f16 scale and 32 integers. q4_0 keeps the last 16 in the high nibbles."""
+    byte = within if dtype == "q8_0" else out.arith("arith.andi", within, 15)
+    first = out.arith("arith.addi", out.arith("arith.addi", block, SCALE_BYTES), byte)
+    packed = load_stored(out, storage, "i8", first, lanes)
     if dtype == "q8_0":
         integers = out.convert("arith.extsi", packed, "i32")
     else:
-        shift = out.arith("arith.shrui", out.arith("arith.andi", position, 16), 2)
+        shift = out.arith("arith.shrui", out.arith("arith.andi", within, 16), 2)
         shift = out.convert("arith.index_cast", shift, "i32")
         shifted = out.arith("arith.shrui", out.convert("arith.extui", packed, "i32"), shift)
         integers = out.arith("arith.subi", out.arith("arith.andi", shifted, 15), 8)
-    floats = out.convert("arith.sitofp", integers, "f32")
-    return out.arith("arith.mulf", floats, out.convert("arith.extf", scale, "f32"))
+    return out.convert("arith.sitofp", integers, "f32")
 
 
 def widen(out: Writer, value: Value, dtype: str) -> Value:

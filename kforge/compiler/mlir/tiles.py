@@ -88,7 +88,7 @@ def _every_second(emitter: Statements, store: Store, point: Point, width: int) -
     starts = source, out.arith("arith.addi", source, width - 1)
     low, high = (emitter.load(load.buffer, start, width) for start in starts)
     lanes = [*range(0, width, 2), *range(width + 1, 2 * width, 2)]
-    emitter.store(store.buffer, target, _shuffled(out, low, high, lanes))
+    emitter.store(store.buffer, target, out.shuffle(low, high, lanes))
 
 
 def _transpose(emitter: Statements, nest: Nest, point: Point) -> None:
@@ -139,13 +139,8 @@ def _prefetch(emitter: Statements, nest: Nest, loop: Loop, ahead: int, points: l
 def _transposed(out: Writer, rows: list[Value]) -> list[Value]:
     for gap, *masks in _ROUNDS:
         pairs = [(rows[n & ~gap], rows[n | gap], masks[bool(n & gap)]) for n in range(_LANES)]
-        rows = [_shuffled(out, *pair) for pair in pairs]
+        rows = [out.shuffle(*pair) for pair in pairs]
     return rows
-
-
-def _shuffled(out: Writer, first: Value, second: Value, lanes: Sequence[int]) -> Value:
-    text = f"vector.shuffle {first}, {second} {list(lanes)} : {first.type}, {second.type}"
-    return out.pure(text, first.element, len(lanes))
 
 
 def _each(

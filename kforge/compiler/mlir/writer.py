@@ -121,6 +121,10 @@ class Writer:
         to = vector_of(element, value.lanes)
         return self.pure(f"{op} {value} : {value.type} to {to}", element, value.lanes)
 
+    def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
+        text = f"vector.shuffle {first}, {second} {list(lanes)} : {first.type}, {second.type}"
+        return self.pure(text, first.element, len(lanes))
+
     @contextmanager
     def region(self, opening: str, *, last: bool = True, isolated: bool = False) -> Iterator[None]:
         """`opening {`, and unless another region of the same operation follows, `}`."""

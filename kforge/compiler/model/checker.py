@@ -10,6 +10,7 @@ import json
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from kforge.compiler import algebra, ir, values, walk
@@ -41,8 +42,9 @@ class ModelChecker(Globals):
         self._ops = {op["name"]: Signature.parse(op["signature"], op["types"]) for op in ops}
         self._unused = set(self._ops)
         self._in_routine = False
-        # For each function and choice of types: its name in C, and its dimensions by name.
-        self._compiled: dict[tuple[Span, tuple[str, ...]], tuple[str, dict[ir.Var, str]]] = {}
+        # For each function and choice of types: its kernel, and its dimensions by name.
+        self._compiled: dict[tuple[Span, tuple[str, ...]], tuple[ir.Kernel, dict[ir.Var, str]]] = {}
+        self._entries: dict[tuple[str, tuple[ir.Buffer | ir.Var, ...]], str] = {}
 
     def model(self, entry_points: Sequence[str], parser: Parser) -> form.Model:
         """Each entry point is a function's name, or the signature that its caller requires.
@@ -139,15 +141,17 @@ class ModelChecker(Globals):
             return super().apply(function, arguments, spans, span)
         arguments = [x if isinstance(x, Tensor) else self.freeze(x, "arg", span) for x in arguments]
         frame = self.match(function, arguments, spans)
-        passed = [self._part(x, span) if isinstance(x, Tensor) else x for x in arguments]
+        plain = [_unmarked(x) for x in arguments]
+        passed = [self._part(x, span) if isinstance(x, Tensor) else x for x in plain]
         if is_given:
             entry, extra = f"kf_{function.name.text}", []
             self._unused.discard(function.name.text)
             roles = (p.role for p in self._ops[function.name.text].arguments)
             written = [role == "inout" for role in roles]
         else:
-            entry, dims = self._routine(function, frame)
-            kernel = self.result.routines[entry]
+            kernel, dims = self._routine(function, frame)
+            marked = [isinstance(x, Tensor) and values.is_marked(x.element) for x in arguments]
+            entry = self._entry(kernel, tuple(compress(kernel.parameters, marked)))
             scalars = kernel.parameters[len(arguments) + len(function.results) :]
             extra = [
                 frame.scope[dims[x]] if x in dims else x for x in scalars if isinstance(x, ir.Var)
@@ -248,7 +252,7 @@ class ModelChecker(Globals):
             for other in calls.reached(function, self.program)
         )
 
-    def _routine(self, function: tl.Function, call: Frame) -> tuple[str, dict[ir.Var, str]]:
+    def _routine(self, function: tl.Function, call: Frame) -> tuple[ir.Kernel, dict[ir.Var, str]]:
         key = function.name.span, tuple(call.types.values())
         if key in self._compiled:
             return self._compiled[key]
@@ -265,9 +269,24 @@ class ModelChecker(Globals):
         kernel = self.finish(function, frame, generic, interface)
         self._in_routine, self.shared = False, outer
         scalars = [x for x in captured(kernel.body, kernel.parameters)[1] if x not in parameters]
-        self.result.routines[entry] = replace(kernel, parameters=(*kernel.parameters, *scalars))
-        self._compiled[key] = entry, dims
-        return entry, dims
+        self._compiled[key] = replace(kernel, parameters=(*kernel.parameters, *scalars)), dims
+        return self._compiled[key]
+
+    def _entry(self, kernel: ir.Kernel, marked: tuple[ir.Buffer | ir.Var, ...]) -> str:
+        """The name in C of a routine, for calls that put `may_round` around these parameters."""
+
+        def mark(expr: ir.Expr) -> ir.Expr:
+            expr = walk.map_operands(expr, mark)
+            is_marked = isinstance(expr, ir.Load) and expr.buffer in marked
+            return values.may_round(expr) if is_marked else expr
+
+        if (key := (kernel.name, marked)) not in self._entries:
+            entry = self.names.fresh(f"{kernel.name}_rounding") if marked else kernel.name
+            self.result.routines[entry] = replace(
+                kernel, body=walk.map_expressions(kernel.body, mark)
+            )
+            self._entries[key] = entry
+        return self._entries[key]
 
     def _parameters(
         self, function: tl.Function, *, writable: bool
@@ -293,6 +312,12 @@ class ModelChecker(Globals):
         dtype = self.dtype(declared.dtype)
         shape = self.shape(declared.shape or ())
         return ir.Buffer(self.names.fresh(name), dtype, shape, writable and dtype != ir.ANY_FLOAT)
+
+
+def _unmarked(value: Value) -> Value:
+    if isinstance(value, Tensor):
+        return replace(value, element=values.unmarked(value.element))
+    return values.unmarked(value)
 
 
 def _joins_matrices(function: tl.Function, arguments: Sequence[Value]) -> bool:

@@ -10,6 +10,7 @@ from kforge.compiler.schedule import (
     bands,
     cpu,
     dependence,
+    divisions,
     fusion,
     gpu,
     interchange,
@@ -17,26 +18,38 @@ from kforge.compiler.schedule import (
     speculation,
     sums,
     totals,
+    words,
 )
 from kforge.compiler.schedule.blocking import Blocking
+from kforge.compiler.schedule.rounding import Rounding
 
-_USUAL = Blocking()
+_USUAL, _EXACT = Blocking(), Rounding()
 
 
 def schedule(
-    kernel: Kernel, backend: str, warnings: list[str], blocking: Blocking = _USUAL
+    kernel: Kernel,
+    backend: str,
+    warnings: list[str],
+    blocking: Blocking = _USUAL,
+    rounding: Rounding = _EXACT,
 ) -> Kernel:
-    body = fusion.inline_producers(kernel.body, kernel.shared)
-    return schedule_fused(replace(kernel, body=fusion.fuse_rows(body)), backend, warnings, blocking)
+    body = fusion.inline_producers(rounding.settle(kernel.body), kernel.shared)
+    return schedule_fused(
+        replace(kernel, body=fusion.fuse_rows(body)), backend, warnings, blocking, rounding
+    )
 
 
-def schedule_fused(kernel: Kernel, backend: str, warnings: list[str], blocking: Blocking) -> Kernel:
+def schedule_fused(
+    kernel: Kernel, backend: str, warnings: list[str], blocking: Blocking, rounding: Rounding
+) -> Kernel:
     """For a kernel whose fusion has been chosen."""
     body = independent_nests(kernel, backend, warnings)
     if backend == "cpu":
         body = totals.among_threads(body, kernel.names)
         body = bands.fuse_chains(body, blocking, kernel.names, cpu.THREADS)
+        body = words.on_dot_instructions(body, rounding, blocking, kernel.names, cpu.THREADS)
         body = packing.pack_products(body, blocking, kernel.names, cpu.THREADS)
+        body = divisions.hoist(body, kernel.names)
     scheduler = cpu.Scheduler if backend == "cpu" else gpu.Scheduler
     body = sums.in_parts(scheduler(kernel, warnings).run(body), kernel.names)
     cell = Buffer(kernel.names.fresh("failure"), "i32", ())

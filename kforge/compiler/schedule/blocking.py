@@ -8,7 +8,9 @@ from dataclasses import dataclass, fields
 from kforge.errors import KforgeError
 
 _MAX_TILE = 1024
-_MAX_REGISTERS = {"register_rows": 16, "register_columns": 64}
+_MAX_REGISTERS = {"register_rows": 16, "register_columns": 64, "dot_rows": 12, "dot_columns": 32}
+# A product with no more rows gives each the result that it gets alone.
+FEW_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,17 @@ class Blocking:
     # Of f32. With their operands, they fill the 16 registers of AVX2, or the 32 of NEON.
     register_rows: int = 6
     register_columns: int = 16
+    # For dot instructions: the sums in registers, and the terms whose weights are unpacked at once.
+    dot_rows: int = 4
+    dot_columns: int = 16
+    dot_depth: int = 640
 
     @staticmethod
     def of(params: Mapping[str, object], source: str) -> Blocking:
         sizes = {}
         for field in fields(Blocking):
             name, most = f"PRODUCT_{field.name.upper()}", _MAX_REGISTERS.get(field.name, _MAX_TILE)
-            step = 8 if field.name == "register_columns" else 1
+            step = 8 if field.name in ("register_columns", "dot_columns") else 1
             size = params.get(name, field.default)
             if type(size) is not int or size not in range(step, most + 1, step):
                 raise KforgeError(

@@ -28,6 +28,7 @@ from kforge.compiler.ir import (
     While,
 )
 from kforge.compiler.schedule import tiling
+from kforge.compiler.schedule.blocking import FEW_ROWS
 
 THREADS = Op("threads", (), "int")
 
@@ -105,7 +106,9 @@ class Scheduler:
         if not walk.is_straight(nest.body):
             return walk.in_loops(nest.loops, self._block(nest.body, threads=False), nest.span)
         lanes, unroll = _lane_index(nest), _register_block(nest)
-        loops = tuple(sorted(nest.loops, key=lambda loop: loop.index is lanes))
+        # With a block's first loop innermost, what the second reads, such as weights, passes once.
+        innermost = lanes or (next(iter(unroll)) if len(unroll) > 1 else None)
+        loops = tuple(sorted(nest.loops, key=lambda loop: loop.index is innermost))
         simd = Simd(lanes, tuple(unroll.get(loop.index, 1) for loop in loops))
         body = nest.body if lanes else walk.map_expressions(nest.body, _vectorize_reductions)
         return (Nest(loops, body, nest.span, "simd", simd=simd),)
@@ -135,13 +138,16 @@ def copying(loops: tuple[Loop, ...], store: Store) -> Nest:
     return Nest(loops, (store,), store.span, "simd", simd=simd)
 
 
-def _is_even(nest: Nest) -> bool:
+def _is_even(nest: Nest) -> Expr:
     """Whether every iteration takes the same steps."""
-    own = {*(loop.index for loop in nest.loops), *walk.assigned(nest.body)}
     inner = walk.inner_loops(nest.body).values()
     branches = (x for x in walk.statements(nest.body) if isinstance(x, If | While))
     controls = [*map(algebra.extent, inner), *(x.condition for x in branches)]
-    return all(map(walk.is_fixed, controls)) and own.isdisjoint(walk.variables(*controls))
+    used = walk.variables(*controls)
+    if not all(map(walk.is_fixed, controls)) or used & set(walk.assigned(nest.body)):
+        return algebra.FALSE
+    trips = (algebra.extent(loop) for loop in nest.loops if loop.index in used)
+    return Op("le", (algebra.mul(*trips), ONE), "bool")
 
 
 def _default_tiles(nest: Nest) -> dict[Var, Expr]:
@@ -156,13 +162,13 @@ def _default_tiles(nest: Nest) -> dict[Var, Expr]:
     elif not accumulates:
         sizes[nest.loops[-1].index] = _ELEMENTWISE_TILE
     elif blocked:
-        # A product with a vector reads each row once, fastest in one long run for each thread.
+        # A product with few vectors reads each row once, fastest in one long run for each thread.
         rows, block = algebra.extent(blocked[-1]), Const(_REGISTER_BLOCK[-1])
         blocks = algebra.ceil_div(rows, algebra.mul(THREADS, block))
         share = algebra.mul(algebra.maximum(blocks, ONE), block)
         reuses = algebra.mul(*map(algebra.extent, blocked[:-1]))
-        is_vector = Op("lt", (reuses, Const(_REGISTER_BLOCK[0])), "bool")
-        sizes[indices[0]] = Op("select", (is_vector, share, _CACHE_TILE[-1]), "int")
+        is_few = Op("le", (reuses, Const(FEW_ROWS)), "bool")
+        sizes[indices[0]] = Op("select", (is_few, share, _CACHE_TILE[-1]), "int")
     return sizes
 
 

@@ -19,7 +19,7 @@ from kforge.compiler import algebra, ir, walk
 from kforge.compiler.algebra import FALSE, ONE, ZERO, add, ceil_div, mul, sub
 from kforge.compiler.ir import Block, Buffer, Const, Expr, Load, Loop, Nest, Op, Stmt, Store, Var
 from kforge.compiler.schedule import cpu, prefetch, tiling
-from kforge.compiler.schedule.blocking import Blocking
+from kforge.compiler.schedule.blocking import FEW_ROWS, Blocking
 from kforge.compiler.schedule.contractions import (
     Contraction,
     Loops,
@@ -57,7 +57,7 @@ def pack_products(block: Block, blocking: Blocking, names: ir.Names, threads: Ex
 
 
 def _least_sizes(found: Contraction) -> list[tuple[Expr, int]]:
-    sides = [(steps(loops), LEAST_SIDE) for loops in (found.rows, found.columns)]
+    sides = [(steps(found.rows), FEW_ROWS + 1), (steps(found.columns), LEAST_SIDE)]
     return sides + [(steps(product.depth), _LEAST_DEPTH) for product in found.products]
 
 
@@ -121,7 +121,7 @@ class _Packer:
         body.append(self._finish(rows, columns, sums))
         loops = (*found.batch, *rows.numbers, *columns.numbers)
         threaded = cpu.is_worth_threads(self._nest)
-        tasks = Nest(loops, tuple(body), self._span, threaded=threaded, is_even=True)
+        tasks = Nest(loops, tuple(body), self._span, threaded=threaded, is_even=algebra.TRUE)
         return (*self._before, tasks)
 
     def _columns_for(self, threads: Expr, others: Expr) -> Expr:

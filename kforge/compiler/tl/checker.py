@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from kforge.compiler import algebra, checks, ir, values, walk
 from kforge.compiler.facts import Facts
@@ -172,13 +173,26 @@ class Checker(Statements):
                     shape = self.shape(arguments[1].sizes)
                     return values.reshape(tensor, shape, self.names, node.span)
             raise CompileError(node.span, "expected `reshape(tensor, [sizes])`")
+        if name == ir.MAY_ROUND:
+            return self._may_round(node)
         if name not in values.FUNCTIONS:
-            fix = did_you_mean(name, [*self.program, *values.FUNCTIONS, "reshape"])
+            fix = did_you_mean(name, [*self.program, *values.FUNCTIONS, "reshape", ir.MAY_ROUND])
             raise CompileError(node.function.span, f"no function is named `{name}`", fix=fix)
         if len(arguments) != values.FUNCTIONS[name]:
             what = f"`{name}` takes {values.FUNCTIONS[name]} arguments, not {len(arguments)}"
             raise CompileError(node.span, what)
         return self.operate(name, arguments, node.span)
+
+    def _may_round(self, node: tl.Call) -> Value:
+        """Of a tensor it is a view, so that it reaches the sums of a function that takes it."""
+        value = self.value(node.arguments[0]) if len(node.arguments) == 1 else None
+        if value is None or values.dtype_of(value) != "f32":
+            raise CompileError(node.span, "`may_round` takes one f32, or one tensor of them")
+        if not isinstance(value, Tensor):
+            return values.may_round(value)
+        if not value.is_view and not self.per_element:
+            value = self.copy(value, "factor", "f32", node.span)
+        return replace(value, element=values.may_round(value.element))
 
     def choose(
         self, candidates: Sequence[tl.Function], arguments: Sequence[Value], span: Span
@@ -295,7 +309,7 @@ class Checker(Statements):
         self.frame.scope = outer
         if not isinstance(value, Tensor):
             return self.freeze(value, "result", node.span)
-        if not value.is_view or any(
+        if value.buffer is None or any(
             isinstance(other, Tensor) and other.buffer is value.buffer for other in others
         ):
             return self.copy(value, "result", value.dtype, node.span)
