@@ -22,6 +22,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "model_error": (_TEXT,),
     "model_load": (_POINTER, _TEXT, _POINTER),
     "model_free": (None, _POINTER),
+    "model_entry_points": (_TEXT,),
+    "model_embedding_size": (_I64, _POINTER),
+    "model_embed": (_I32, _POINTER, _POINTER, _POINTER, _I64, _I64, _POINTER),
     "model_info": (_I32, _POINTER, _POINTER),
     "model_step": (_I32, _POINTER, _POINTER, _I64),
     "model_logits": (_POINTER, _POINTER),
@@ -29,6 +32,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tokenizer_load": (_POINTER, _TEXT),
     "tokenizer_free": (None, _POINTER),
     "tokenizer_encode": (_I64, _POINTER, _TEXT, _I64, _POINTER, _I64),
+    "tokenizer_encode_bare": (_I64, _POINTER, _TEXT, _I64, _POINTER, _I64),
+    "tokenizer_decode": (_I64, _POINTER, _POINTER, _I64, _POINTER, _I64),
     "tokenizer_piece": (_POINTER, _POINTER, _I32, _POINTER),
 }
 

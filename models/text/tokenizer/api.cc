@@ -11,6 +11,23 @@ struct KfTokenizer : kf::Tokenizer {
   using Tokenizer::Tokenizer;
 };
 
+namespace {
+
+size_t size_of(int64_t count) {
+  if (count < 0) kf::fail("a size is negative");
+  return count;
+}
+
+// Writes what fits, and returns how much there is.
+template <class All, class Item>
+int64_t deliver(const All& all, Item* to, int64_t capacity, const char* name) {
+  const size_t written = std::min(all.size(), size_of(capacity));
+  if (written > 0) std::copy_n(all.begin(), written, given(to, name));
+  return all.size();
+}
+
+}  // namespace
+
 KfTokenizer* kf_tokenizer_load(const char* path) {
   return guarded<KfTokenizer*>(nullptr, [&] { return new KfTokenizer(given(path, "path")); });
 }
@@ -20,11 +37,25 @@ void kf_tokenizer_free(KfTokenizer* tokenizer) { delete tokenizer; }
 int64_t kf_tokenizer_encode(const KfTokenizer* tokenizer, const char* text, int64_t bytes,
                             int32_t* tokens, int64_t capacity) {
   return guarded<int64_t>(-1, [&] {
-    if (bytes < 0 || capacity < 0) kf::fail("a size is negative");
-    const auto all = given(tokenizer, "tokenizer")->encode({given(text, "text"), size_t(bytes)});
-    const int64_t written = std::min<int64_t>(all.size(), capacity);
-    if (written > 0) std::copy_n(all.begin(), written, given(tokens, "tokens"));
-    return all.size();
+    const std::string_view whole(given(text, "text"), size_of(bytes));
+    return deliver(given(tokenizer, "tokenizer")->encode(whole), tokens, capacity, "tokens");
+  });
+}
+
+int64_t kf_tokenizer_encode_bare(const KfTokenizer* tokenizer, const char* text, int64_t bytes,
+                                 int32_t* tokens, int64_t capacity) {
+  return guarded<int64_t>(-1, [&] {
+    const std::string_view whole(given(text, "text"), size_of(bytes));
+    return deliver(given(tokenizer, "tokenizer")->encode_bare(whole), tokens, capacity, "tokens");
+  });
+}
+
+int64_t kf_tokenizer_decode(const KfTokenizer* tokenizer, const int32_t* tokens, int64_t count,
+                            char* text, int64_t capacity) {
+  return guarded<int64_t>(-1, [&] {
+    if (size_of(count) > 0) given(tokens, "tokens");
+    return deliver(given(tokenizer, "tokenizer")->decode({tokens, tokens + count}), text, capacity,
+                   "text");
   });
 }
 

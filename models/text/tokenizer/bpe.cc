@@ -14,27 +14,14 @@ uint64_t joined(int32_t high, int32_t low) { return uint64_t(high) << 32 | uint3
 }  // namespace
 
 Bpe::Bpe(const Json& model)
-    : fuse_unknown_(model["fuse_unk"].flag(false)),
+    : vocabulary_(model),
+      fuse_unknown_(model["fuse_unk"].flag(false)),
       byte_fallback_(model["byte_fallback"].flag(false)),
       ignore_merges_(model["ignore_merges"].flag(false)) {
-  // Old files leave the type out.
-  const Json type = model["type"], dropout = model["dropout"], vocabulary = model["vocab"];
-  if (!type.is_null() && type.text() != "BPE") {
-    model.refuse("has the unsupported type " + quoted(type.text()) + "; only BPE is supported");
-  }
+  const Json dropout = model["dropout"];
   if (!dropout.is_null() && dropout.number() != 0) dropout.refuse("is not supported");
   for (const Json& affix : {model["continuing_subword_prefix"], model["end_of_word_suffix"]}) {
     if (!affix.is_null() && !affix.text().empty()) affix.refuse("is not supported");
-  }
-  if (!vocabulary.is_object()) vocabulary.refuse("must be an object");
-  vocabulary_.reserve(vocabulary.size());
-  for (size_t i = 0; i < vocabulary.size(); i++) {
-    const Json token = vocabulary.at(i);
-    vocabulary_[std::string(token.key())] = token.integer(0, kMaxToken);
-  }
-  if (const Json unknown = model["unk_token"]; !unknown.is_null()) {
-    unknown_ = find(std::string(unknown.text()));
-    if (unknown_ < 0) unknown.refuse("is not in the vocabulary");
   }
   read_merges(model["merges"]);
 }
@@ -50,17 +37,13 @@ void Bpe::read_merges(const Json& merges) {
     } else if (const size_t space = merge.text().find(' '); space != std::string::npos) {
       left = merge.text().substr(0, space), right = merge.text().substr(space + 1);
     }
-    const int32_t first = find(left), second = find(right), result = find(left + right);
+    const int32_t first = vocabulary_.find(left), second = vocabulary_.find(right),
+                  result = vocabulary_.find(left + right);
     if (first < 0 || second < 0 || result < 0) {
       merges.refuse("has an entry, number " + std::to_string(rank) + ", outside the vocabulary");
     }
     merges_[joined(first, second)] = {static_cast<int32_t>(rank), result};
   }
-}
-
-int32_t Bpe::find(const std::string& text) const {
-  const auto found = vocabulary_.find(text);
-  return found == vocabulary_.end() ? -1 : found->second;
 }
 
 const Bpe::Merge* Bpe::find_merge(int32_t left, int32_t right) const {
@@ -75,7 +58,7 @@ std::vector<int32_t> Bpe::characters(const std::string& word) const {
     const std::string character =
         word.substr(at, character_size(std::string_view(word).substr(at)));
     at += character.size();
-    if (const int32_t token = find(character); token >= 0) {
+    if (const int32_t token = vocabulary_.find(character); token >= 0) {
       tokens.push_back(token);
       continue;
     }
@@ -84,12 +67,12 @@ std::vector<int32_t> Bpe::characters(const std::string& word) const {
     for (size_t i = 0; spelled && i < character.size(); i++) {
       char name[8];
       snprintf(name, sizeof name, "<0x%02X>", static_cast<unsigned char>(character[i]));
-      spelled = tokens.emplace_back(find(name)) >= 0;
+      spelled = tokens.emplace_back(vocabulary_.find(name)) >= 0;
     }
     if (spelled) continue;
     tokens.resize(before);
-    const bool fused = fuse_unknown_ && before > 0 && tokens.back() == unknown_;
-    if (unknown_ >= 0 && !fused) tokens.push_back(unknown_);
+    const bool fused = fuse_unknown_ && before > 0 && tokens.back() == vocabulary_.unknown();
+    if (vocabulary_.unknown() >= 0 && !fused) tokens.push_back(vocabulary_.unknown());
   }
   return tokens;
 }
@@ -97,7 +80,7 @@ std::vector<int32_t> Bpe::characters(const std::string& word) const {
 // For Llama-2 a word is the whole text, so this takes n log n: a linked list of tokens, and a heap
 // of the pairs that could merge, by rank and then from the left.
 void Bpe::encode(const std::string& word, std::vector<int32_t>& tokens) const {
-  if (const int32_t whole = ignore_merges_ ? find(word) : -1; whole >= 0) {
+  if (const int32_t whole = ignore_merges_ ? vocabulary_.find(word) : -1; whole >= 0) {
     return tokens.push_back(whole);
   }
   std::vector<int32_t> symbols = characters(word);  // -1 once merged into its left neighbour

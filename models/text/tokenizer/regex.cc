@@ -47,7 +47,8 @@ std::string Regex::escape(std::string_view text) {
   return "\\Q" + replaced(text, "\\E", "\\E\\\\E\\Q") + "\\E";
 }
 
-void Regex::isolate(std::string_view text, std::vector<std::string>& pieces) const {
+std::vector<Regex::Stretch> Regex::cut(std::string_view text) const {
+  std::vector<Stretch> stretches;
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   if (!match) throw std::bad_alloc();
@@ -60,10 +61,11 @@ void Regex::isolate(std::string_view text, std::vector<std::string>& pieces) con
     if (status == PCRE2_ERROR_NOMATCH) break;
     if (status < 0)
       fail("the tokenizer's pattern failed on this text: %s", describe(status).c_str());
-    if (span[0] > done) pieces.emplace_back(text.substr(done, span[0] - done));
-    pieces.emplace_back(text.substr(span[0], span[1] - span[0]));
+    if (span[0] > done) stretches.push_back({text.substr(done, span[0] - done), false});
+    stretches.push_back({text.substr(span[0], span[1] - span[0]), true});
   }
-  if (done < text.size()) pieces.emplace_back(text.substr(done));
+  if (done < text.size()) stretches.push_back({text.substr(done), false});
+  return stretches;
 }
 
 }  // namespace kf

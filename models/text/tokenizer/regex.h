@@ -15,8 +15,13 @@ class Regex {
   // A pattern that matches only `text`.
   static std::string escape(std::string_view text);
 
-  // Appends the matches in `text`, which must be valid UTF-8, and the stretches between them.
-  void isolate(std::string_view text, std::vector<std::string>& pieces) const;
+  struct Stretch {
+    std::string_view text;
+    bool is_match;
+  };
+
+  // The matches in `text`, which must be valid UTF-8, and the stretches between them.
+  std::vector<Stretch> cut(std::string_view text) const;
 
  private:
   std::shared_ptr<void> code_;

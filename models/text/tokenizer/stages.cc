@@ -1,11 +1,13 @@
 #include "models/text/tokenizer/stages.h"
 
-#include <charconv>
+#include <algorithm>
+#include <optional>
 
 #include "models/runtime/error.h"
-#include "models/text/tokenizer/bpe.h"
+#include "models/text/tokenizer/bert.h"
 #include "models/text/tokenizer/regex.h"
 #include "models/text/tokenizer/text.h"
+#include "models/text/tokenizer/vocabulary.h"
 
 namespace kf {
 namespace {
@@ -15,40 +17,25 @@ using Words = std::vector<std::string>;
 constexpr char kGpt2Words[] =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// A stage's parts in order, with each "Sequence" opened; `list` names its members.
-std::vector<Json> flattened(const Json& stage, const char* list, int depth = 0) {
-  if (stage.is_null()) return {};
-  if (stage["type"].text() != "Sequence") return {stage};
-  if (depth == 16) stage.refuse("is nested too deeply");
-  std::vector<Json> parts;
-  for (size_t i = 0; i < stage[list].size(); i++) {
-    for (const Json& part : flattened(stage[list].at(i), list, depth + 1)) parts.push_back(part);
-  }
-  return parts;
-}
-
-[[noreturn]] void refuse_type(const Json& stage, const Json& part) {
-  stage.refuse("has a part of the unsupported type " + quoted(part["type"].text()));
-}
-
-std::string not_empty(const Json& value) {
-  if (value.text().empty()) value.refuse("must not be empty");
-  return std::string(value.text());
-}
-
 Rewrite replacing(const std::string& from, const std::string& to) {
   return [=](std::string_view text) { return replaced(text, from, to); };
 }
 
-Rewrite read_replace(const Json& part) {
-  const Json regex = part["pattern"]["Regex"];
-  if (!regex.is_null()) regex.refuse("is not supported in a Replace");
-  return replacing(not_empty(part["pattern"]["String"]), std::string(part["content"].text()));
-}
+// What becomes of a pattern's matches.
+enum class Matches { kIsolated, kRemoved, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
-Split isolating(std::string_view pattern) {
-  return [regex = Regex(pattern)](std::string_view text, bool, Words& words) {
-    regex.isolate(text, words);
+Split splitting(std::string_view pattern, Matches how = Matches::kIsolated, bool invert = false) {
+  return [=, regex = Regex(pattern)](std::string_view text, bool, Words& words) {
+    std::optional<bool> previous;
+    for (const Regex::Stretch& stretch : regex.cut(text)) {
+      const bool is_match = stretch.is_match != invert;
+      const bool joins = (how == Matches::kMergedWithPrevious && is_match && previous == false) ||
+                         (how == Matches::kMergedWithNext && !is_match && previous == true) ||
+                         (how == Matches::kContiguous && previous == is_match);
+      previous = is_match;
+      if (how == Matches::kRemoved && is_match) continue;
+      (joins ? words.back() : words.emplace_back()) += stretch.text;
+    }
   };
 }
 
@@ -64,23 +51,18 @@ Split rewriting(const Rewrite& rewrite) {
   return [=](std::string_view text, bool, Words& words) { words.push_back(rewrite(text)); };
 }
 
-// Starts a word at each `mark`.
-Split cutting_before(const std::string& mark) {
-  const std::string pattern = Regex::escape(mark);
-  return isolating("(?s)" + pattern + "(?:(?!" + pattern + ").)*+");
-}
-
 Split read_split(const Json& part) {
+  constexpr std::string_view kNames[] = {"Isolated", "Removed", "MergedWithPrevious",
+                                         "MergedWithNext", "Contiguous"};
   const Json behavior = part["behavior"], regex = part["pattern"]["Regex"];
-  const Json literal = part["pattern"]["String"];
-  const std::string_view how = behavior.is_null() ? "Isolated" : behavior.text();
-  if (how == "MergedWithNext" && !literal.is_null() && !part["invert"].flag(false)) {
-    return cutting_before(not_empty(literal));
-  }
-  if (how != "Isolated") behavior.refuse("is " + quoted(how) + ", which is not supported");
-  // When both sides of every match are kept apart, "invert" changes nothing.
-  if (regex.is_null()) return isolating(Regex::escape(not_empty(literal)));
-  return isolating(not_empty(regex.is_object() ? regex["pattern"] : regex));
+  const auto how =
+      behavior.is_null() ? kNames : std::find(kNames, std::end(kNames), behavior.text());
+  if (how == std::end(kNames))
+    behavior.refuse("is " + quoted(behavior.text()) + ", which is not supported");
+  const std::string pattern = regex.is_null()
+                                  ? Regex::escape(not_empty(part["pattern"]["String"]))
+                                  : not_empty(regex.is_object() ? regex["pattern"] : regex);
+  return splitting(pattern, Matches(how - kNames), part["invert"].flag(false));
 }
 
 // Turns spaces into the part's mark, and puts one in front as `scheme` says.
@@ -106,15 +88,33 @@ std::vector<Split> read_piece_normalizer(const Json& part) {
   return splits;
 }
 
-std::string byte_of_fallback(std::string_view token) {
-  if (token.size() != 6 || token.substr(0, 3) != "<0x" || token[5] != '>')
-    return std::string(token);
-  uint8_t byte;
-  const bool valid = std::from_chars(&token[3], &token[5], byte, 16).ptr == &token[5];
-  return valid ? std::string(1, byte) : std::string(token);
+}  // namespace
+
+std::vector<Json> flattened(const Json& stage, const char* list, int depth) {
+  if (stage.is_null()) return {};
+  if (stage["type"].text() != "Sequence") return {stage};
+  if (depth == 16) stage.refuse("is nested too deeply");
+  std::vector<Json> parts;
+  for (size_t i = 0; i < stage[list].size(); i++) {
+    for (const Json& part : flattened(stage[list].at(i), list, depth + 1)) parts.push_back(part);
+  }
+  return parts;
 }
 
-}  // namespace
+[[noreturn]] void refuse_type(const Json& stage, const Json& part) {
+  stage.refuse("has a part of the unsupported type " + quoted(part["type"].text()));
+}
+
+std::string not_empty(const Json& value) {
+  if (value.text().empty()) value.refuse("must not be empty");
+  return std::string(value.text());
+}
+
+Rewrite read_replace(const Json& part) {
+  const Json regex = part["pattern"]["Regex"];
+  if (!regex.is_null()) regex.refuse("is not supported in a Replace");
+  return replacing(not_empty(part["pattern"]["String"]), std::string(part["content"].text()));
+}
 
 std::vector<Rewrite> read_normalizer(const Json& normalizer) {
   std::vector<Rewrite> rewrites;
@@ -126,6 +126,10 @@ std::vector<Rewrite> read_normalizer(const Json& normalizer) {
                                : type == "NFKC" ? UnicodeForm::kNFKC
                                                 : UnicodeForm::kNFKD;
       rewrites.push_back([=](std::string_view text) { return normalised(text, form); });
+    } else if (type == "BertNormalizer") {
+      rewrites.push_back(bert::read_normalizer(part));
+    } else if (type == "Lowercase") {
+      rewrites.push_back(lowercased);
     } else if (type == "Prepend") {
       rewrites.push_back([prefix = std::string(part["prepend"].text())](std::string_view text) {
         return text.empty() ? "" : std::string(prefix).append(text);
@@ -146,16 +150,19 @@ std::vector<Split> read_splits(const JsonFile& file) {
     const std::string_view type = part["type"].text();
     if (type == "ByteLevel") {
       if (part["add_prefix_space"].flag(true)) splits.push_back(prefixing(" ", true));
-      if (part["use_regex"].flag(true)) splits.push_back(isolating(kGpt2Words));
+      if (part["use_regex"].flag(true)) splits.push_back(splitting(kGpt2Words));
       splits.push_back(rewriting(spell_bytes));
+    } else if (type == "BertPreTokenizer") {
+      splits.push_back(bert::split);
     } else if (type == "Digits") {
-      splits.push_back(isolating(part["individual_digits"].flag(false) ? "\\p{N}" : "\\p{N}+"));
+      splits.push_back(splitting(part["individual_digits"].flag(false) ? "\\p{N}" : "\\p{N}+"));
     } else if (type == "Split") {
       splits.push_back(read_split(part));
     } else if (type == "Metaspace") {
       read_metaspace(part, part["prepend_scheme"], splits);
       if (part["split"].flag(true))
-        splits.push_back(cutting_before(not_empty(part["replacement"])));
+        splits.push_back(
+            splitting(Regex::escape(not_empty(part["replacement"])), Matches::kMergedWithNext));
     } else {
       refuse_type(pre_tokenizer, part);
     }
@@ -168,6 +175,11 @@ Frame read_post_processor(const Json& post_processor) {
   Frame frame;
   for (const Json& part : flattened(post_processor, "processors")) {
     if (part["type"].text() == "ByteLevel") continue;  // It changes only offsets.
+    if (part["type"].text() == "BertProcessing" || part["type"].text() == "RobertaProcessing") {
+      frame.before.insert(frame.before.begin(), part["cls"].at(1).integer(0, kMaxToken));
+      frame.after.push_back(part["sep"].at(1).integer(0, kMaxToken));
+      continue;
+    }
     if (part["type"].text() != "TemplateProcessing") refuse_type(post_processor, part);
     std::vector<int32_t> before, *side = &before;
     for (size_t i = 0; i < part["single"].size(); i++) {
@@ -184,29 +196,6 @@ Frame read_post_processor(const Json& post_processor) {
     frame.before.insert(frame.before.begin(), before.begin(), before.end());
   }
   return frame;
-}
-
-std::vector<Rewrite> read_decoder(const Json& decoder) {
-  std::vector<Rewrite> rewrites;
-  bool fused = false;
-  for (const Json& part : flattened(decoder, "decoders")) {
-    const std::string_view type = part["type"].text();
-    if (type == "ByteLevel") {
-      rewrites.push_back(unspell_bytes);
-    } else if (type == "ByteFallback") {
-      rewrites.push_back(byte_of_fallback);
-    } else if (type == "Replace") {
-      rewrites.push_back(read_replace(part));
-    } else if (type == "Metaspace") {
-      rewrites.push_back(replacing(not_empty(part["replacement"]), " "));
-    } else if (type == "Fuse") {
-      fused = true;
-    } else if (type != "Strip" || !fused) {
-      // After Fuse, Strip trims only the ends of a whole text, and pieces continue one.
-      refuse_type(decoder, part);
-    }
-  }
-  return rewrites;
 }
 
 }  // namespace kf

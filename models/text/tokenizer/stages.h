@@ -27,6 +27,11 @@ struct Frame {
 std::vector<Rewrite> read_normalizer(const Json& normalizer);
 std::vector<Split> read_splits(const JsonFile& file);
 Frame read_post_processor(const Json& post_processor);
-std::vector<Rewrite> read_decoder(const Json& decoder);
+
+// For the readers. A stage's parts in order, with each "Sequence" opened; `list` names its members.
+std::vector<Json> flattened(const Json& stage, const char* list, int depth = 0);
+[[noreturn]] void refuse_type(const Json& stage, const Json& part);
+std::string not_empty(const Json& value);
+Rewrite read_replace(const Json& part);
 
 }  // namespace kf

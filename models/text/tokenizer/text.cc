@@ -40,6 +40,57 @@ size_t character_size(std::string_view text) {
   return size > 0 ? size : 0;
 }
 
+void require_utf8(std::string_view text) {
+  for (size_t at = 0, size; at < text.size(); at += size) {
+    size = character_size(text.substr(at));
+    if (size == 0) fail("the text is not valid UTF-8 at byte %zu", at);
+  }
+}
+
+int32_t take_character(std::string_view& text) {
+  utf8proc_int32_t code = unsigned_data(text)[0];
+  text.remove_prefix(code < 0x80 ? 1 : utf8proc_iterate(unsigned_data(text), text.size(), &code));
+  return code;
+}
+
+void append_character(std::string& text, int32_t character) {
+  if (character < 0x80) return text.push_back(character);
+  uint8_t bytes[4];
+  text.append(reinterpret_cast<char*>(bytes), utf8proc_encode_char(character, bytes));
+}
+
+bool is_space(int32_t character) {
+  if (character < 0xa0)
+    return character == ' ' || (character >= 9 && character <= 13) || character == 0x85;
+  const utf8proc_category_t category = utf8proc_category(character);
+  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+std::string made_valid(std::string_view bytes) {
+  // Of two bytes or more. Past the second, any continuation byte will do.
+  auto is_start = [](std::string_view start) {
+    return character_size(std::string(start) + "\x80\x80") > start.size();
+  };
+  std::string text;
+  for (size_t size; !bytes.empty(); bytes.remove_prefix(size)) {
+    size = character_size(bytes);
+    text += size ? bytes.substr(0, size) : kReplacement;
+    if (size) continue;
+    for (size = 1; size < bytes.size() && is_start(bytes.substr(0, size + 1));) size++;
+  }
+  return text;
+}
+
+std::string lowercased(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const int32_t character = take_character(text);
+    append_character(result, utf8proc_tolower(character));
+    if (character == 0x130) append_character(result, 0x307);  // İ keeps its dot.
+  }
+  return result;
+}
+
 std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
   for (size_t at; (at = text.find(from)) != text.npos; text.remove_prefix(at + from.size())) {
@@ -63,11 +114,7 @@ std::string normalised(std::string_view text, UnicodeForm form) {
 
 std::string spell_bytes(std::string_view bytes) {
   std::string text;
-  for (unsigned char byte : bytes) {
-    uint8_t character[4];
-    const auto size = utf8proc_encode_char(kAlphabet.code[byte], character);
-    text.append(reinterpret_cast<char*>(character), size);
-  }
+  for (unsigned char byte : bytes) append_character(text, kAlphabet.code[byte]);
   return text;
 }
 

@@ -21,6 +21,16 @@ std::string find_file(const std::string& path) {
   return file;
 }
 
+Tokenizer::Model read_model(const Json& model) {
+  // Old files leave the type out.
+  const char* implied = model["max_input_chars_per_word"].is_null() ? "BPE" : "WordPiece";
+  const std::string_view type = model["type"].is_null() ? implied : model["type"].text();
+  if (type == "BPE") return Bpe(model);
+  if (type == "WordPiece") return bert::WordPiece(model);
+  model.refuse("has the unsupported type " + quoted(type) +
+               "; only BPE and WordPiece are supported");
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(const std::string& path) : Tokenizer(JsonFile(find_file(path))) {}
@@ -28,66 +38,52 @@ Tokenizer::Tokenizer(const std::string& path) : Tokenizer(JsonFile(find_file(pat
 Tokenizer::Tokenizer(const JsonFile& file)
     : normalizer_(read_normalizer(file["normalizer"])),
       splits_(read_splits(file)),
-      model_(file["model"]),
-      frame_(read_post_processor(file["post_processor"])) {
+      model_(read_model(file["model"])),
+      frame_(read_post_processor(file["post_processor"])),
+      decoder_(file["decoder"]) {
   if (const Json version = file["version"]; !version.is_null()) {
     if (version.text() != "1.0" && version.text() != "2.0") version.refuse("must be 1.0 or 2.0");
   }
-  const std::vector<Rewrite> decoder = read_decoder(file["decoder"]);
-  const Json vocabulary = file["model"]["vocab"];
-  pieces_.reserve(vocabulary.size() + file["added_tokens"].size());
+  const Json direction = file["truncation"]["direction"], vocabulary = file["model"]["vocab"];
+  truncates_left_ = !direction.is_null() && direction.text() == "Left";
+  shown_.reserve(vocabulary.size() + file["added_tokens"].size());
   for (size_t i = 0; i < vocabulary.size(); i++) {
     const Json token = vocabulary.at(i);
-    set_piece(token.integer(0, kMaxToken), rewritten(decoder, token.key()));
+    show(token.integer(0, kMaxToken), std::string(token.key()));
   }
-  for (size_t i = 0; i < file["added_tokens"].size(); i++) {
-    read_added(file["added_tokens"].at(i), decoder);
-  }
+  for (size_t i = 0; i < file["added_tokens"].size(); i++) read_added(file["added_tokens"].at(i));
 }
 
-void Tokenizer::read_added(const Json& added, const std::vector<Rewrite>& decoder) {
-  for (const char* option : {"single_word", "lstrip", "rstrip", "control"}) {
-    if (added[option].flag(false)) added[option].refuse("is not supported for an added token");
-  }
-  const int32_t token = added["id"].integer(0, kMaxToken);
+void Tokenizer::read_added(const Json& added) {
+  if (added["control"].flag(false)) added["control"].refuse("is not supported for an added token");
   const bool special = added["special"].flag(false), late = added["normalized"].flag(!special);
   const std::string_view content = added["content"].text();
   const std::string text = late ? rewritten(normalizer_, content) : std::string(content);
-  if (!text.empty()) (late ? normalised_added_ : raw_added_).push_back({text, token});
-  set_piece(token, special ? "" : rewritten(decoder, text));
+  (late ? normalised_added_ : raw_added_).add(text, added);
+  show(added["id"].integer(0, kMaxToken),
+       special ? std::nullopt : std::optional(decoder_.spelling(text)));
 }
 
-void Tokenizer::set_piece(int32_t token, const std::string& bytes) {
-  if (static_cast<size_t>(token) >= pieces_.size()) pieces_.resize(token + 1);
-  pieces_[token] = bytes;
+void Tokenizer::show(int32_t token, std::optional<std::string> spelling) {
+  if (static_cast<size_t>(token) >= shown_.size()) shown_.resize(token + 1);
+  shown_[token].reset();
+  if (spelling) shown_[token] = {*spelling, decoder_.piece(*spelling)};
+}
+
+const Tokenizer::Shown* Tokenizer::shown(int32_t token) const {
+  return static_cast<size_t>(token) < shown_.size() && shown_[token] ? &*shown_[token] : nullptr;
 }
 
 std::string_view Tokenizer::piece(int32_t token) const {
-  if (token < 0 || static_cast<size_t>(token) >= pieces_.size()) return "";
-  return pieces_[token];
+  return shown(token) ? std::string_view(shown(token)->piece) : "";
 }
 
-// Takes out added tokens, leftmost and then longest, and hands on the text between them.
-void Tokenizer::split_added(const std::vector<Added>& added, std::string_view text,
-                            std::vector<int32_t>& tokens, const Encode& between) {
-  size_t done = 0;
-  for (size_t at = 0; at < text.size();) {
-    const Added* longest = nullptr;
-    for (const Added& one : added) {
-      const bool longer = !longest || one.text.size() > longest->text.size();
-      if (one.text[0] == text[at] && longer && text.substr(at, one.text.size()) == one.text) {
-        longest = &one;
-      }
-    }
-    if (!longest) {
-      at++;
-      continue;
-    }
-    if (at > done) between(text.substr(done, at - done), done == 0);
-    tokens.push_back(longest->token);
-    done = at += longest->text.size();
+std::string Tokenizer::decode(const std::vector<int32_t>& tokens) const {
+  Decoder::Spellings spellings;
+  for (int32_t token : tokens) {
+    if (shown(token)) spellings.push_back(shown(token)->spelling);
   }
-  if (done < text.size()) between(text.substr(done), done == 0);
+  return decoder_.whole_text(std::move(spellings));
 }
 
 void Tokenizer::encode_words(std::string_view text, bool first,
@@ -98,22 +94,26 @@ void Tokenizer::encode_words(std::string_view text, bool first,
     for (size_t i = 0; i < words.size(); i++) split(words[i], first && i == 0, finer);
     words.swap(finer);
   }
-  for (const std::string& word : words) model_.encode(word, tokens);
+  for (const std::string& word : words) {
+    std::visit([&](const auto& model) { model.encode(word, tokens); }, model_);
+  }
 }
 
-std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+std::vector<int32_t> Tokenizer::encode_bare(std::string_view text) const {
   if (text.size() > kMaxText) fail("the text is too long to tokenise: the limit is 64 MiB");
-  for (size_t at = 0, size; at < text.size(); at += size) {
-    size = character_size(text.substr(at));
-    if (size == 0) fail("the text is not valid UTF-8 at byte %zu", at);
-  }
-  std::vector<int32_t> tokens = frame_.before;
-  split_added(raw_added_, text, tokens, [&](std::string_view raw, bool starts_text) {
-    split_added(normalised_added_, rewritten(normalizer_, raw), tokens,
-                [&](std::string_view plain, bool starts_stretch) {
-                  encode_words(plain, starts_text && starts_stretch, tokens);
-                });
+  require_utf8(text);
+  std::vector<int32_t> tokens;
+  raw_added_.split(text, tokens, [&](std::string_view raw, bool starts_text) {
+    normalised_added_.split(rewritten(normalizer_, raw), tokens,
+                            [&](std::string_view plain, bool starts_stretch) {
+                              encode_words(plain, starts_text && starts_stretch, tokens);
+                            });
   });
+  return tokens;
+}
+
+std::vector<int32_t> Tokenizer::framed(std::vector<int32_t> tokens) const {
+  tokens.insert(tokens.begin(), frame_.before.begin(), frame_.before.end());
   tokens.insert(tokens.end(), frame_.after.begin(), frame_.after.end());
   return tokens;
 }
