@@ -1,22 +1,23 @@
-"""Code compiled from .tl against the hand-written kernels: a bf16 matvec, and Llama's decode."""
+"""Code compiled from .tl against the hand-written kernels: Llama in each format, and a matvec."""
 
 import argparse
-import json
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from harness.programs import ROOT, Workspace, run
+from harness.programs import Workspace
 from harness.report import RATIOS, Report, table
 from harness.rounds import Comparison, compare, positive, take_turns
+from llm import FORMATS, PROMPT, STEPS, WARM_UP, WORDS, generate
 
 from kforge.errors import KforgeError
 from kforge.runtime.library import Library
 
-REFERENCE = ROOT / "tests/models/greedy.json"
+PARTS = ("model", "matvec")
 KERNELS = {".tl": "tl_cpu", "by hand": "fast"}
 MODELS = {".tl": "llama2_tl_cpu", "by hand": "llama2_cpu"}
 # Rows and columns: a large layer, and SmolLM2-135M's widest.
@@ -26,26 +27,63 @@ SWEEP = 256 << 20
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--threads", type=positive, default=2)
-    parser.add_argument("--rounds", type=positive, default=7, help="a matvec has five times these")
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    add("--prompt", type=positive, default=PROMPT, metavar="TOKENS")
+    add("--by-hand", type=Path, metavar="PROGRAM", help="another build of //models:llama2_cpu")
+    add("--threads", type=positive, default=2)
+    add("--rounds", type=positive, default=7, help="a matvec has five times these")
 
 
 def measure(options: argparse.Namespace, folder: Path) -> Report:
     workspace, threads, rounds = Workspace(folder), options.threads, options.rounds
-    kernels = {
-        way: workspace.build(f"@kforge//kernels/matmul:{name}", f"lib{name}.so")
-        for way, name in KERNELS.items()
+    speeds: dict[str, dict[str, Comparison]] = {}
+    matvecs: dict[str, Comparison] = {}
+    if "model" in options.parts:
+        given = {"by hand": options.by_hand}
+        models = {
+            way: given.get(way) or workspace.build(f"@kforge//models:{name}", name)
+            for way, name in MODELS.items()
+        }
+        checkpoint = workspace.fetch("smollm2_135m")
+        speeds = {each: generation(models, checkpoint, each, options) for each in options.formats}
+    if "matvec" in options.parts:
+        kernels = {
+            way: workspace.build(f"@kforge//kernels/matmul:{name}", f"lib{name}.so")
+            for way, name in KERNELS.items()
+        }
+        matvecs = {f"{n}x{k}": matvec(kernels, (n, k), threads, rounds) for n, k in MATVECS}
+    tables = {
+        ("SmolLM2-135M, tokens/s", "decode", "prefill"): [
+            [format, each["decode"], each["prefill"]] for format, each in speeds.items()
+        ],
+        ("bf16 matvec", "µs"): [[shape, each] for shape, each in matvecs.items()],
     }
-    models = {way: workspace.build(f"@kforge//models:{name}", name) for way, name in MODELS.items()}
-    matvecs = {f"{n}x{k}": matvec(kernels, (n, k), threads, rounds) for n, k in MATVECS}
-    decoding = decode(models, workspace.fetch("smollm2_135m"), threads, rounds)
-    rows = [[f"{shape} matvec, µs", *each.cells] for shape, each in matvecs.items()]
-    rows += [["SmolLM2-135M decode, tokens/s", *decoding.cells]]
     return Report(
-        f"Compiled and hand-written code on {threads} threads, in {rounds} rounds. {RATIOS}",
-        [table(["bf16 weights", "`.tl`", "by hand", "`.tl` / by hand"], rows)],
-        {"threads": threads, "rounds": rounds, "matvec": matvecs, "decode": decoding},
+        f"Compiled / hand-written code on {threads} threads, in {rounds} rounds. {RATIOS}",
+        [table(heading, rows) for heading, rows in tables.items() if rows],
+        {"threads": threads, "rounds": rounds, "model": speeds, "matvec": matvecs},
     )
+
+
+def generation(
+    models: Mapping[str, Path], checkpoint: Path, format: str, options: argparse.Namespace
+) -> dict[str, Comparison]:
+    """Tokens a second, in fresh processes."""
+    prompt = " ".join(islice(cycle(WORDS.split()), options.prompt))
+    arguments = ["--model", checkpoint, "--cpu-threads", options.threads, "--prompt", prompt]
+    arguments += ["--bench-skip", WARM_UP, "--bench-tokens", STEPS, "--json"]
+    arguments += ["--quantize", format] * (format != "bf16")
+    programs = {way: partial(generate, [model, *arguments]) for way, model in models.items()}
+    rounds = take_turns(format, programs, options.rounds).values()
+    # The prompt repeats, so its continuation is no close call.
+    if len({tuple(each.tokens[:16]) for runs in rounds for each in runs}) > 1:
+        raise KforgeError("the programs did not do the same work: their tokens differ")
+    return {
+        phase: compare(*([getattr(each, phase) for each in runs] for runs in rounds))
+        for phase in ("decode", "prefill")
+    }
 
 
 def matvec(
@@ -73,21 +111,3 @@ def matvec(
 
     timers = {way: timer(path) for way, path in paths.items()}
     return compare(*take_turns(f"matvec of {shape}", timers, 5 * rounds).values())
-
-
-def decode(models: Mapping[str, Path], checkpoint: Path, threads: int, rounds: int) -> Comparison:
-    """Tokens a second. Every run must give the reference tokens."""
-    case = json.loads(REFERENCE.read_text())[0]
-    sure = next((n for n, margin in enumerate(case["margins"]) if margin < 0.05), None)
-    expected = case["output_ids"][:sure]
-    arguments = ["--model", checkpoint, "--cpu-threads", threads, "--prompt", case["prompt"]]
-    arguments += ["--bench-skip", 2, "--bench-tokens", 64, "--json"]
-
-    def speed(model: Path) -> float:
-        result = run([model, *arguments]).json()
-        if result["output_ids"][: len(expected)] != expected:
-            raise KforgeError(f"{model.name} does not give the reference tokens")
-        return float(result["decode_tokens_per_s"])
-
-    speeds = {way: partial(speed, model) for way, model in models.items()}
-    return compare(*take_turns("decode", speeds, rounds).values())
