@@ -63,6 +63,23 @@ BUILD = """
         )
         for name, waits in [("waits", "true"), ("hurries", "false")]
     ]
+    op(
+        name = "relay",
+        signature = "(x: f32[4]) -> (y: f32[4])",
+        oracle = "oracles.py",
+        where = ["aligned(y, 16)"],
+    )
+    [
+        kernel(
+            name = name,
+            op = ":relay",
+            srcs = ["relay.cu", "bulk.h", "mbarriers.h"],
+            archs = ["sm_90"],
+            scratch = {"middle": "f32[4]"},
+            call = "Relay<<<1, 33, 0, stream>>>(x, middle, y, %d)" % flaw,
+        )
+        for flaw, name in enumerate(["relay_fenced", "relay_load", "relay_store", "relay_relaxed"])
+    ]
     kernel(
         name = "shuffle",
         op = ":total",
@@ -82,6 +99,9 @@ def workspace(tmp_path_factory):
                     return a @ b.T
 
                 gemm_bf16 = gemm_f8e4m3 = gemm_f16
+
+                def relay(x):
+                    return x
 
                 def total(x):
                     return x.sum()
@@ -133,6 +153,29 @@ def workspace(tmp_path_factory):
                   cudaLaunchKernelEx(&config, Second, x, sum, y, waits);
                 }
             """,
+            **{name: GEMMS.with_name(name).read_bytes() for name in ("bulk.h", "mbarriers.h")},
+            "relay.cu": """\
+                #include "bulk.h"
+                __global__ void Relay(const float* x, float* middle, float* y, int flaw) {
+                  __shared__ float4 tile;
+                  __shared__ uint64_t written, loaded;
+                  InitForAll(&written, 1), InitForAll(&loaded, 1);
+                  if (threadIdx.x == 32) {
+                    for (int i = 0; i < 4; ++i) middle[i] = x[i];
+                    if (flaw == 2) PTX("fence.proxy.async.global;");
+                    for (int i = 0; i < 4; ++i) y[i] = 0;
+                    if (flaw == 0 || flaw == 3) PTX("fence.proxy.async.global;");
+                    PTX("fence.proxy.async.shared::cta;");
+                    if (flaw == 3) PTX("fence.release.sync_restrict::shared::cta.cluster;");
+                    if (flaw != 3) __threadfence_block();
+                    PTX("mbarrier.arrive.relaxed.cta.shared.b64 _, [%0];", "r"(Shared(&written)));
+                  } else if (threadIdx.x == 0) {
+                    Await(&written, 0);
+                    Expect(&loaded, 16), Load(&tile, middle, 16, &loaded), Await(&loaded, 0);
+                    Store(y, &tile, 16), Commit(), AwaitStores();
+                  }
+                }
+            """,
             "total.cu": """\
                 __global__ void Total(const float* x, float* y) {
                   float sum = x[threadIdx.x];
@@ -167,6 +210,17 @@ def test_a_wrong_result_names_a_shuffle_from_outside_its_mask(workspace):
 def test_a_launch_that_may_start_early_must_wait_for_what_it_reads(workspace):
     assert verdict(workspace, "waits", 0)["status"] == "passed"
     assert "overlap.cu:8: missing griddepcontrol.wait" in verdict(workspace, "hurries", 3)["reason"]
+
+
+def test_global_data_needs_a_proxy_fence_before_a_bulk_copy(workspace):
+    assert verdict(workspace, "relay_fenced", 0)["status"] == "passed"
+    for name, line in [("relay_load", 7), ("relay_store", 9)]:
+        wanted = f"wrote at relay.cu:{line}, and no fence.proxy.async.global lies between"
+        assert wanted in verdict(workspace, name, 3)["reason"]
+
+
+def test_a_fence_for_shared_memory_releases_no_global_data(workspace):
+    assert "data race" in verdict(workspace, "relay_relaxed", 3)["reason"]
 
 
 def test_the_comparison_with_a_gpu_builds_is_skipped_without_one_and_can_fail(workspace):

@@ -7,15 +7,9 @@ local array. Whatever else reads the value first shows its ticket to runtime/war
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
-from kforge.emulator.retarget import ir
+from kforge.emulator.retarget.dataflow import Dataflow, Line, parse
 
-_LINE = re.compile(
-    rf" +(?:(%{ir.NAME}) = )?(?:tail )?(\w+) (.*?)(?: #\d+)?((?:, ![\w.]+ !\d+)*)", re.DOTALL
-)
-_NAME = re.compile(rf"%{ir.NAME}")
-_ASSEMBLY = re.compile(r'asm [a-z ]*"([^"]*)", "([^"]*)"')
 # SROA spells copies between arrays with the integer ones.
 _MOVES = re.compile(
     r"bitcast|freeze|(?:extract|insert)(?:value|element)|shufflevector|zext|trunc|shl|lshr|and|or"
@@ -23,65 +17,16 @@ _MOVES = re.compile(
 _NONE = "0"
 
 
-class _Line(NamedTuple):
-    text: str
-    result: str = ""
-    opcode: str = ""  # with "wgmma", and "tie" for inline PTX that leaves its operands as they are
-    parts: tuple[str, ...] = ()
-    reads: tuple[str, ...] = ()
-    tied: tuple[tuple[int, str], ...] = ()  # the inputs of inline PTX that are also outputs
-    attachments: str = ""
-
-    def name(self, part: int) -> str:
-        """The value in a part such as "ptr %x"."""
-        return self.parts[part].rpartition(" ")[2]
-
-    def edges(self) -> list[list[str]]:
-        """The values of a phi, each with its label."""
-        first = ir.split_type(ir.skip_to_type(self.parts[0]))[1]
-        return [ir.split_commas(edge[1:-1]) for edge in (first, *self.parts[1:])]
-
-    def stored_size(self) -> int:
-        type_ = ir.split_type(self.parts[0].removeprefix("volatile "))[0]
-        return ir.known_size(type_) or 0
-
-
 def with_tickets(body: list[str]) -> list[str]:
     if not any("wgmma.mma_async" in text for text in body):
         return body
-    return _Tickets([_parse(text) for text in body]).rewritten()
+    return _Tickets([parse(text) for text in body]).rewritten()
 
 
-def _parse(text: str) -> _Line:
-    found = _LINE.fullmatch(text)
-    if not found:
-        return _Line(text)
-    result, opcode, rest, attachments = found.groups("")
-    tied: list[tuple[int, str]] = []
-    parts = ir.split_commas(rest)
-    reads = _NAME.findall(rest)
-    if call := ir.parse_call(text):
-        parts = [f"{each.type} {each.name}" for each in call.arguments]
-        reads = [each.name for each in call.arguments]
-        if assembly := _ASSEMBLY.fullmatch(call.callee):
-            inputs = [each for each in assembly[2].split(",") if each[:1] not in "=~"]
-            pairs = list(zip(inputs, reads, strict=False))
-            tied = [(int(constraint), name) for constraint, name in pairs if constraint.isdigit()]
-            code = re.sub(r"//.*|wgmma\.(?:wait|commit|fence)[^;]*", "", ir.unescape(assembly[1]))
-            if "wgmma.mma_async" in code or not code.strip("; \t\n{}"):
-                opcode = "wgmma" if "wgmma" in code else "tie"
-                reads = [name for constraint, name in pairs if not constraint.isdigit()]
-        elif call.callee.startswith(("@llvm.memcpy", "@llvm.memmove")):
-            opcode = "copy"
-    return _Line(text, result, opcode, tuple(parts), tuple(reads), tuple(tied), attachments)
-
-
-class _Tickets:
-    def __init__(self, lines: list[_Line]) -> None:
-        self._lines = lines
-        self._definitions = {line.result: line for line in lines if line.result}
+class _Tickets(Dataflow):
+    def __init__(self, lines: list[Line]) -> None:
+        super().__init__(lines)
         self._numbers = {name: n for n, name in enumerate(self._definitions)}
-        self._locals: dict[str, str] = {}
         # The values that may have a ticket, and the locals that may hold one.
         self._carriers: set[str] = set()
         self._holders: set[str] = set()
@@ -98,27 +43,12 @@ class _Tickets:
             output += [f"  {text}{line.attachments}" for text in self._after(line).splitlines()]
         return output
 
-    def _local(self, pointer: str) -> str:
-        """The alloca that a pointer is into, if that is plain to see."""
-        if pointer not in self._locals:
-            roots, seen, pending = set(), {pointer}, [pointer]
-            while pending:
-                line = self._definitions.get(pending.pop(), _Line(""))
-                if line.opcode in ("getelementptr", "phi"):
-                    bases = [v for v, _ in line.edges()] if line.opcode == "phi" else [line.name(1)]
-                    pending += set(bases) - seen
-                    seen.update(bases)
-                else:
-                    roots.add(line.result if line.opcode == "alloca" else "")
-            self._locals[pointer] = roots.pop() if len(roots) == 1 else ""
-        return self._locals[pointer]
-
-    def _accessed(self, line: _Line) -> str:
+    def _accessed(self, line: Line) -> str:
         """The local of a load or store that is wide enough for a ticket."""
         wide = line.opcode in ("load", "store") and line.stored_size() >= 4
         return self._local(line.name(1)) if wide else ""
 
-    def _origins(self, line: _Line) -> list[str]:
+    def _origins(self, line: Line) -> list[str]:
         """The values that a line only moves into its result."""
         if line.opcode == "tie":
             return [name for _, name in line.tied]
@@ -129,7 +59,7 @@ class _Tickets:
         moves = line.opcode in ("phi", "select") or _MOVES.fullmatch(line.opcode)
         return list(line.reads) if moves else []
 
-    def _spread(self, line: _Line) -> None:
+    def _spread(self, line: Line) -> None:
         local = self._accessed(line)
         if line.opcode == "store" and local and line.name(0) in self._carriers:
             self._holders.add(local)
@@ -148,7 +78,7 @@ class _Tickets:
             return self._twin(name)
         return self._ticket([each for each in self._origins(line) if each in self._carriers][-1])
 
-    def _before(self, line: _Line, number: int) -> list[str]:
+    def _before(self, line: Line, number: int) -> list[str]:
         added = []
         if line.opcode == "copy" and self._local(line.name(1)) in self._holders:
             if not self._local(line.name(0)) and line.name(2) not in ("1", "2", "3"):
@@ -164,7 +94,7 @@ class _Tickets:
             added.append(f"{self._twin(line.result)} = call i32 @kfemu_next_wgmma(i32 {earlier})")
         return added
 
-    def _after(self, line: _Line) -> str:
+    def _after(self, line: Line) -> str:
         """The twin of a line: it does to tickets what the line does to values."""
         if line.opcode == "store":
             if self._accessed(line) not in self._holders:
@@ -198,5 +128,5 @@ def _use(ticket: str, target: str) -> str:
     return f"call void @kfemu_use_accumulator(i32 {ticket}, {target})"
 
 
-def _edges(phi: _Line, twin_of: Callable[[str], str]) -> str:
+def _edges(phi: Line, twin_of: Callable[[str], str]) -> str:
     return ", ".join(f"[ {twin_of(value)}, {label} ]" for value, label in phi.edges())

@@ -10,7 +10,7 @@ from kforge.emulator.retarget.debug import LineTables
 from kforge.emulator.retarget.helpers import Helpers
 from kforge.emulator.retarget.ir import Value
 from kforge.emulator.retarget.locations import Location, Locations
-from kforge.emulator.retarget.tables import Access, Flag, Tables
+from kforge.emulator.retarget.tables import Access, Fence, Flag, Tables
 from kforge.emulator.retarget.trace import FunctionTrace
 
 _ATTACHMENTS = re.compile(r"(?: #\d+)?(?:, ![\w.]+ !\d+)*$")
@@ -33,6 +33,8 @@ _LIBRARY = {
     "@malloc": "kfemu_malloc",
     "@free": "kfemu_free",
     "@kfemu_next_wgmma": "kfemu_next_wgmma",
+    "@kfemu_hold_operand": "kfemu_hold_operand",
+    "@kfemu_operand_written": "kfemu_operand_written",
     "@kfemu_use_accumulator": "kfemu_use_accumulator",
 }
 
@@ -152,7 +154,8 @@ class FunctionRewriter:
                 trap = self._context.tables.call("void", "kfemu_trap", self._site(Access()))
                 self._output += [f"  {trap}", text]
             elif text.lstrip().startswith("fence "):
-                self._output.append(f"  {self._context.tables.call('void', 'kfemu_fence')}")
+                flags = Value("i32", str(int(Fence.of(text.split()))))
+                self._output.append(f"  {self._context.tables.call('void', 'kfemu_fence', flags)}")
             else:
                 self._output.append(text)
             if line_tables := self._context.line_tables:

@@ -147,6 +147,11 @@ def _matrix(name: str, call: ir.Call) -> str | None:
         if found[1] == "ld":
             return f"{name} {_registers(0, count)}, [${count}]"
         return f"{name} [$0], {_registers(1, count)}"
+    if found := re.fullmatch(r"mma\.(m16n8k\d+)\.row\.col\.(f32\.f32|bf16|tf32)", name):
+        factors, third = found[2].replace("f32.f32", "f16"), (len(call.arguments) - 4) // 3
+        spans = (0, 4), (4, 2 * third), (4 + 2 * third, third), (4 + 3 * third, 4)
+        lists = ", ".join(_registers(*span) for span in spans)
+        return f"mma.sync.aligned.{found[1]}.row.col.f32.{factors}.{factors}.f32 {lists}"
     found = re.fullmatch(r"wmma\.(m(\d+)n(\d+)k(\d+))\.(mma|load|store)\.(.*)", name)
     if not found:
         return None

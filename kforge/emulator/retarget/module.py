@@ -12,6 +12,7 @@ from kforge.emulator.retarget.function import Context, FunctionRewriter
 from kforge.emulator.retarget.helpers import Helpers
 from kforge.emulator.retarget.kernels import Traits, traits_of
 from kforge.emulator.retarget.locations import Locations
+from kforge.emulator.retarget.operands import with_operands_held
 from kforge.emulator.retarget.tables import TYPES, Arch, Space, Tables
 from kforge.emulator.retarget.variables import (
     DYNAMIC_SHARED,
@@ -89,7 +90,8 @@ def retarget(
             scope = line_tables.function(name, symbol, locations.of(first and first[1]))
             head += f" !dbg {scope}"
         rewriter = FunctionRewriter(context, index, own)
-        prepared = with_tickets(with_pointers_forwarded(body.split("\n")))
+        prepared = with_pointers_forwarded(body.split("\n"))
+        prepared = with_tickets(with_operands_held(prepared, context.metadata))
         lines += [head + " {", *rewriter.rewrite(prepared, scope)]
         lines.append("}")
 

@@ -1,7 +1,7 @@
 """What a module tells the runtime about itself. The layouts mirror runtime/module.h."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from kforge.emulator.retarget import ir
@@ -31,6 +31,26 @@ class Flag(enum.IntFlag):
     ASYNC_PROXY = 512
     NEEDS_NO_FENCE = 1024
     REPEATED = 2048
+
+
+class Fence(enum.IntFlag):
+    """As in runtime/races.h."""
+
+    RELEASING = 1
+    ACQUIRING = 2
+    BEYOND_BLOCK = 4
+    OF_SHARED = 8
+    OF_GLOBAL = 16
+
+    @classmethod
+    def of(cls, words: Collection[str]) -> "Fence":
+        """From PTX's modifiers, or LLVM's keywords."""
+        lacking = {"acquire": cls.RELEASING, "release": cls.ACQUIRING, "cta": cls.BEYOND_BLOCK}
+        lacking["global"] = cls.OF_SHARED
+        flags = ~cls(0)
+        for word in words:
+            flags &= ~(cls.OF_GLOBAL if "shared" in word else lacking.get(word, cls(0)))
+        return flags
 
 
 class Space(enum.IntEnum):

@@ -236,9 +236,9 @@ KFEMU_EXPORT void kfemu_local_overrun(int64_t offset, uint64_t size, uint64_t ex
                      Describe(site, size).c_str(), offset, extent));
 }
 
-KFEMU_EXPORT void kfemu_fence() { races.Fence(); }
+KFEMU_EXPORT void kfemu_fence(uint32_t flags) { races.Fence(flags); }
 
-KFEMU_EXPORT void kfemu_fence_proxy() { races.FenceProxy(); }
+KFEMU_EXPORT void kfemu_fence_proxy(uint32_t flags) { races.FenceProxy(flags); }
 
 // All threads share such a parameter, where they get copies of any other.
 KFEMU_EXPORT void kfemu_grid_constant(char* address, uint64_t size) {

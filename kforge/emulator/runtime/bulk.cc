@@ -123,13 +123,13 @@ struct Delivery {
   template <class Source>
   void Make(uint64_t bytes, int alignment, Effect effect, Source source) const {
     auto deliver = [&](uintptr_t target, uintptr_t barrier_address) {
-      Mbarrier& counter = Mbarrier::At(barrier_address, signal);
+      Mbarrier& counter = Mbarrier::AtRelaxed(barrier_address, signal);
       const ActingFor copier(counter.agent());
       if (OwnerOf(CheckEnd(target, bytes, alignment, true, write)) != counter.rank()) {
         Fault(write, "a copy's mbarrier is in another block than its target");
       }
       effect.Apply(target, source(), bytes, write);
-      counter.Deliver(bytes);
+      counter.Deliver(bytes, false);
     };
     if (ranks == kNoMulticast) return deliver(to, barrier);
     for (uint32_t left = ranks; left; left &= left - 1) {
@@ -293,7 +293,7 @@ KFEMU_EXPORT void* kfemu_access_signalling(uintptr_t address, uintptr_t barrier,
   Mbarrier& counter = Mbarrier::At(barrier, signal);
   const ActingFor writer(counter.agent());
   void* target = kfemu_access(address, site);
-  counter.Deliver(site->size);
+  counter.Deliver(site->size, true);
   return target;
 }
 

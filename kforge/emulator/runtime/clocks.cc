@@ -12,7 +12,7 @@ void Clocks::Raise(Actor actor, uint64_t time) {
 }
 
 void Clocks::Merge(const Clocks& other) {
-  for (int kind : {0, 1}) {
+  for (int kind = 0; kind < kKinds; ++kind) {
     std::vector<uint64_t>& own = times_[kind];
     const std::vector<uint64_t>& theirs = other.times_[kind];
     if (own.size() < theirs.size()) own.resize(theirs.size());
@@ -20,8 +20,18 @@ void Clocks::Merge(const Clocks& other) {
   }
 }
 
+Clocks Clocks::ForSharedMemoryOnly() const {
+  Clocks moved, kept;
+  for (int kind = 0; kind < kOnlyShared; ++kind) {
+    moved.times_[kOnlyShared + kind] = times_[kind];
+    kept.times_[kOnlyShared + kind] = times_[kOnlyShared + kind];
+  }
+  moved.Merge(kept);
+  return moved;
+}
+
 bool Clocks::Covers(const Clocks& other) const {
-  for (int kind : {0, 1}) {
+  for (int kind = 0; kind < kKinds; ++kind) {
     const std::vector<uint64_t>&own = times_[kind], &theirs = other.times_[kind];
     if (own.size() < theirs.size() ||
         !std::equal(theirs.begin(), theirs.end(), own.begin(), std::less_equal<>())) {

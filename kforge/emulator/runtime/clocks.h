@@ -1,6 +1,7 @@
 // Vector clocks, for threads that synchronise in groups smaller or larger than a block.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -16,16 +17,25 @@ constexpr Actor kUnawaited = 0xFFFF;
 // For each actor, the time before which all that it did is known to be over.
 class Clocks {
  public:
-  uint64_t Of(Actor actor) const {
-    const std::vector<uint64_t>& times = times_[actor / kFirstAgent];
-    return actor % kFirstAgent < times.size() ? times[actor % kFirstAgent] : 0;
+  uint64_t Of(Actor actor) const { return At(actor / kFirstAgent, actor); }
+  uint64_t InSharedMemory(Actor actor) const {
+    return std::max(Of(actor), At(kOnlyShared + actor / kFirstAgent, actor));
   }
+  // What a fence with .sync_restrict passes on.
+  Clocks ForSharedMemoryOnly() const;
   void Raise(Actor actor, uint64_t time);
   void Merge(const Clocks& other);
   bool Covers(const Clocks& other) const;
 
  private:
-  std::vector<uint64_t> times_[2];  // of threads, and of agents
+  static constexpr int kOnlyShared = 2, kKinds = 4;
+
+  uint64_t At(int kind, Actor actor) const {
+    return actor % kFirstAgent < times_[kind].size() ? times_[kind][actor % kFirstAgent] : 0;
+  }
+
+  // Of threads, and of agents; then the same for what holds only of shared memory.
+  std::vector<uint64_t> times_[kKinds];
 };
 
 // Threads that passed the same barriers share one, so a barrier costs a merge and not one a thread.

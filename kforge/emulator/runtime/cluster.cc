@@ -29,14 +29,14 @@ class ClusterBarrier : public Obstacle {
     if (used_) *this = {};
   }
 
-  void Arrive(const Site* site) {
+  void Arrive(bool relaxed, const Site* site) {
     const Thread& self = *block.current;
     if (unawaited_[self.id / kWarpSize] >> self.lane & 1) {
       Fault(site, "missing wait: a second arrival at the cluster's barrier, with no wait between");
     }
     arrived_[self.id / kWarpSize] |= Lanes{1} << self.lane;
     unawaited_[self.id / kWarpSize] |= Lanes{1} << self.lane;
-    races.Release(signal_);
+    relaxed ? races.ReleaseFenced(signal_, block.cluster_size > 1) : races.Release(signal_);
     used_ = pending_ = true;
   }
 
@@ -210,7 +210,7 @@ void OnBlockExit() {
     const std::string message = InContext(
         Format("%s: early exit: %s exits while %s may still use its shared memory, as no %s",
                Where(visit.site), NameOfBlock(block.rank).c_str(),
-               is_copy ? "this copy" : NameOf(block.threads[actor]).c_str(),
+               is_copy ? "this operation" : NameOf(block.threads[actor]).c_str(),
                is_copy ? "thread has waited for it" : "barrier lies between them"));
     Abandon(Outcome::kFault, is_copy ? message + HowToWaive(Finding::kEarlyExit) : message);
   }
@@ -218,7 +218,9 @@ void OnBlockExit() {
 
 bool OpenClusterBarrier() { return cluster.barrier.OpenIfComplete(); }
 
-KFEMU_EXPORT void kfemu_cluster_arrive(const Site* site) { cluster.barrier.Arrive(site); }
+KFEMU_EXPORT void kfemu_cluster_arrive(uint32_t relaxed, const Site* site) {
+  cluster.barrier.Arrive(relaxed, site);
+}
 KFEMU_EXPORT void kfemu_cluster_wait(const Site* site) { cluster.barrier.Await(site); }
 
 KFEMU_EXPORT uintptr_t kfemu_map_shared(uintptr_t address, uint32_t rank, const Site* site) {

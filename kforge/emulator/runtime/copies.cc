@@ -91,8 +91,8 @@ KFEMU_EXPORT void kfemu_hand_over_copies(uintptr_t address, uint32_t arrives, co
     queue.handovers.push_back({queue.copies.front().group, races.Tick(), barrier.agent()});
     queue.copies.clear();
   }
-  barrier.Deliver(0);
-  if (arrives) barrier.Arrive(1, false, site);
+  barrier.Deliver(0, true);
+  if (arrives) barrier.Arrive(1, false, false, site);
 }
 
 }  // namespace kfemu

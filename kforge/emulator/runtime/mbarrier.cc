@@ -3,6 +3,7 @@
 #include <cinttypes>
 #include <cstring>
 #include <unordered_map>
+#include <vector>
 
 #include "access.h"
 #include "cluster.h"
@@ -20,6 +21,20 @@ std::unordered_map<const char*, Mbarrier>& Mbarriers() {
   static uint64_t serial;
   if (std::exchange(serial, block.serial) != block.serial) all->clear();
   return *all;
+}
+
+struct MbarrierUser {
+  // Its mbarrier.inits since its last fence.mbarrier_init, each in the name of the barrier's agent.
+  std::vector<Touch> unfenced;
+  // Makes its relaxed operations.
+  Actor arriver;
+
+  void Clear() { unfenced.clear(), arriver = 0; }
+};
+
+MbarrierUser& OwnUser() {
+  static auto* users = new PerThread<MbarrierUser>;
+  return users->Own();
 }
 
 const Region& RegionOfMbarrier(uintptr_t address, const Site* site) {
@@ -44,12 +59,23 @@ Mbarrier& Mbarrier::At(uintptr_t address, const Site* site) {
                            : "it has been invalidated or overwritten"));
   }
   const Touch initialised = found->second.initialised_;
-  if (!races.Precedes(initialised)) {
+  if (!races.Precedes(initialised) && !races.Precedes({initialised.time, found->second.agent_})) {
     Fault(site, Format("uninitialised mbarrier %s: no barrier lies between its mbarrier.init at %s "
-                       "and this use",
+                       "and this use. A .relaxed arrival counts only after fence.mbarrier_init",
                        region.Locate(address).c_str(), Where(initialised.site)));
   }
   return found->second;
+}
+
+Mbarrier& Mbarrier::AtRelaxed(uintptr_t address, const Site* site) {
+  if (block.cluster_size == 1) return At(address, site);
+  Actor& arriver = OwnUser().arriver;
+  if (!arriver) arriver = races.NewAgent();
+  const ActingFor visitor(arriver);
+  Mbarrier& barrier = At(address, site);
+  barrier.signal_.Raise(arriver, races.Tick());
+  races.Await(arriver, races.Tick());
+  return barrier;
 }
 
 void Mbarrier::Initialise(uintptr_t address, uint32_t count, Site* site) {
@@ -64,6 +90,7 @@ void Mbarrier::Initialise(uintptr_t address, uint32_t count, Site* site) {
   self.region_ = &region, self.offset_ = address - region.begin, self.storage_ = storage;
   self.rank_ = OwnerOf(region);
   self.initialised_ = races.Now(site);
+  OwnUser().unfenced.push_back({races.Tick(), self.agent_});
   self.phase_ = self.expected_bytes_ = self.delivered_bytes_ = 0;
   self.expected_ = self.pending_ = count;
   self.signal_ = {};
@@ -72,12 +99,12 @@ void Mbarrier::Initialise(uintptr_t address, uint32_t count, Site* site) {
 
 void Mbarrier::Invalidate() { memset(storage_, kPoison, sizeof kMbarrierMark); }
 
-uint64_t Mbarrier::Arrive(uint32_t count, bool drops, const Site* site) {
+uint64_t Mbarrier::Arrive(uint32_t count, bool drops, bool relaxed, const Site* site) {
   if (count > pending_) {
     Fault(site, Format("too many arrivals: %u more at %s", count, Describe().c_str()));
   }
   const uint64_t state = uint64_t{pending_} << 32 | phase_;
-  races.Release(signal_);
+  relaxed ? races.ReleaseFenced(signal_, rank_ != block.rank) : races.Release(signal_);
   pending_ -= count;
   if (drops) expected_ -= count;
   AdvanceIfComplete();
@@ -92,18 +119,18 @@ void Mbarrier::ExpectBytes(int64_t bytes, const Site* site) {
   if (bytes) AdvanceIfComplete();
 }
 
-void Mbarrier::Deliver(uint32_t bytes) {
-  races.Release(signal_);
+void Mbarrier::Deliver(uint32_t bytes, bool releases) {
+  releases ? races.Release(signal_) : races.PassOn(signal_);
   signal_.Raise(agent_, races.Tick());
   delivered_bytes_ += bytes;
   AdvanceIfComplete();
 }
 
-bool Mbarrier::Test(uint32_t parity, const Site* site) {
+bool Mbarrier::Test(uint32_t parity, bool relaxed, const Site* site) {
   if (rank_ != block.rank) Fault(site, "a wait at an mbarrier of another block");
   if (phase_ % 2 == parity % 2) Park(*this, site);
   if (phase_ % 2 == parity % 2) return false;
-  races.Acquire(completed_);
+  relaxed ? races.Observe(completed_) : races.Acquire(completed_);
   return true;
 }
 
@@ -133,16 +160,20 @@ KFEMU_EXPORT void kfemu_mbarrier_init(uintptr_t address, uint32_t count, Site* s
   Mbarrier::Initialise(address, count, site);
 }
 
+KFEMU_EXPORT void kfemu_fence_mbarrier_init() {
+  for (Touch init : std::exchange(OwnUser().unfenced, {})) races.FenceOnly(init.actor, init.time);
+}
+
 KFEMU_EXPORT void kfemu_mbarrier_inval(uintptr_t address, const Site* site) {
   Mbarrier::At(address, site).Invalidate();
 }
 
 KFEMU_EXPORT uint64_t kfemu_mbarrier_arrive(uintptr_t address, uint32_t count, uint32_t bytes,
-                                            uint32_t drops, uint32_t may_complete,
+                                            uint32_t drops, uint32_t may_complete, uint32_t relaxed,
                                             const Site* site) {
-  Mbarrier& barrier = Mbarrier::At(address, site);
+  Mbarrier& barrier = relaxed ? Mbarrier::AtRelaxed(address, site) : Mbarrier::At(address, site);
   barrier.ExpectBytes(bytes, site);
-  const uint64_t state = barrier.Arrive(count, drops, site);
+  const uint64_t state = barrier.Arrive(count, drops, relaxed, site);
   if (!may_complete && barrier.phase() != uint32_t(state)) {
     Fault(site, "an arrival marked .noComplete completes the mbarrier's phase");
   }
@@ -154,11 +185,12 @@ KFEMU_EXPORT void kfemu_mbarrier_expect_tx(uintptr_t address, uint32_t bytes, co
 }
 
 KFEMU_EXPORT void kfemu_mbarrier_complete_tx(uintptr_t address, uint32_t bytes, const Site* site) {
-  Mbarrier::At(address, site).Deliver(bytes);
+  Mbarrier::AtRelaxed(address, site).ExpectBytes(-int64_t{bytes}, site);
 }
 
-KFEMU_EXPORT uint32_t kfemu_mbarrier_test(uintptr_t address, uint32_t parity, const Site* site) {
-  return Mbarrier::At(address, site).Test(parity, site);
+KFEMU_EXPORT uint32_t kfemu_mbarrier_test(uintptr_t address, uint32_t parity, uint32_t relaxed,
+                                          const Site* site) {
+  return Mbarrier::At(address, site).Test(parity, relaxed, site);
 }
 
 }  // namespace kfemu

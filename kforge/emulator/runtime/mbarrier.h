@@ -11,16 +11,19 @@ class Mbarrier : public Obstacle {
  public:
   // Ends the run unless the current thread can be sure that one has been initialised there.
   static Mbarrier& At(uintptr_t address, const Site* site);
+  // The same for an operation that those who wait learn of without learning of the thread.
+  static Mbarrier& AtRelaxed(uintptr_t address, const Site* site);
   static void Initialise(uintptr_t address, uint32_t count, Site* site);
   void Invalidate();
 
   // Returns the phase, and in the high half the arrivals that it lacked.
-  uint64_t Arrive(uint32_t count, bool drops, const Site* site);
+  uint64_t Arrive(uint32_t count, bool drops, bool relaxed, const Site* site);
   void ExpectBytes(int64_t bytes, const Site* site);
-  // Counts a copy that the current thread has just made in the name of `agent()`.
-  void Deliver(uint32_t bytes);
+  // Counts a copy that the current thread has just made in the name of `agent()`. A bulk copy
+  // releases only its own bytes; the others also what their thread did before.
+  void Deliver(uint32_t bytes, bool releases);
   // Whether the last phase of this parity is over. If not, other threads first get their turn.
-  bool Test(uint32_t parity, const Site* site);
+  bool Test(uint32_t parity, bool relaxed, const Site* site);
 
   // Its copies are over for those who have waited for the phase that counted them.
   Actor agent() const { return agent_; }

@@ -57,8 +57,9 @@ std::vector<Touch>& Shadow::OtherReaders(const Cell& cell) {
   --shift_;
 }
 
-[[gnu::noinline]] bool Races::Knows(const Thread& self, Touch earlier) const {
-  return Covers(lessons_->known[self.id], earlier);
+[[gnu::noinline]] bool Races::Knows(const Thread& self, Touch earlier, bool is_global) const {
+  const Knowledge& own = lessons_->known[self.id];
+  return is_global ? own && earlier.time < own->Of(earlier.actor) : Covers(own, earlier);
 }
 
 // By those of the whole block, or of the warp. None of them waits for an agent.
@@ -72,44 +73,51 @@ std::vector<Touch>& Shadow::OtherReaders(const Cell& cell) {
          earlier.time < clocks.pair[self.lane][earlier.actor % kWarpSize];
 }
 
-inline bool Races::OrderedInBlock(Touch earlier, const Thread& self) const {
-  return OrderedByBarriers(earlier, self) || (uses_clocks_ && Knows(self, earlier));
+inline bool Races::OrderedInBlock(Touch earlier, const Thread& self, bool is_global) const {
+  return OrderedByBarriers(earlier, self) || (uses_clocks_ && Knows(self, earlier, is_global));
+}
+
+// Whether its block made one of these later.
+bool Races::HasFenceAfter(const std::vector<Fences>& fences, Touch earlier) {
+  const auto after = std::partition_point(
+      fences.begin(), fences.end(), [&](Fences each) { return each.block_start <= earlier.time; });
+  return after != fences.begin() && after[-1].last > earlier.time;
 }
 
 [[gnu::noinline]] bool Races::HandedOff(Touch earlier) const {
   if (last_atomic_read_ < block_start_ || last_atomic_read_ <= earlier.time) return false;
-  if (earlier.site->flags & kAtomic) return true;
-  const auto after = std::partition_point(fences_->begin(), fences_->end(), [&](Fences each) {
-    return each.block_start <= earlier.time;
-  });
-  return after != fences_->begin() && after[-1].last > earlier.time;
+  return earlier.site->flags & kAtomic || HasFenceAfter(lessons_->fences, earlier);
 }
 
 inline bool Races::Ordered(const Shadow& shadow, Touch earlier, const Thread& self) const {
-  if (!shadow.is_global) return OrderedInBlock(earlier, self);
+  if (!shadow.is_global) return OrderedInBlock(earlier, self, false);
   if (earlier.time < finished_before_) return true;
   if (earlier.time < launch_start_) return last_atomic_read_ >= block_start_;
-  return (earlier.time >= block_start_ && OrderedInBlock(earlier, self)) || HandedOff(earlier);
+  return (earlier.time >= block_start_ && OrderedInBlock(earlier, self, true)) ||
+         HandedOff(earlier);
 }
 
 void Races::StartLaunch() {
   const uint64_t previous = std::exchange(launch_start_, ++clock_);
   overlap_start_ = block.launch.overlaps ? previous : launch_start_;
-  if (!fences_) {
-    fences_ = new std::vector<Fences>;
+  if (!lessons_) {
     lessons_ = new Lessons();
     before_doubt_ = new std::string;
   }
-  fences_->clear();
+  lessons_->fences.clear();
+  lessons_->proxy_fences.clear();
   uses_clocks_ = block.cluster_size > 1;
 }
 
 // What is known of earlier blocks may stay, as it is older than all that this one will do.
 void Races::StartBlock() {
   block_start_ = epoch_start_ = ++clock_;
+  ++clock_;  // so that to know of the start is to know of no access
   finished_before_ = overlap_start_;
   agent_ = {};
   lessons_->agent_count = 0;
+  lessons_->is_relaxed = false;
+  std::fill_n(lessons_->observed, block.cluster_size, nullptr);
   if (uses_clocks_) std::fill_n(lessons_->known, block.warp_count * kWarpSize, nullptr);
 }
 
@@ -123,9 +131,49 @@ void Races::Tell(Signal& signal) {
   signal.Raise(self.id, ++clock_);
 }
 
-void Races::FenceProxy() {
-  Tell(lessons_->fenced);
-  lessons_->fenced_epoch = epoch_start_;
+void Races::FenceProxy(uint32_t flags) {
+  for (bool is_global : {false, true}) {
+    if (!(flags & (is_global ? kOfGlobal : kOfShared))) continue;
+    Tell(lessons_->proxied[is_global].signal);
+    lessons_->proxied[is_global].epoch = epoch_start_;
+  }
+  if (!(flags & kOfGlobal)) return;
+  NoteFence(lessons_->proxy_fences);
+  if (last_atomic_read_ >= block_start_) lessons_->proxied_hand_off = clock_;
+}
+
+void Races::Fence(uint32_t flags) {
+  if (flags & kReleasing && flags & kOfGlobal) NoteFence(lessons_->fences);
+  // An mbarrier is initialised before a __syncthreads, which serves for any fence before that.
+  if (!uses_clocks_ && !block.launch.has_clusters) return;
+  auto restricted = [&](const Knowledge& all) {
+    return !all || flags & kOfGlobal ? all : std::make_shared<Clocks>(all->ForSharedMemoryOnly());
+  };
+  Relaxed& own = lessons_->relaxed.Own();
+  if (flags & kAcquiring) Acquire(restricted(own.observed));
+  if (!(flags & kReleasing)) return;
+  Signal done;
+  Tell(done);
+  const Knowledge released = restricted(done.Snapshot());
+  own.released[false].Merge(released);
+  if (flags & kBeyondBlock) own.released[true].Merge(released);
+}
+
+void Races::FenceOnly(Actor agent, uint64_t time) {
+  for (Signal& signal : lessons_->relaxed.Own().released) signal.Raise(agent, time);
+}
+
+void Races::ReleaseFenced(Signal& signal, bool beyond_block) {
+  uses_clocks_ = lessons_->is_relaxed = true;
+  signal.Merge(lessons_->relaxed.Own().released[beyond_block].Snapshot());
+  signal.Raise(block.current->id, block_start_ + 1);
+}
+
+void Races::Observe(const Knowledge& knowledge) {
+  Knowledge &own = lessons_->relaxed.Own().observed, &all = lessons_->observed[block.rank];
+  lessons_->is_relaxed = true;
+  own = Join(own, knowledge);
+  all = Join(all, knowledge);
 }
 
 void Races::Release(Signal& signal) {
@@ -174,15 +222,16 @@ void Races::Await(Actor agent, uint64_t time) {
 }
 
 bool Races::HasHeardFrom(int rank) const {
-  const Knowledge& own = lessons_->known[block.current->id];
+  const Knowledge own = Join(lessons_->known[block.current->id], lessons_->relaxed.Own().observed);
   for (int n = 0; own && n < block.thread_count; ++n) {
-    if (own->Of(rank * block.stride + n) > block_start_) return true;
+    if (own->InSharedMemory(rank * block.stride + n) > block_start_) return true;
   }
   return false;
 }
 
 Knowledge Races::KnownToBlock() const {
   Signal all;
+  all.Merge(lessons_->observed[block.rank]);
   for (int n = 0; n < block.thread_count; ++n) {
     all.Merge(lessons_->known[block.rank * block.stride + n]);
   }
@@ -200,11 +249,9 @@ Knowledge Races::KnownToBlock() const {
   }
 }
 
-void Races::Fence() {
-  if (fences_->empty() || fences_->back().block_start != block_start_) {
-    fences_->push_back({block_start_});
-  }
-  fences_->back().last = ++clock_;
+void Races::NoteFence(std::vector<Fences>& fences) {
+  if (fences.empty() || fences.back().block_start != block_start_) fences.push_back({block_start_});
+  fences.back().last = ++clock_;
 }
 
 void Races::EndEpoch() {
@@ -271,8 +318,8 @@ inline bool Races::MayBeSpare(const Shadow& shadow, Touch load, Touch store) con
       KeepOtherReader(shadow, cell, now);
     }
   }
-  if (shadow.is_global) return;
   if (now.site->flags & kAsyncProxy) CheckProxy(shadow, offset, size, now);
+  if (shadow.is_global) return;
   if (any_unset && !(now.site->flags & kMayBeUnset) && !(any_set && now.site->flags & kCopies)) {
     SuspectUnset(shadow, offset, now);
   }
@@ -281,6 +328,7 @@ inline bool Races::MayBeSpare(const Shadow& shadow, Touch load, Touch store) con
 [[gnu::always_inline]] inline void Races::Write(Shadow& shadow, uint64_t offset, uint64_t size,
                                                 Touch now) {
   const Thread& self = *block.current;
+  if (now.site->flags & kAsyncProxy && shadow.is_global) CheckProxy(shadow, offset, size, now);
   for (Cell& cell : shadow.At(offset, size)) {
     if (!Ordered(shadow, cell.write, self) && !Compatible(shadow, cell.write.site, now.site)) {
       Doubt({&shadow, offset, size, cell.write, now, true});
@@ -317,22 +365,36 @@ inline bool Races::MayBeSpare(const Shadow& shadow, Touch load, Touch store) con
 }
 
 // Either the writer's fence will do, or that of any thread that has synchronised with it since.
+bool Races::IsProxied(const Shadow& shadow, Touch write) const {
+  if (write.time < (shadow.is_global ? launch_start_ : block_start_) || IsAgent(write) ||
+      write.site->flags & kNeedsNoFence) {
+    return true;
+  }
+  if (write.time < block_start_) {
+    return lessons_->proxied_hand_off > block_start_ ||
+           HasFenceAfter(lessons_->proxy_fences, write);
+  }
+  const Proxied& proxied = lessons_->proxied[shadow.is_global];
+  const Clocks& clocks = proxied.signal.clocks();
+  return write.time < proxied.epoch ||
+         write.time <
+             (shadow.is_global ? clocks.Of(write.actor) : clocks.InSharedMemory(write.actor));
+}
+
 [[gnu::noinline]] void Races::CheckProxy(Shadow& shadow, uint64_t offset, uint64_t size,
                                          Touch now) {
   for (const Cell& cell : shadow.At(offset, size)) {
     const Touch write = cell.write;
-    if (write.time < std::max(block_start_, lessons_->fenced_epoch) || IsAgent(write) ||
-        write.site->flags & kNeedsNoFence ||
-        write.time < lessons_->fenced.clocks().Of(write.actor) || suspicion_ != Suspicion::kNone) {
-      continue;
-    }
+    if (IsProxied(shadow, write) || suspicion_ != Suspicion::kNone) continue;
+    const std::string writer = write.time < block_start_ ? "a thread of another block"
+                                                         : NameOf(block.threads[write.actor]);
     suspicion_ = Suspicion::kRace;
-    message_ =
-        new std::string(Format("%s: missing fence: %s %s, which %s wrote at %s, and no "
-                               "fence.proxy.async lies between them",
-                               Where(now.site), DescribeAccess(now, *block.current).c_str(),
-                               shadow.region.Locate(shadow.region.begin + offset).c_str(),
-                               NameOf(block.threads[write.actor]).c_str(), Where(write.site)));
+    message_ = new std::string(
+        Format("%s: missing fence: %s %s, which %s wrote at %s, and no "
+               "fence.proxy.async%s lies between them",
+               Where(now.site), DescribeAccess(now, *block.current).c_str(),
+               shadow.region.Locate(shadow.region.begin + offset).c_str(), writer.c_str(),
+               Where(write.site), shadow.is_global ? ".global" : ""));
   }
 }
 
@@ -362,7 +424,7 @@ inline void Races::FinishWrite(Shadow& shadow, uint64_t offset, const Site* site
 [[gnu::always_inline]] inline void Races::Record(Shadow& shadow, uint64_t offset, uint64_t size,
                                                  const Site* site) {
   if (doubt_.shadow) SettleDoubt();
-  if (site->flags & kReleases) Fence();
+  if (site->flags & kReleases) NoteFence(lessons_->fences);
   last_access_ = clock_;
   const Touch now = Now(site);
   if (site->flags & kRead) Read(shadow, offset, size, now);
@@ -418,10 +480,13 @@ inline void Races::FinishWrite(Shadow& shadow, uint64_t offset, const Site* site
       lack = "no barrier lies between them";
     }
   }
+  const char* aside = is_local && lessons_->is_relaxed
+                          ? ". A .relaxed arrival or wait orders nothing without a fence"
+                          : "";
   message_ = new std::string(Format(
-      "%s: %s: %s %s, which %s %s at %s, and %s", Where(later.site), kind,
+      "%s: %s: %s %s, which %s %s at %s, and %s%s", Where(later.site), kind,
       DescribeAccess(later, by).c_str(), shadow.region.Locate(shadow.region.begin + offset).c_str(),
-      other.c_str(), earlier_wrote ? "wrote" : "read", Where(earlier.site), lack));
+      other.c_str(), earlier_wrote ? "wrote" : "read", Where(earlier.site), lack, aside));
 }
 
 void Races::ReportSuspicion() {

@@ -77,14 +77,24 @@ class Shadow {
   int shift_;
 };
 
+// What a fence does. retarget/tables.py has the same bits.
+enum FenceFlag : uint32_t {
+  kReleasing = 1,
+  kAcquiring = 2,
+  kBeyondBlock = 4,  // its scope
+  kOfShared = 8,
+  kOfGlobal = 16
+};
+
 class Races {
  public:
   void StartLaunch();
   // griddepcontrol.wait. One thread's serves its block.
   void AwaitEarlierLaunch() { finished_before_ = launch_start_; }
-  void Fence();
-  // Lets copies and wgmma read what the current thread knows to have been written.
-  void FenceProxy();
+  // Gives relaxed arrivals after it, and relaxed waits before it, the effect of ordinary ones.
+  void Fence(uint32_t flags);
+  // Lets copies and wgmma use what the current thread knows to have been written.
+  void FenceProxy(uint32_t flags);
   void StartBlock();
   // At a barrier or the end of a block: reports what was suspected since the last one.
   void EndEpoch();
@@ -97,6 +107,14 @@ class Races {
   void Release(const Warp& warp, Signal& signal);
   void Acquire(const Knowledge& knowledge);
   void Acquire(const Warp& warp, const Knowledge& knowledge);
+  // A relaxed arrival tells only that the thread has started, and what its fences have released.
+  void ReleaseFenced(Signal& signal, bool beyond_block);
+  // Tells what the current thread has learnt of others, and nothing that it did itself.
+  void PassOn(Signal& signal) const { signal.Merge(lessons_->known[block.current->id]); }
+  // A fence for one event, which `agent` stands for: it releases that and nothing else.
+  void FenceOnly(Actor agent, uint64_t time);
+  // A relaxed wait: the current thread's next fence acquires this.
+  void Observe(const Knowledge& knowledge);
   bool uses_clocks() const { return uses_clocks_; }
 
   // It lasts as long as the running cluster.
@@ -110,12 +128,12 @@ class Races {
     return agent_.id ? Touch{agent_.time, agent_.id, site} : Touch{clock_, block.current->id, site};
   }
   // Whether it is ordered before what the current thread does next.
-  bool Precedes(Touch earlier) const { return OrderedInBlock(earlier, *block.current); }
+  bool Precedes(Touch earlier) const { return OrderedInBlock(earlier, *block.current, false); }
   bool HasHeardFrom(int rank) const;
-  // What any thread of the running block knows.
+  // What any thread of the running block knows, or has observed.
   Knowledge KnownToBlock() const;
   static bool Covers(const Knowledge& knowledge, Touch touch) {
-    return knowledge && touch.time < knowledge->Of(touch.actor);
+    return knowledge && touch.time < knowledge->InSharedMemory(touch.actor);
   }
 
   void Record(Shadow& shadow, uint64_t offset, uint64_t size, const Site* site);
@@ -155,10 +173,29 @@ class Races {
     uint64_t time;
   };
 
+  // What a thread's relaxed operations pass on, and have found.
+  struct Relaxed {
+    Signal released[2];  // within its block, and beyond
+    Knowledge observed;
+
+    void Clear() { *this = {}; }
+  };
+
+  // What proxy fences have covered in one kind of memory: `signal`, and all before `epoch`.
+  struct Proxied {
+    Signal signal;
+    uint64_t epoch;
+  };
+
   struct Lessons {
     Knowledge known[kMaxLiveThreads];
-    Signal fenced;          // what proxy fences have covered,
-    uint64_t fenced_epoch;  // beside all before this
+    PerThread<Relaxed> relaxed;
+    Knowledge observed[kMaxClusterSize];  // by any thread of each block
+    Proxied proxied[2];                   // shared, and global
+    // Of each block of this launch that made any fence, and any proxy fence for global memory.
+    std::vector<Fences> fences, proxy_fences;
+    uint64_t proxied_hand_off;  // when such a proxy fence last followed an atomic read
+    bool is_relaxed;            // whether the running cluster has used such an arrival or wait
     Actor agent_count;
     // The last of each agent's times to be awaited, which many threads await in turn.
     std::vector<Knowledge> awaited;
@@ -166,9 +203,12 @@ class Races {
 
   void Tell(Signal& signal);
   void Share(const Warp& warp, Lanes group);
-  bool Knows(const Thread& self, Touch earlier) const;
+  void NoteFence(std::vector<Fences>& fences);
+  static bool HasFenceAfter(const std::vector<Fences>& fences, Touch earlier);
+  bool IsProxied(const Shadow& shadow, Touch write) const;
+  bool Knows(const Thread& self, Touch earlier, bool is_global) const;
   bool OrderedByBarriers(Touch earlier, const Thread& self) const;
-  bool OrderedInBlock(Touch earlier, const Thread& self) const;
+  bool OrderedInBlock(Touch earlier, const Thread& self, bool is_global) const;
   bool Ordered(const Shadow& shadow, Touch earlier, const Thread& self) const;
   bool HandedOff(Touch earlier) const;
   bool MayBeSpare(const Shadow& shadow, Touch load, Touch store) const;
@@ -188,7 +228,6 @@ class Races {
   uint64_t launch_start_, last_atomic_read_;
   // Earlier launches are over up to these times: at the start of any block, and for this one now.
   uint64_t overlap_start_, finished_before_;
-  std::vector<Fences>* fences_;  // of each block of this launch that made any
   Lessons* lessons_;
   bool uses_clocks_;
   StandIn agent_;  // in whose name accesses are made, or zeros

@@ -24,10 +24,18 @@ struct InFlight {
   uint64_t time;  // that all four warps' reads are given
 };
 
+// A register of A that a wgmma may still read. retarget/operands.py names them.
+struct HeldOperand {
+  uint32_t ticket, value;
+  const void* place;
+  uint64_t name;
+};
+
 // A thread's wgmmas are numbered from 1. A number is the ticket of retarget/accumulators.py.
 struct Issuer {
   uint32_t issued, committed, awaited;
   std::vector<uint32_t> groups;  // where each that has not been awaited ends
+  std::vector<HeldOperand> held;
   const Site* last;
   bool has_fenced, has_waited_since;
   bool continues;  // the next accumulator is an earlier one's result, untouched
@@ -73,6 +81,24 @@ void RequireFence(const Issuer& issuer, bool reads_written_registers, const Site
           "missing wgmma.fence: this wgmma reads registers that other instructions wrote, and no "
           "fence follows the last wgmma.wait_group");
   }
+}
+
+void RequireUnchanged(const HeldOperand& operand, bool may_be_renamed, const Site* site) {
+  if (!memcmp(operand.place, &operand.value, sizeof operand.value)) return;
+  const std::vector<InFlight>& wgmmas = OwnGroup().wgmmas;
+  const char* reader =
+      Where(operand.ticket > wgmmas.size() ? OwnIssuer().last : wgmmas[operand.ticket - 1].site);
+  if (may_be_renamed) {
+    Abandon(Outcome::kUnsupported,
+            Format("%s: a wgmma whose A stays in its registers only if a loop is wholly unrolled. "
+                   "Give the loop constant bounds, or wait before A is written again",
+                   reader));
+  }
+  Fault(site,
+        Format("missing wgmma.wait_group: a register of A is overwritten while the wgmma at "
+               "%s may still read it. A loop's next value takes the same register, unless an asm "
+               "statement after the wait has the old one as an operand",
+               reader));
 }
 
 // The record of the wgmma with this number, which all four warps must issue alike.
@@ -159,10 +185,16 @@ KFEMU_EXPORT void kfemu_wgmma_commit_group(const Site*) {
 // that has waited for it may hand its operands back for all of them.
 KFEMU_EXPORT void kfemu_wgmma_wait_group(uint32_t pending, const Site* site) {
   Issuer& issuer = OwnIssuer();
+  for (const HeldOperand& operand : issuer.held) {
+    if (!operand.name) RequireUnchanged(operand, false, site);
+  }
   if (issuer.groups.size() <= pending) return;
   issuer.awaited = issuer.groups.end()[-1 - int(pending)];
   issuer.groups.erase(issuer.groups.begin(), issuer.groups.end() - pending);
   issuer.has_waited_since = true;
+  auto is_free = [&](const HeldOperand& operand) { return operand.ticket <= issuer.awaited; };
+  issuer.held.erase(std::remove_if(issuer.held.begin(), issuer.held.end(), is_free),
+                    issuer.held.end());
   if (!issuer.awaited) return;
   const Warpgroup& group = OwnGroup();
   while (group.issued[group.SlowestWarp()] < issuer.awaited) Park(group, site);
@@ -174,6 +206,22 @@ KFEMU_EXPORT uint32_t kfemu_next_wgmma(uint32_t ticket, const Site*) {
   Issuer& issuer = OwnIssuer();
   issuer.continues = ticket != 0;
   return issuer.issued + 1;
+}
+
+// The `nth` wgmma from now reads `value` from `place`. If `source`, from which it was loaded, turns
+// out to be a local array, then that is its place, and no write to it is announced.
+KFEMU_EXPORT void kfemu_hold_operand(uint32_t nth, uint32_t value, const void* place, uint64_t name,
+                                     const void* source, const Site*) {
+  Issuer& issuer = OwnIssuer();
+  if (stacks.Holds(source)) place = source, name = 0;
+  if (memcmp(place, &value, sizeof value)) return;
+  issuer.held.push_back({issuer.issued + nth, value, place, name});
+}
+
+KFEMU_EXPORT void kfemu_operand_written(uint64_t name, uint32_t may_be_renamed, const Site* site) {
+  for (const HeldOperand& operand : OwnIssuer().held) {
+    if (operand.name == name) RequireUnchanged(operand, may_be_renamed, site);
+  }
 }
 
 // A store to `target` is only a move if that turns out to be a local array.

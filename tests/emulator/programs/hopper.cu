@@ -444,3 +444,108 @@ CASE(limits_of_clusters) {
   CountsItsCluster<16><<<16, 1>>>(count);
   EXPECT(Fetch(count) == 16);
 }
+
+// Relaxed arrivals and waits.
+
+enum Fence { kNoFences, kFull, kBlockOnly, kSharedOnly, kInitOnly };
+
+__device__ void Release(Fence fence) {
+  if (fence == kFull) PTX("fence.acq_rel.cluster;");
+  if (fence == kBlockOnly) __threadfence_block();
+  if (fence == kSharedOnly) PTX("fence.release.sync_restrict::shared::cta.cluster;");
+  if (fence == kInitOnly) PTX("fence.mbarrier_init.release.cluster;");
+}
+
+__device__ void MeetRelaxed(Fence fence) {
+  Release(fence);
+  PTX("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+}
+
+static void SwapRelaxed(Fence fence) {
+  OK(InClusters(
+      2, 2, 1, THREADS(t) {
+        __shared__ int value;
+        const cg::cluster_group cluster = cg::this_cluster();
+        value = cluster.block_rank();
+        MeetRelaxed(fence);
+        Opaque(*cluster.map_shared_rank(&value, cluster.block_rank() ^ 1));
+        cluster.sync();
+      }));
+}
+
+CASE(relaxed_cluster_arrival_after_a_fence) { SwapRelaxed(kFull), SwapRelaxed(kSharedOnly); }
+
+CASE(relaxed_cluster_arrival_without_a_fence) {
+  SwapRelaxed(kNoFences);
+  // fault: A .relaxed arrival or wait orders nothing without a fence
+}
+
+CASE(relaxed_cluster_arrival_after_a_fence_for_one_block) {
+  SwapRelaxed(kBlockOnly);
+  // fault: missing barrier
+}
+
+CASE(relaxed_cluster_arrival_after_a_fence_for_mbarriers) {
+  SwapRelaxed(kInitOnly);
+  // fault: missing barrier
+}
+
+// Each block arrives at its neighbour's mbarrier, and may exit once that one has arrived at its
+// own.
+static void Greet(Fence fence) {
+  OK(InClusters(
+      2, 2, 32, THREADS(t) {
+        __shared__ uint64_t barrier;
+        if (t == 5) Init(&barrier, 32);
+        MeetRelaxed(fence);
+        PTX("{ .reg .b32 to; mapa.shared::cluster.u32 to, %0, %1;\n"
+            "mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [to]; }",
+            "r"(Shared(&barrier)), "r"(cg::this_cluster().block_rank() ^ 1));
+        Await(&barrier, 0);
+      }));
+}
+
+CASE(mbarrier_init_with_its_fence) { Greet(kInitOnly), Greet(kFull); }
+
+CASE(mbarrier_init_without_its_fence) {
+  Greet(kNoFences);
+  // fault: A .relaxed arrival counts only after fence.mbarrier_init
+}
+
+// One warp hands a value to another. It also starts a copy, which must not pass for a release.
+static void HandOver(bool releases, bool acquires) {
+  char* source = OnDevice<char>(16);
+  InBlock(
+      33, THREADS(t) {
+        __shared__ int value;
+        __shared__ uint4 tile;
+        __shared__ uint64_t barrier;
+        InitForAll(&barrier, 1);
+        if (t == 0) {
+          value = 7;
+          Release(releases ? kBlockOnly : kNoFences);
+          PTX("mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], 16;",
+              "r"(Shared(&barrier)));
+          Load(&tile, source, 16, &barrier);
+        } else if (t == 32) {
+          PTX("{ .reg .pred over;\n"
+              "AGAIN: mbarrier.try_wait.parity.relaxed.cta.shared::cta.b64 over, [%0], 0;\n"
+              "@!over bra AGAIN; }",
+              "r"(Shared(&barrier)));
+          if (acquires) PTX("fence.acquire.sync_restrict::shared::cluster.cluster;");
+          EXPECT(value == 7);
+        }
+      });
+}
+
+CASE(relaxed_mbarrier_between_fences) { HandOver(true, true); }
+
+CASE(relaxed_arrival_without_a_fence) {
+  HandOver(false, true);
+  // fault: missing barrier
+}
+
+CASE(relaxed_wait_without_a_fence) {
+  HandOver(true, false);
+  // fault: missing barrier
+}

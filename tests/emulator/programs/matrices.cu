@@ -397,8 +397,8 @@ CASE(a_pipeline_with_one_fence_for_all_its_steps) {
       128, THREADS(t) {
         float d[8] = {};
         const uint64_t tile = Ones(t);
-        for (uint32_t a = 0; a < 3; ++a) {
-          FROM_REGISTERS(d, a, tile);  // fault: missing wgmma.fence
+        for (int step = 0; step < 3; ++step) {
+          FROM_REGISTERS(d, t, tile);  // fault: missing wgmma.fence
           WGMMA_STEP("commit_group.sync.aligned;");
           WGMMA_STEP("wait_group.sync.aligned 1;");
         }
@@ -419,6 +419,127 @@ CASE(a_pipeline_in_shared_memory_needs_only_one_fence) {
         Finish();
         EXPECT(d[3] == 48);
       });
+}
+
+// The registers of A.
+
+#define STEP(d, a, tile, pending)           \
+  WGMMA_STEP("fence.sync.aligned;");        \
+  FROM_REGISTERS(d, a, tile);               \
+  WGMMA_STEP("commit_group.sync.aligned;"); \
+  WGMMA_STEP("wait_group.sync.aligned " #pending ";")
+
+#define WITH_ONES(...)                 \
+  InBlock(                             \
+      128, THREADS(t) {                \
+        float d[8] = {};               \
+        const uint64_t tile = Ones(t); \
+        const int steps = Opaque(4);   \
+        __VA_ARGS__;                   \
+        Finish();                      \
+      })
+
+CASE(a_is_rewritten_after_each_wait) {
+  WITH_ONES(for (int k = 0; k < steps; ++k) { STEP(d, 3 * k, tile, 0); });
+}
+
+CASE(a_is_rewritten_by_the_next_step) {
+  WITH_ONES(for (int k = 0; k < steps; ++k) { STEP(d, 3 * k, tile, 1); });
+  // fault: a register of A is overwritten
+}
+
+CASE(a_stays_the_same_in_every_step) {
+  WITH_ONES(for (int k = 0; k < steps; ++k) { STEP(d, 3 * t, tile, 1); });
+}
+
+CASE(a_has_two_buffers) {
+  WITH_ONES(uint32_t a[2]; for (int k = 0; k < steps; ++k) {
+    a[k % 2] = k;
+    STEP(d, a[k % 2], tile, 1);
+  });
+}
+
+CASE(a_has_too_few_buffers) {
+  WITH_ONES(uint32_t a[2]; for (int k = 0; k < steps; ++k) {
+    a[k % 2] = k;
+    STEP(d, a[k % 2], tile, 2);
+  });
+  // fault: a register of A is overwritten
+}
+
+// A step of an unrolled loop has registers of its own, until the loop around it comes round.
+template <int kSteps>
+__device__ void Unrolled(float (&d)[8], uint64_t tile, int rounds) {
+  for (int round = 0; round < rounds; ++round) {
+#pragma unroll
+    for (int k = 0; k < kSteps; ++k) {
+      uint32_t a[2];
+      for (int i = 0; i < 2; ++i) a[i] = round * 8 + k;
+      STEP(d, a[1], tile, 4);
+      STEP(d, round * 8 + k, tile, 4);
+    }
+  }
+}
+
+CASE(a_in_a_loop_that_is_unrolled) { WITH_ONES(Unrolled<3>(d, tile, steps)); }
+
+CASE(a_in_a_loop_that_is_unrolled_too_little) {
+  WITH_ONES(Unrolled<2>(d, tile, steps));
+  // fault: a register of A is overwritten
+}
+
+CASE(a_in_a_loop_that_may_be_unrolled) {
+  WITH_ONES(_Pragma("unroll") for (int k = 0; k < steps; ++k) { STEP(d, 3 * k, tile, 1); });
+  // unsupported: only if a loop is wholly unrolled
+}
+
+template <bool kKeeps>
+__device__ void Prefetching(float (&d)[8], uint64_t tile, int steps) {
+  uint32_t a = 0;
+  for (int k = 1; k < steps; ++k) {
+    STEP(d, a, tile, 1);
+    const uint32_t next = 3 * k;
+    Finish();
+    if constexpr (kKeeps) asm volatile("" : "+r"(a));
+    a = next;
+  }
+}
+
+CASE(a_is_kept_while_the_next_is_fetched) { WITH_ONES(Prefetching<true>(d, tile, steps)); }
+
+CASE(a_shares_its_register_with_the_next) {
+  WITH_ONES(Prefetching<false>(d, tile, steps));
+  // fault: a register of A is overwritten
+}
+
+#define BUMP(a) asm volatile("add.u32 %0, %0, 1;" : "+r"(a))
+
+CASE(a_is_updated_after_the_wait) { WITH_ONES(uint32_t a = t + 1; STEP(d, a, tile, 0); BUMP(a)); }
+
+CASE(a_is_updated_before_the_wait) {
+  WITH_ONES(uint32_t a = t + 1; STEP(d, a, tile, 1); BUMP(a));
+  // fault: a register of A is overwritten
+}
+
+#define IN_ONE_STATEMENT(rest)                                                         \
+  WITH_ONES(asm volatile(                                                              \
+      "{ .reg .b32 a; mov.b32 a, 0; wgmma.fence.sync.aligned;\n"                       \
+      "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7}, " \
+      "{a,a,a,a}, %8, 1, 1, 1, 0; wgmma.commit_group.sync.aligned;" rest               \
+      "}" : EIGHT("+f", d) : "l"(tile)))
+
+CASE(a_statement_waits_for_its_own_a) {
+  IN_ONE_STATEMENT("wgmma.wait_group.sync.aligned 0; mov.b32 a, 1;");
+}
+
+CASE(a_statement_overwrites_its_own_a) {
+  IN_ONE_STATEMENT("mov.b32 a, 1; wgmma.wait_group.sync.aligned 0;");
+  // fault: a register of A is overwritten
+}
+
+CASE(a_statement_leaves_its_own_a_in_flight) {
+  IN_ONE_STATEMENT("");
+  // unsupported: leaves it in flight
 }
 
 CASE(a_warp_that_skips_a_wgmma) {

@@ -2,11 +2,10 @@
 
 from kforge.emulator.retarget.ir import Value
 from kforge.emulator.retarget.ptx.machine import Machine, Rule, i32
-from kforge.emulator.retarget.ptx.memory import generic_address, is_shared, pointer_in
+from kforge.emulator.retarget.ptx.memory import RESTRICTIONS, generic_address, is_shared, pointer_in
 from kforge.emulator.retarget.ptx.syntax import U32, U64, Instruction
-from kforge.emulator.retarget.tables import Access, Flag
+from kforge.emulator.retarget.tables import Access, Fence, Flag
 
-# A relaxed operation orders as much as any other here.
 ORDERS = "relaxed acquire release acq_rel cta cluster gpu sys"
 SHARED = "shared shared::cta shared::cluster"
 _STEPS = "init inval arrive arrive_drop test_wait try_wait pending_count expect_tx complete_tx"
@@ -28,15 +27,16 @@ def _mbarrier(m: Machine, i: Instruction) -> None:
     address, *rest = i.sources if has_result else i.operands
     pointer, numbers = pointer_in(m, address, is_shared(i)), [m.read(each, U32) for each in rest]
     site = mbarrier_site(m, Flag.WRITE if step == "init" else Flag.READ)
+    relaxed = i32(i.has("relaxed"))
     if step.startswith("arrive"):
         count, size = (
             (i32(1), numbers[0]) if i.has("expect_tx") else ([*numbers, i32(1)][0], i32(0))
         )
-        manner = i32(step == "arrive_drop"), i32(not i.has("noComplete"))
+        manner = i32(step == "arrive_drop"), i32(not i.has("noComplete")), relaxed
         state = m.call("i64", "kfemu_mbarrier_arrive", pointer, count, size, *manner, site)
         m.write(i.target if has_result else "_", state)
     elif step.endswith("wait"):  # A state's lowest bit is its parity.
-        m.write(i.target, m.call("i32", "kfemu_mbarrier_test", pointer, numbers[0], site))
+        m.write(i.target, m.call("i32", "kfemu_mbarrier_test", pointer, numbers[0], relaxed, site))
     else:
         m.call("void", f"kfemu_mbarrier_{step}", pointer, *numbers, site)
 
@@ -48,7 +48,10 @@ def _hand_over_copies(m: Machine, i: Instruction) -> None:
 
 def _cluster_barrier(m: Machine, i: Instruction) -> None:
     m.require(i, "sm_90")
-    m.call("void", f"kfemu_cluster_{i.choice('arrive wait')}", m.site())
+    if i.choice("arrive wait") == "wait":
+        m.call("void", "kfemu_cluster_wait", m.site())
+    else:
+        m.call("void", "kfemu_cluster_arrive", i32(i.has("relaxed")), m.site())
 
 
 def _map_address(m: Machine, i: Instruction) -> None:
@@ -64,11 +67,12 @@ def _rank_of_address(m: Machine, i: Instruction) -> None:
 
 
 def _proxy_fence(m: Machine, i: Instruction) -> None:
-    """Only writes to shared memory, and to tensor maps, are checked for these."""
     if i.has("tensormap::generic") and i.has("acquire"):
         m.call("void", "kfemu_acquire_map", pointer_in(m, i.target, shared=False))
-    elif i.choice("async async::generic", "") and not i.has("global"):
-        m.call("void", "kfemu_fence_proxy")
+    elif i.choice("async async::generic", ""):
+        m.call("void", "kfemu_fence_proxy", i32(Fence.of(i.modifiers)))
+    elif i.has("mbarrier_init"):
+        m.call("void", "kfemu_fence_mbarrier_init")
 
 
 def _set_register_limit(m: Machine, i: Instruction) -> None:
@@ -76,10 +80,7 @@ def _set_register_limit(m: Machine, i: Instruction) -> None:
     m.require(i, f"sm_{max(m.arch.number, 90)}{m.arch.suffix or 'a'}")
 
 
-_PROXIES = (
-    "proxy alias async async::generic tensormap::generic mbarrier_init "
-    "sync_restrict::shared::cta sync_restrict::shared::cluster"
-)
+_PROXIES = f"proxy alias async async::generic tensormap::generic mbarrier_init {RESTRICTIONS}"
 
 RULES = [
     Rule("mbarrier", f"{_STEPS} parity noComplete {ORDERS} {SHARED}", _mbarrier),

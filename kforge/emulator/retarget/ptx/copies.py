@@ -28,7 +28,7 @@ def _position(i: Instruction, words: str, default: str | None = None) -> Value:
 
 def _data_sites(m: Machine, i: Instruction) -> tuple[Value, Value]:
     """Of the write and of the read."""
-    write = Flag.WRITE | (Flag.READ | Flag.ATOMIC if i.has("reduce") else 0)
+    write = Flag.WRITE | Flag.ASYNC_PROXY | (Flag.READ | Flag.ATOMIC if i.has("reduce") else 0)
     read = Flag.READ | Flag.COPIES | Flag.ASYNC_PROXY
     return m.site(Access(flags=write)), m.site(Access(flags=read))
 

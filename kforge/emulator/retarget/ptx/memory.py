@@ -4,7 +4,7 @@ import re
 
 from kforge.emulator.retarget.ir import Value
 from kforge.emulator.retarget.ptx import floats
-from kforge.emulator.retarget.ptx.machine import Machine, Rule
+from kforge.emulator.retarget.ptx.machine import Machine, Rule, i32
 from kforge.emulator.retarget.ptx.syntax import (
     U32,
     U64,
@@ -12,7 +12,7 @@ from kforge.emulator.retarget.ptx.syntax import (
     elements,
     unsupported_instruction,
 )
-from kforge.emulator.retarget.tables import Access, Flag, Space
+from kforge.emulator.retarget.tables import Access, Fence, Flag, Space
 
 _SPACES = "global shared shared::cta shared::cluster local const"
 _ORDERS = "weak volatile relaxed acquire release acq_rel sc cta cluster gpu sys gl"
@@ -22,6 +22,7 @@ _HINTS = (
     "L2::64B L2::128B L2::256B L2::cache_hint"
 )
 _ACCESS = f"{_SPACES} {_ORDERS} {_HINTS} v2 v4 v8"
+RESTRICTIONS = "sync_restrict::shared::cta sync_restrict::shared::cluster"
 _UPDATES = "add and or xor min max inc dec exch cas"
 _SPACE_NUMBERS = {
     "global": Space.GLOBAL,
@@ -146,7 +147,7 @@ def _copy_later(m: Machine, i: Instruction) -> None:
 
 
 def _fence(m: Machine, i: Instruction) -> None:
-    m.call("void", "kfemu_fence")
+    m.call("void", "kfemu_fence", i32(Fence.of(i.modifiers)))
 
 
 def _make_policy(m: Machine, i: Instruction) -> None:
@@ -164,7 +165,7 @@ RULES = [
     Rule("cvta", f"to param {_SPACES}", _convert_address),
     Rule("isspacep", _SPACES, _test_space),
     Rule("cp", f"async commit_group wait_group wait_all {_SPACES} {_HINTS}", _copy_later),
-    Rule("membar fence", _ACCESS, _fence),
+    Rule("membar fence", f"{_ACCESS} {RESTRICTIONS}", _fence),
     Rule("createpolicy", f"fractional range {_HINTS} L2::evict_unchanged", _make_policy),
     Rule("prefetch prefetchu", f"{_ACCESS} tensormap param", _nothing),
     Rule("nanosleep", "", _nothing),

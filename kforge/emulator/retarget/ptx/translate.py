@@ -77,12 +77,15 @@ def translate(
         if constraints[n].isdigit():  # The other half of a "+r" operand.
             machine.write(f"${constraints[n]}", bits)
 
+    too_early = wgmma.overwriters(statements)
     for statement, rule in zip(statements, rules, strict=True):
         if isinstance(statement, Declaration):
             for name in statement.names:
                 machine.declare(name)
         elif isinstance(statement, Label):
             machine.label(statement.name)
+        elif any(statement is each for each in too_early):
+            machine.refuse("missing wgmma.wait_group: a register of A is overwritten in flight")
         elif rule:
             _run(machine, rule, statement)
 

@@ -1,5 +1,7 @@
 """wgmma, the asynchronous product of four warps. Each warp holds 16 of its 64 rows."""
 
+from collections.abc import Sequence
+
 from kforge.emulator.retarget.ptx.fragments import (
     BITS,
     WARPGROUP_FP8_ADDER,
@@ -9,7 +11,15 @@ from kforge.emulator.retarget.ptx.fragments import (
 )
 from kforge.emulator.retarget.ptx.machine import Machine, Rule
 from kforge.emulator.retarget.ptx.matrices import PRODUCT_MODIFIERS, describe_product, shape_of
-from kforge.emulator.retarget.ptx.syntax import PRED, U32, U64, Instruction
+from kforge.emulator.retarget.ptx.syntax import (
+    PRED,
+    U32,
+    U64,
+    Instruction,
+    Statement,
+    UnsupportedError,
+    elements,
+)
 from kforge.emulator.retarget.tables import Access, Flag
 
 _DEPTHS = {256 // BITS[each] for each in ("tf32", "f16", "s8", "b1")}
@@ -55,6 +65,33 @@ def _wgmma(m: Machine, i: Instruction) -> None:
         _multiply(m, i)
     else:
         m.call("void", f"kfemu_wgmma_{step}", *(m.read(n, U32) for n in i.operands), m.site())
+
+
+def overwriters(statements: Sequence[Statement]) -> list[Instruction]:
+    """What writes a register of A before the wait, within one asm statement.
+
+    operands.py follows the registers that a statement only reads.
+    """
+    found: list[Instruction] = []
+    held: set[str] = set()
+    written: set[str] = set()
+    is_plain = True
+    for i in statements:
+        if not isinstance(i, Instruction) or not i.operands:
+            continue
+        if i.opcode != "wgmma":
+            targets = set(elements(i.target))
+            written |= targets
+            is_plain &= i.opcode != "bra" or not held
+            found += [i] * bool(targets & held)
+        elif i.has("mma_async") and i.sources[0].startswith("{"):
+            held.update(elements(i.sources[0]))
+        elif i.has("wait_group"):
+            is_plain &= i.target == "0"
+            held = set() if is_plain else held
+    if held & written and not (found and is_plain):
+        raise UnsupportedError("an asm statement that writes a wgmma's A, and leaves it in flight")
+    return found
 
 
 RULES = [
