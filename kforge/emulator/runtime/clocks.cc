@@ -20,14 +20,14 @@ void Clocks::Merge(const Clocks& other) {
   }
 }
 
-Clocks Clocks::ForSharedMemoryOnly() const {
-  Clocks moved, kept;
-  for (int kind = 0; kind < kOnlyShared; ++kind) {
-    moved.times_[kOnlyShared + kind] = times_[kind];
-    kept.times_[kOnlyShared + kind] = times_[kOnlyShared + kind];
+Clocks Clocks::Narrowed(Reach reach) const {
+  Clocks all;
+  for (int kind = 0; kind < kKinds; ++kind) {
+    Clocks one;
+    one.times_[std::max(kind, 2 * reach + kind % 2)] = times_[kind];
+    all.Merge(one);
   }
-  moved.Merge(kept);
-  return moved;
+  return all;
 }
 
 bool Clocks::Covers(const Clocks& other) const {

@@ -17,25 +17,27 @@ constexpr Actor kUnawaited = 0xFFFF;
 // For each actor, the time before which all that it did is known to be over.
 class Clocks {
  public:
-  uint64_t Of(Actor actor) const { return At(actor / kFirstAgent, actor); }
-  uint64_t InSharedMemory(Actor actor) const {
-    return std::max(Of(actor), At(kOnlyShared + actor / kFirstAgent, actor));
+  // Which accesses a time speaks for. Each includes the next.
+  enum Reach { kAll, kShared, kSharedReads, kReaches };
+
+  // For an access of the narrowest kind `reach`.
+  uint64_t Of(Actor actor, Reach reach = kAll) const {
+    uint64_t time = 0;
+    for (int each = kAll; each <= reach; ++each) {
+      const std::vector<uint64_t>& times = times_[2 * each + actor / kFirstAgent];
+      if (actor % kFirstAgent < times.size()) time = std::max(time, times[actor % kFirstAgent]);
+    }
+    return time;
   }
-  // What a fence with .sync_restrict passes on.
-  Clocks ForSharedMemoryOnly() const;
+  Clocks Narrowed(Reach reach) const;
   void Raise(Actor actor, uint64_t time);
   void Merge(const Clocks& other);
   bool Covers(const Clocks& other) const;
 
  private:
-  static constexpr int kOnlyShared = 2, kKinds = 4;
+  static constexpr int kKinds = 2 * kReaches;
 
-  uint64_t At(int kind, Actor actor) const {
-    return actor % kFirstAgent < times_[kind].size() ? times_[kind][actor % kFirstAgent] : 0;
-  }
-
-  // Of threads, and of agents; then the same for what holds only of shared memory.
-  std::vector<uint64_t> times_[kKinds];
+  std::vector<uint64_t> times_[kKinds];  // for each reach: of threads, and of agents
 };
 
 // Threads that passed the same barriers share one, so a barrier costs a merge and not one a thread.

@@ -147,7 +147,8 @@ void Races::Fence(uint32_t flags) {
   // An mbarrier is initialised before a __syncthreads, which serves for any fence before that.
   if (!uses_clocks_ && !block.launch.has_clusters) return;
   auto restricted = [&](const Knowledge& all) {
-    return !all || flags & kOfGlobal ? all : std::make_shared<Clocks>(all->ForSharedMemoryOnly());
+    return !all || flags & kOfGlobal ? all
+                                     : std::make_shared<Clocks>(all->Narrowed(Clocks::kShared));
   };
   Relaxed& own = lessons_->relaxed.Own();
   if (flags & kAcquiring) Acquire(restricted(own.observed));
@@ -224,7 +225,7 @@ void Races::Await(Actor agent, uint64_t time) {
 bool Races::HasHeardFrom(int rank) const {
   const Knowledge own = Join(lessons_->known[block.current->id], lessons_->relaxed.Own().observed);
   for (int n = 0; own && n < block.thread_count; ++n) {
-    if (own->InSharedMemory(rank * block.stride + n) > block_start_) return true;
+    if (own->Of(rank * block.stride + n, Clocks::kShared) > block_start_) return true;
   }
   return false;
 }
@@ -375,10 +376,8 @@ bool Races::IsProxied(const Shadow& shadow, Touch write) const {
            HasFenceAfter(lessons_->proxy_fences, write);
   }
   const Proxied& proxied = lessons_->proxied[shadow.is_global];
-  const Clocks& clocks = proxied.signal.clocks();
-  return write.time < proxied.epoch ||
-         write.time <
-             (shadow.is_global ? clocks.Of(write.actor) : clocks.InSharedMemory(write.actor));
+  const Clocks::Reach reach = shadow.is_global ? Clocks::kAll : Clocks::kShared;
+  return write.time < std::max(proxied.epoch, proxied.signal.clocks().Of(write.actor, reach));
 }
 
 [[gnu::noinline]] void Races::CheckProxy(Shadow& shadow, uint64_t offset, uint64_t size,

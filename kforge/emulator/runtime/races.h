@@ -133,7 +133,9 @@ class Races {
   // What any thread of the running block knows, or has observed.
   Knowledge KnownToBlock() const;
   static bool Covers(const Knowledge& knowledge, Touch touch) {
-    return knowledge && touch.time < knowledge->InSharedMemory(touch.actor);
+    const bool only_reads = touch.site && !(touch.site->flags & kWrite);
+    const Clocks::Reach reach = only_reads ? Clocks::kSharedReads : Clocks::kShared;
+    return knowledge && touch.time < knowledge->Of(touch.actor, reach);
   }
 
   void Record(Shadow& shadow, uint64_t offset, uint64_t size, const Site* site);

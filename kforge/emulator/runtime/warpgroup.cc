@@ -22,6 +22,8 @@ struct InFlight {
   Site* site;
   uint64_t descriptors[2];
   uint64_t time;  // that all four warps' reads are given
+  // The reads of shared memory that came before it, which may be where A's registers are from.
+  Knowledge loads;
 };
 
 // A register of A that a wgmma may still read. retarget/operands.py names them.
@@ -102,12 +104,12 @@ void RequireUnchanged(const HeldOperand& operand, bool may_be_renamed, const Sit
 }
 
 // The record of the wgmma with this number, which all four warps must issue alike.
-const InFlight& TakePart(uint32_t number, const InFlight& own) {
+InFlight& TakePart(uint32_t number, const InFlight& own) {
   Warpgroup& group = OwnGroup();
   group.issued[OwnWarp()] = number;
   Wake(group);
   if (number > group.wgmmas.size()) return group.wgmmas.emplace_back(own);
-  const InFlight& first = group.wgmmas[number - 1];
+  InFlight& first = group.wgmmas[number - 1];
   if (first.site != own.site) {
     Fault(own.site, Format("a warp does not take part: another of its warpgroup is at the wgmma "
                            "at %s instead",
@@ -150,12 +152,17 @@ KFEMU_EXPORT void kfemu_wgmma(const Product* product, char* registers, uint64_t 
     Fault(site, "a warp does not take part: wgmma needs 128 threads, and the block ends first");
   }
 
-  const ActingFor reader(OwnGroup().reader, TakePart(number, {site, {a, b}, races.Tick()}).time);
+  InFlight& wgmma = TakePart(number, {site, {a, b}, races.Tick()});
+  const ActingFor reader(OwnGroup().reader, wgmma.time);
   const int rows = product->a->rows, depth = product->a->columns, columns = product->b->columns;
   ReadOperand({b, b_transposed != 0, 0, columns, depth}, product->b->element, 1, columns,
               operands.b, site);
   if (a_in_registers) {
     Gather(*product->a, warp.registers(), operands.a);
+    Signal before;
+    races.Release(*block.current->warp, before);
+    const Clocks loads = before.clocks().Narrowed(Clocks::kSharedReads);
+    wgmma.loads = Join(wgmma.loads, std::make_shared<Clocks>(loads));
   } else {
     ReadOperand({a, a_transposed != 0, OwnWarp() * rows, rows, depth}, product->a->element, depth,
                 1, operands.a, site);
@@ -199,6 +206,7 @@ KFEMU_EXPORT void kfemu_wgmma_wait_group(uint32_t pending, const Site* site) {
   const Warpgroup& group = OwnGroup();
   while (group.issued[group.SlowestWarp()] < issuer.awaited) Park(group, site);
   races.Await(group.reader, group.wgmmas[issuer.awaited - 1].time + 1);
+  races.Acquire(group.wgmmas[issuer.awaited - 1].loads);
 }
 
 // Takes the ticket of the next wgmma's accumulator, and returns that of its result.

@@ -512,6 +512,22 @@ CASE(a_shares_its_register_with_the_next) {
   // fault: a register of A is overwritten
 }
 
+// The wait shows that the other warps have loaded their A, but not what they have written.
+__device__ void Reuse(float (&d)[8], uint64_t tile, int t, bool reads) {
+  __shared__ uint32_t a[128];
+  a[t] = t;
+  if (!reads) __syncthreads();
+  STEP(d, a[t], tile, 0);
+  reads ? void(Opaque(a[127 - t])) : void(a[127 - t] = 0);
+}
+
+CASE(a_is_refilled_in_shared_memory_after_the_wait) { WITH_ONES(Reuse(d, tile, t, false)); }
+
+CASE(a_wait_is_no_barrier) {
+  WITH_ONES(Reuse(d, tile, t, true));
+  // fault: missing barrier
+}
+
 #define BUMP(a) asm volatile("add.u32 %0, %0, 1;" : "+r"(a))
 
 CASE(a_is_updated_after_the_wait) { WITH_ONES(uint32_t a = t + 1; STEP(d, a, tile, 0); BUMP(a)); }
