@@ -28,6 +28,7 @@ def tl(request: Request) -> Texts:
     from kforge.compiler.mlir import module, wrapper
     from kforge.compiler.schedule import schedule
     from kforge.compiler.schedule.blocking import Blocking
+    from kforge.compiler.schedule.gpu_tiles.options import Options
     from kforge.compiler.schedule.rounding import Rounding
     from kforge.compiler.tl import modules
     from kforge.compiler.tl.checker import Checker
@@ -40,7 +41,8 @@ def tl(request: Request) -> Texts:
     checker = Checker(files[sources[0]], request.params)
     blocking = Blocking.of(request.params, sources[0])
     kernel = checker.kernel(wanted, sources)
-    kernel = schedule(kernel, backend, checker.warnings, blocking, Rounding.of(request))
+    rounding, tiles = Rounding.of(request), Options.of(request, wanted.arguments)
+    kernel = schedule(kernel, backend, checker.warnings, blocking, rounding, tiles)
     _warn(checker.warnings)
     return {
         "mlir": module.emit({wrapper.symbol(wanted): kernel}, backend, request.fp),

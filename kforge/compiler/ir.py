@@ -188,6 +188,8 @@ class For:
     loop: Loop
     body: Block
     span: Span
+    # Set by a GPU's schedule, where unrolling would only cost registers and time to compile.
+    is_rolled: bool = False
 
 
 @dataclass(frozen=True)
@@ -265,18 +267,24 @@ class Nest:
 
     `unit` is what runs one iteration: "cpu" (one of the threads), "simd" (the current thread), or
     a GPU's "block", "warp" or "thread". It is empty until a backend's scheduler has chosen.
+    A "tile" is a block whose threads each run the body as their own, and meet at `Barrier`s.
     """
 
     loops: tuple[Loop, ...]
     body: Block
     span: Span
-    unit: Literal["", "cpu", "simd", "block", "warp", "thread"] = ""
+    unit: Literal["", "cpu", "simd", "block", "tile", "warp", "thread"] = ""
     private: tuple[Private, ...] = ()
     simd: Simd | None = None
     # Whether there is enough work for more than one CPU thread, or one warp of a block.
     threaded: Expr | None = None
     # Whether all iterations take about as long.
     is_even: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Barrier:
+    span: Span
 
 
 @dataclass(frozen=True)
@@ -297,7 +305,7 @@ class Invoke:
     span: Span
 
 
-Stmt = Assign | Store | Alloc | For | While | If | Require | Nest | Invoke
+Stmt = Assign | Store | Alloc | For | While | If | Require | Nest | Barrier | Invoke
 Block = tuple[Stmt, ...]
 
 

@@ -25,6 +25,6 @@ class Request(NamedTuple):
     backend: str = "cpu"  # the schedule: "cpu", or any other word for a GPU's
     fp: str = "contract"
     precision: str = ""
-    features: Sequence[str] = ()  # of the CPU that the code is for, as Linux names them
+    features: Sequence[str] = ()  # a CPU's, as Linux names them, or a GPU's "mma"
     via: str = "mlir"
     fusion: str = "auto"

@@ -10,6 +10,7 @@ from kforge.compiler.python import kernel
 from kforge.compiler.request import Request, Texts
 from kforge.compiler.schedule import accumulation, schedule_fused
 from kforge.compiler.schedule.blocking import Blocking
+from kforge.compiler.schedule.gpu_tiles.options import Options
 from kforge.compiler.schedule.rounding import Rounding
 from kforge.compiler.text.c import C
 from kforge.compiler.text.fortran import Fortran
@@ -25,14 +26,15 @@ def read(request: Request) -> tuple[Choices, Interface]:
 def translate(choices: Choices, wanted: Interface, request: Request) -> Texts:
     via, backend, fp = request.via, request.backend, request.fp
     body = choices.choose(request.fusion).body
-    if (via, backend) == ("mlir", "cpu") and fp != "strict":
+    if via == "mlir" and fp != "strict":
         body = accumulation.as_sums(body, {})
     fused = choices.program.with_body(body, ordered=fp == "strict")
     if via != "mlir":
         printer = C if via == "c" else Fortran
         return {"source": printer(fused, wanted, list(request.params)).file()}
     blocking = Blocking.of(request.params, request.sources[0])
-    scheduled = schedule_fused(fused, backend, choices.warnings, blocking, Rounding.of(request))
+    rounding, tiles = Rounding.of(request), Options.of(request, wanted.arguments)
+    scheduled = schedule_fused(fused, backend, choices.warnings, blocking, rounding, tiles)
     return {
         "mlir": module.emit({wrapper.symbol(wanted): scheduled}, backend, fp),
         "wrapper": wrapper.for_checked_form(wanted, scheduled, backend),

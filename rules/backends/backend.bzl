@@ -13,6 +13,7 @@ BackendInfo = provider(
         "takes": "The same in words, for errors.",
         "compilers": "Each compiler, the default first, to the flags that make it report on its code.",
         "archs": "A function (ctx, own = []) from a target's own `archs` to those to compile for. None if it takes no `archs`.",
+        "has_mma": "A function (archs) to whether all of them have the `mma.sync` of NVIDIA's sm_80.",
         "code_object": """Only if it is compile-only, and then it needs none of the fields below.
 A function (job, llvm_ir, arch, fp, stem) to the File that a kernel gives.""",
         "facts": "What Python tools know of it: the fields of kforge.contract.backends.Backend.",
@@ -42,6 +43,7 @@ def backend(name, **fields):
         on_host = False,
         compilers = {},
         archs = None,
+        has_mma = lambda archs: False,
         code_object = None,
         chip_of = lambda target: target,
         features = lambda ctx, target, copts: [],

@@ -5,7 +5,7 @@ load("//rules/cuda:branches.bzl", "alike_from")
 load("//rules/cuda:cuda.bzl", "cuda")
 load("//rules/cuda:elsewhere.bzl", "device_elsewhere")
 load("//rules/cuda:emulator.bzl", "EMULATOR_ATTRS", "emulated_object")
-load("//rules/cuda:gpus.bzl", "chosen_archs", "is_arch", "needing_ptx", "oldest_first")
+load("//rules/cuda:gpus.bzl", "arch_number", "chosen_archs", "is_arch", "needing_ptx", "oldest_first")
 load("//rules/cuda:library.bzl", "emulator_linkables", "language_flags")
 load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
 load(":backend.bzl", "backend", "compile_for_host")
@@ -71,6 +71,7 @@ CUDA = backend(
     takes = "CUDA, MLIR, .tl or NumPy",
     compilers = {"nvcc": ["-Xptxas=-v"], "clang": ["-Xcuda-ptxas", "-v"]},
     archs = chosen_archs,
+    has_mma = lambda archs: min([arch_number(arch) for arch in archs]) >= 80,
     facts = {"device": "cuda", "device_type": "kDLCUDA", "stream": "cudaStream_t", "stream_handle": "struct CUstream_st*"},
     prefix = "sm_",
     example = "sm_90",

@@ -58,9 +58,9 @@ def test_lanes_cannot_disagree_about_an_element_that_one_of_them_stores(compile_
 
     assert (
         "gpu.barrier"
-        not in compile_tl(with_update("y[i, j] += sum(k) a[i, k] * b[j, k]"), MATMUL, "cuda")[0]
+        not in compile_tl(with_update("y[i, j] += max(k) a[i, k] * b[j, k]"), MATMUL, "cuda")[0]
     )
-    branching = with_update("y[i, j] = if y[i, j] > 0 { 0.0 } else { sum(k) a[i, k] * b[j, k] }")
+    branching = with_update("y[i, j] = if y[i, j] > 0 { 0.0 } else { max(k) a[i, k] * b[j, k] }")
     assert "gpu.barrier" in compile_tl(branching, MATMUL, "cuda")[0]
 
 

@@ -6,16 +6,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from kforge.compiler import algebra
-from kforge.compiler.ir import Buffer, Nest, Reduce
-from kforge.compiler.mlir.expressions import Point
+from kforge.compiler.ir import (
+    Barrier,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    Load,
+    Nest,
+    Op,
+    Private,
+    Reduce,
+    Stmt,
+)
+from kforge.compiler.mlir import fragments
+from kforge.compiler.mlir.expressions import Lanes, Point
 from kforge.compiler.mlir.memory import Storage
 from kforge.compiler.mlir.statements import Statements
 from kforge.compiler.mlir.writer import Value, Writer
+from kforge.compiler.schedule.gpu_tiles.registers import THREADS
 from kforge.contract.dtypes import DTYPES
 
 WARP = 32
-THREADS = 128
-_PER_BLOCK = {"thread": THREADS, "warp": THREADS // WARP, "block": 1}
+_PER_BLOCK = {"thread": THREADS, "warp": THREADS // WARP, "block": 1, "tile": 1}
+_WORKGROUP = "#gpu.address_space<workgroup>"
+_WIDEST_ACCESS = 16  # bytes
 
 # Blocks stride over any further work. Each one that has private buffers costs memory.
 _MAX_BLOCKS = 65536
@@ -52,20 +67,15 @@ class GpuEmitter(Statements):
             choice = self.scalar(nest.threaded, point), threads, out.constant(WARP)
             threads = self.apply("select", choice)
 
-        attributions = []
-        for room in nest.private:
-            if room.shared:
-                shape = f"{algebra.show(room.elements)}x{DTYPES[room.buffer.dtype].mlir}"
-                value = Value(
-                    out.name(room.buffer.name), f"memref<{shape}, #gpu.address_space<workgroup>>"
-                )
-                self.storage[room.buffer] = Storage(value)
-                attributions.append(f"{value}: {value.type}")
+        shared = {room: self._attribution(room, nest) for room in nest.private if room.shared}
+        attributions = [f"{value}: {value.type}" for value in shared.values()]
         opening = (
             f"gpu.launch {self._geometry('blocks', blocks)} {self._geometry('threads', threads)}"
         )
         opening += f" workgroup({', '.join(attributions)})" if attributions else ""
         with out.region(opening, isolated=True), self._running(nest.unit):
+            for room, value in shared.items():
+                self.storage[room.buffer] = Storage(self._as_elements(room, value))
             block = out.pure("gpu.block_id x", "index", stem="block")
             self.claim_private(pools, block)
             first = out.arith("arith.muli", block, per_block)
@@ -74,6 +84,55 @@ class GpuEmitter(Statements):
             self.iterations(nest, point, (first, self.count(nest, point), step))
             out.op("gpu.terminator")
         self.release_private(pools)
+
+    def _attribution(self, room: Private, nest: Nest) -> Value:
+        """A tile is declared as vectors, since an attribution is aligned only as its elements."""
+        if nest.unit != "tile":
+            return Value(self.out.name(room.buffer.name), _shared_type(room))
+        size = algebra.mul(room.elements, Const(DTYPES[room.buffer.dtype].size))
+        count = algebra.show(algebra.ceil_div(size, Const(_WIDEST_ACCESS)))
+        kind = f"memref<{count}xvector<{_WIDEST_ACCESS}xi8>, {_WORKGROUP}>"
+        return Value(self.out.name(room.buffer.name), kind)
+
+    def _as_elements(self, room: Private, value: Value) -> Value:
+        """Once lowered, the two types are one."""
+        if value.type == _shared_type(room):
+            return value
+        return self.out.convert("builtin.unrealized_conversion_cast", value, _shared_type(room))
+
+    def statement(self, stmt: Stmt, point: Point) -> None:
+        if isinstance(stmt, Barrier):
+            self.out.op("gpu.barrier")
+            self.out.memory_changed()
+            return
+        super().statement(stmt, point)
+        if isinstance(stmt, For) and stmt.is_rolled:
+            self.out.annotate("loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>")
+
+    def values(self, expr: Expr, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
+        """Adds the operations of schedule/gpu_tiles."""
+        out, (point,) = self.out, points
+        match expr:
+            case Op("thread"):
+                value = self._thread()
+            case Op("ldmatrix" | "ldmatrix_transposed" as name, (Load(buffer, at),)):
+                position = self.scalar(algebra.flatten(at, buffer.shape), point)
+                storage = self.storage[buffer]
+                value = fragments.load(out, storage, buffer.dtype, position, name != "ldmatrix")
+            case Op("mma_f16" | "mma_bf16" | "mma_tf32" as name, (*operands, Const(half))):
+                sums, left, right = (self.scalar(operand, point) for operand in operands)
+                value = fragments.multiply(out, name[4:], sums, left, right, int(half))
+            case Op("fragment", registers):
+                value = fragments.fragment(out, [self.scalar(x, point) for x in registers])
+            case Op("element", (whole, Const(n))):
+                value = fragments.element(out, self.scalar(whole, point), int(n))
+            case Op("tf32", (number,)):
+                value = fragments.to_tf32(out, self.scalar(number, point))
+            case Op("upper_half", (number,)):
+                value = fragments.upper_half(out, self.scalar(number, point))
+            case _:
+                return super().values(expr, points, lanes)
+        return [value]
 
     def _geometry(self, what: str, size: Value) -> str:
         out, one = self.out, self.out.constant(1)
@@ -117,7 +176,7 @@ class GpuEmitter(Statements):
             self.out.op(f"func.call @kf_mlir_set_failure({value}) : (index) -> ()")
             self.out.memory_changed()
             return
-        if self._unit == "thread":
+        if self._unit in ("thread", "tile"):
             super().store(buffer, position, value)
             return
         member = self.out.arith("arith.remui", self._thread(), THREADS // _PER_BLOCK[self._unit])
@@ -158,3 +217,7 @@ class GpuEmitter(Statements):
         )
         bits = out.arith("arith.ori", low, out.arith("arith.shli", high, 32))
         return out.convert(reinterpret, bits, value.element)
+
+
+def _shared_type(room: Private) -> str:
+    return f"memref<{algebra.show(room.elements)}x{DTYPES[room.buffer.dtype].mlir}, {_WORKGROUP}>"

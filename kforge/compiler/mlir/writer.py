@@ -69,6 +69,10 @@ class Writer:
         alias = self._locations.setdefault(self.span, f"#loc{len(self._locations)}")
         self.line(f"{text} loc({alias})")
 
+    def annotate(self, attribute: str) -> None:
+        """Gives it to the operation whose region has just ended."""
+        self._lines[-1] = self._lines[-1].replace("}", f"}} {{{attribute}}}", 1)
+
     def pure(self, text: str, element: str, lanes: int = 1, stem: str = "") -> Value:
         return Value(self._once(text, text, stem), element, lanes)
 

@@ -21,9 +21,10 @@ from kforge.compiler.schedule import (
     words,
 )
 from kforge.compiler.schedule.blocking import Blocking
+from kforge.compiler.schedule.gpu_tiles.options import Options
 from kforge.compiler.schedule.rounding import Rounding
 
-_USUAL, _EXACT = Blocking(), Rounding()
+_USUAL, _EXACT, _PLAIN = Blocking(), Rounding(), Options()
 
 
 def schedule(
@@ -32,15 +33,21 @@ def schedule(
     warnings: list[str],
     blocking: Blocking = _USUAL,
     rounding: Rounding = _EXACT,
+    tiles: Options = _PLAIN,
 ) -> Kernel:
     body = fusion.inline_producers(rounding.settle(kernel.body), kernel.shared)
     return schedule_fused(
-        replace(kernel, body=fusion.fuse_rows(body)), backend, warnings, blocking, rounding
+        replace(kernel, body=fusion.fuse_rows(body)), backend, warnings, blocking, rounding, tiles
     )
 
 
 def schedule_fused(
-    kernel: Kernel, backend: str, warnings: list[str], blocking: Blocking, rounding: Rounding
+    kernel: Kernel,
+    backend: str,
+    warnings: list[str],
+    blocking: Blocking,
+    rounding: Rounding,
+    tiles: Options,
 ) -> Kernel:
     """For a kernel whose fusion has been chosen."""
     body = independent_nests(kernel, backend, warnings)
@@ -50,8 +57,10 @@ def schedule_fused(
         body = words.on_dot_instructions(body, rounding, blocking, kernel.names, cpu.THREADS)
         body = packing.pack_products(body, blocking, kernel.names, cpu.THREADS)
         body = divisions.hoist(body, kernel.names)
-    scheduler = cpu.Scheduler if backend == "cpu" else gpu.Scheduler
-    body = sums.in_parts(scheduler(kernel, warnings).run(body), kernel.names)
+        body = cpu.Scheduler(kernel, warnings).run(body)
+    else:
+        body = gpu.Scheduler(kernel, warnings, tiles).run(body)
+    body = sums.in_parts(body, kernel.names)
     cell = Buffer(kernel.names.fresh("failure"), "i32", ())
     failures = checks.Failures(Load(cell, ()))
     body, problems = failures.lower(body), tuple(failures.problems)

@@ -33,6 +33,9 @@ from kforge.compiler.ir import (
     storage_type,
 )
 from kforge.compiler.schedule import tiling
+from kforge.compiler.schedule.gpu_tiles import forms, launch
+from kforge.compiler.schedule.gpu_tiles.options import Options
+from kforge.compiler.schedule.gpu_tiles.rearrangement import for_tiles
 from kforge.compiler.schedule.shared_memory import SharedMemory
 from kforge.compiler.source import CompileError
 
@@ -43,13 +46,16 @@ _WORK_OF_ONE_WARP = 512
 
 
 class Scheduler:
-    def __init__(self, kernel: Kernel, warnings: list[str]) -> None:
+    def __init__(self, kernel: Kernel, warnings: list[str], options: Options) -> None:
+        self._kernel, self._options = kernel, options
         self._names = kernel.names
         self._warnings = warnings
         self._shared = SharedMemory(kernel)
+        # What the conditions around the statements being scheduled have established.
+        self._given: list[Expr] = []
 
     def run(self, block: Block) -> Block:
-        block = self._host(block)
+        block = self._host(for_tiles(block, self._kernel))
         self._warnings += self._shared.unused()
         return block
 
@@ -76,12 +82,28 @@ class Scheduler:
             elif isinstance(stmt, Alloc) or (isinstance(stmt, Require) and _reads_no_data(stmt)):
                 result.append(stmt)
             elif isinstance(stmt, Nest) and is_known:
-                result += self._launch(stmt)
+                result += self._on_tiles(stmt) or self._launch(stmt)
             elif isinstance(stmt, For | If) and is_known and _has_nest(walk.children(stmt)):
-                result.append(walk.map_blocks(stmt, self._host))
+                result.append(self._control(stmt))
             else:
                 result += self._launch(Nest((), (stmt,), stmt.span))
         return tuple(result)
+
+    def _control(self, stmt: For | If) -> Stmt:
+        if isinstance(stmt, For):
+            return walk.map_blocks(stmt, self._host)
+        outer, self._given = self._given, self._given + forms.conjuncts(stmt.condition)
+        then, self._given = self._host(stmt.then), outer
+        return replace(stmt, then=then, otherwise=self._host(stmt.otherwise))
+
+    def _on_tiles(self, nest: Nest) -> Block:
+        """A contraction becomes a choice, made in the call, between tiles and its plain nest."""
+        form = None if self._shared.is_wanted_by(nest) else forms.form_of(nest)
+        if not form or not (tiles := launch.tiled(form, self._options, self._names)):
+            return ()
+        if tests := [test for test in form.conditions() or () if test not in self._given]:
+            return (If(forms.all_of(tests), (tiles,), self._launch(nest), nest.span),)
+        return (tiles,)
 
     def _launch(self, nest: Nest) -> Block:
         if nest.loops and tiling.yields_to_inner(nest):
