@@ -34,13 +34,13 @@ def linear_kernels(op, weights):
         op = ":" + op,
         srcs = [op + ".cc"],
         deps = ["//kernels:linear"],
-        params = {"ROWS": 4, "PREFETCH": 512, "TILE_ROWS": 6, "TILE_VECTORS": 2, "DEPTH": 1024},
+        params = {"ROWS": 4, "PREFETCH": 512, "TILE_ROWS": 6, "TILE_VECTORS": 2, "DEPTH": 512},
         scratch = {"packed": "f32[T + 63, K + 128]"},
     )
     tuning_matrix(
         name = "fast",
         kernels = [":cpu"],
-        params = {"ROWS": [4, 8], "PREFETCH": [256, 512, 1024], "TILE_ROWS": [4, 6, 12]},
+        params = {"ROWS": [4, 8], "PREFETCH": [256, 512, 1024], "TILE_ROWS": [6, 12]},
         where = ["ROWS == 4 and PREFETCH > 256 or ROWS == 8 and PREFETCH == 256"],
         cold = weights,
         types = {"W": ["bf16", "q8_0", "q4_0"]},

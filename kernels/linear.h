@@ -19,6 +19,7 @@ namespace linear {
 struct Exact {
   using Dots = FloatDots;
   using Tiles = FloatTiles;
+  static constexpr bool kRoundsAlike = true;
 };
 
 // Rounds x as kernels/rounding.py allows, where this CPU has instructions that gain from it.
@@ -26,11 +27,13 @@ struct Exact {
 struct Fastest {
   using Dots = Int8Dots;
   using Tiles = Int8Tiles;
+  static constexpr bool kRoundsAlike = true;
 };
 #elif defined(LINEAR_HAS_BF16)
 struct Fastest {
   using Dots = FloatDots;
   using Tiles = Bf16Tiles;
+  static constexpr bool kRoundsAlike = false;
 };
 #else
 using Fastest = Exact;
@@ -53,6 +56,7 @@ constexpr int kFewTokens = 16;
 template <class Dots, int kWays, class RowAt, class Finish>
 struct FewTokens {
   using Span = typename Dots::Span;
+  using Weights = typename Dots::Weights;
   static constexpr int kSpan = Dots::kSpan, kSpanElements = kSpan / kColumns<W>;
   static constexpr int kResults = 4096, kOwnSpans = 32768 / sizeof(Span);
   static_assert(ROWS % 4 == 0 && 4 % kWays == 0);
@@ -131,11 +135,10 @@ struct FewTokens {
         row[r] = (W*)__builtin_memcpy(padded[r], row[r], K / kColumns<W> * sizeof(W));
       }
       Totals total[kFewTokens];
-      // A lone token's totals can stay in registers.
-      if (T == 1) {
-        multiply_rows(row, packed, 1, total);
+      if (T == 1 && K > 0) {
+        multiply_one(row, packed, total);
       } else {
-        multiply_rows(row, packed, T, total);
+        multiply_several(row, packed, T, total);
       }
       for (int64_t t = 0; t < T; t++) {
         Quad four;
@@ -148,24 +151,44 @@ struct FewTokens {
     }
   }
 
+  SIMD_INLINE Weights unpack(const W* const* four_rows, int64_t span) const {
+    const int64_t at = min(span * kSpanElements, last_start() / kColumns<W>);
+    SIMD_UNROLL
+    for (int r = 0; r < 4; r++) {
+      prefetch((const char*)(four_rows[r] + at) + PREFETCH, kSpanElements * sizeof(W));
+    }
+    return Dots::unpack(four_rows, at);
+  }
+
   // A span of weights is unpacked once, for all the tokens.
-  SIMD_INLINE void multiply_rows(const W* (&row)[ROWS], const Span* x, int64_t T,
-                                 Totals* total) const {
-    const int64_t count = spans(), last = last_start() / kColumns<W>;
+  SIMD_INLINE void multiply_several(const W* const* row, const Span* x, int64_t T,
+                                    Totals* total) const {
     __builtin_memset(total, 0, T * sizeof(Totals));
-    for (int64_t span = 0; span < count; span++, x += T) {
-      const int64_t at = min(span * kSpanElements, last);
+    for (int64_t span = 0; span < spans(); span++, x += T) {
       SIMD_UNROLL
-      for (int r = 0; r < ROWS; r += 4) {
-        SIMD_UNROLL
-        for (int i = 0; i < 4; i++) {
-          prefetch((const char*)(row[r + i] + at) + PREFETCH, kSpanElements * sizeof(W));
-        }
-        const typename Dots::Weights weights = Dots::unpack(row + r, at);
+      for (int i = 0; i < ROWS / 4; i++) {
+        const Weights weights = unpack(row + 4 * i, span);
 #pragma GCC unroll 1
-        for (int64_t t = 0; t < T; t++) Dots::add(total[t][r / 4], weights, x[t]);
+        for (int64_t t = 0; t < T; t++) Dots::add(total[t][i], weights, x[t]);
       }
     }
+  }
+
+  // A lone token's totals stay in registers. If the next span's weights fit there too, they are
+  // unpacked a turn early, so that the products never wait for them.
+  SIMD_INLINE void multiply_one(const W* const* row, const Span* x, Totals* total) const {
+    if (ROWS / 4 * sizeof(Weights) >= 12 * sizeof(Vec)) return multiply_several(row, x, 1, total);
+    __builtin_memset(total, 0, sizeof(Totals));
+    Weights weights[ROWS / 4];
+    for (int i = 0; i < ROWS / 4; i++) weights[i] = unpack(row + 4 * i, 0);
+    for (int64_t span = 1; span < spans(); span++, x++) {
+      SIMD_UNROLL
+      for (int i = 0; i < ROWS / 4; i++) {
+        Dots::add((*total)[i], weights[i], *x);
+        weights[i] = unpack(row + 4 * i, span);
+      }
+    }
+    for (int i = 0; i < ROWS / 4; i++) Dots::add((*total)[i], weights[i], *x);
   }
 };
 
@@ -270,12 +293,20 @@ struct ManyTokens {
 // `scratch` holds (T + 63) * (K + 128) floats.
 template <class Arithmetic, int kWays = 1, class RowAt, class Finish>
 inline void multiply(const Input& input, int64_t N, float* scratch, RowAt row_at, Finish finish) {
-  if (input.T <= kFewTokens) {
-    using Few = FewTokens<typename Arithmetic::Dots, kWays, RowAt, Finish>;
-    Few{input, N, row_at, finish}.run(scratch);
-  } else {
+  // Tiles would pad the last few tokens. Dots takes them instead, if it rounds in the same way.
+  const int64_t left = input.T % kTileTokens;
+  const bool is_sparse = Arithmetic::kRoundsAlike && left <= min(kTileTokens / 2, kFewTokens);
+  Input many = input, few = input;
+  few.T = input.T <= kFewTokens ? input.T : is_sparse ? left : 0;
+  many.T -= few.T, few.x += many.T * input.K;
+  if (many.T > 0) {
     using Many = ManyTokens<typename Arithmetic::Tiles, kWays, RowAt, Finish>;
-    Many{input, N, row_at, finish, (TileRow*)scratch}.run();
+    Many{many, N, row_at, finish, (TileRow*)scratch}.run();
+  }
+  if (few.T > 0) {
+    auto finish_few = [=](int64_t t, auto... rest) { finish(many.T + t, rest...); };
+    using Few = FewTokens<typename Arithmetic::Dots, kWays, RowAt, decltype(finish_few)>;
+    Few{few, N, row_at, finish_few}.run(scratch);
   }
 }
 

@@ -152,7 +152,7 @@ def test_the_largest_integers_do_not_overflow(paths, isa):
     ]:
         blocks = np.full((4, DTYPES[kind].size), byte, np.uint8)
         blocks[:, :2] = np.ones(1, np.float16).view(np.uint8)
-        for tokens in (2, 18):
+        for tokens in (2, 42):
             x = np.resize(np.float32([[127] * 32, [-127] * 32]), (tokens, 32))
             weight = blocks.view(getattr(tensors, kind))
             y = library.linear_add(x, weight, np.zeros((tokens, 4), "f"))
