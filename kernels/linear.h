@@ -69,8 +69,7 @@ struct FewTokens {
   Finish finish;
 
   int64_t spans() const { return ceil_div(input.K, kSpan); }
-  // The last span moves back to end with the row. Tokens have zeros for the columns that it
-  // repeats.
+  // The last span moves back to end with the row. The columns that it repeats meet zeros.
   int64_t last_start() const { return input.K - min(input.K, kSpan); }
 
   // The scratch holds each token's factor, then the first span of each, then the second...
@@ -88,8 +87,9 @@ struct FewTokens {
       for (int64_t n = first; n < last; n += most) {
         const int64_t rows = min(most, last - n);
         for (int r = 0; r < ROWS; r++) prefetch(row_at(n + row_number(r, 0, rows)), PREFETCH);
-        for (int64_t t = 0; n == first && t < T; t++)
+        for (int64_t t = 0; n == first && t < T; t++) {
           factors[t] = shared ? scratch[t] : pack(t, own);
+        }
         stream(shared ? common : own, factors, n, rows, results);
         for (int64_t t = 0; t < T; t++) finish(t, n, results + t * rows, rows);
       }
@@ -163,6 +163,7 @@ struct FewTokens {
   // A span of weights is unpacked once, for all the tokens.
   SIMD_INLINE void multiply_several(const W* const* row, const Span* x, int64_t T,
                                     Totals* total) const {
+    if (T < 1) __builtin_unreachable();  // This spares each span a branch.
     __builtin_memset(total, 0, T * sizeof(Totals));
     for (int64_t span = 0; span < spans(); span++, x += T) {
       SIMD_UNROLL

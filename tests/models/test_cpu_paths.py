@@ -31,7 +31,11 @@ RULES = """
             scratch = {"partial": "f32[S / SPLIT + 2, H, Dh + 2]"},
         ),
         "embedding": dict(types = {"W": ["f16", "q8_0", "q4_0"]}),
-        "linear_add": LINEAR | dict(types = {"W": ["q8_0", "q4_0"]}),
+        "linear_add": LINEAR | dict(
+            types = {"W": ["q8_0", "q4_0"]},
+            # Only so few rows have a loop of their own for one token.
+            params = LINEAR["params"] | {"ROWS": 4},
+        ),
         "matmul": LINEAR | dict(types = {"W": ["q8_0"]}),
         "norm_swiglu": LINEAR | dict(types = {"W": ["bf16"]}),
         "rope_append": {},
