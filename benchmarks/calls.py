@@ -1,9 +1,8 @@
-"""What one call from Python costs, beside the same kernel bound by hand with pybind11."""
+"""What one call from Python costs, beside the same kernel behind tvm-ffi and in a C++ extension."""
 
 import argparse
 import importlib
 import sys
-import sysconfig
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -19,76 +18,83 @@ from harness.rounds import Comparison, compare, positive, take_turns
 import kforge
 
 PEER = Path(__file__).with_name("calls_peer")
-PYBIND11 = "pybind11==3.0.1"
 ELEMENTS = 8  # so few that the kernel's own time is a few nanoseconds
 CALLS = 2000
 
 Call = Callable[[], Any]
+Pairs = dict[tuple[str, str], tuple[Call, Call]]  # by the call's name and the peer's
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=positive, default=31, help=f"each of {CALLS} calls")
-    parser.add_argument("--torch", action="store_true", help="also PyTorch, installing it once")
-
-
-def measure(options: argparse.Namespace, folder: Path) -> Report:
-    library, by_hand = build(Workspace(folder, PEER))
-    pairs = numpy_pairs(library, by_hand)
-    if options.torch:
-        sys.path.append(str(ROOT / "tests"))  # It is gigabytes, so this shares the tests' copy.
-        sys.path.append(str(importlib.import_module("hosts").torch_site()))
-        pairs |= torch_pairs(library, by_hand)
-    found = {name: race(name, *pair, options.rounds) for name, pair in pairs.items()}
-    rows = [[name, *each.cells] for name, each in found.items()]
-    return Report(
-        f"One call on {ELEMENTS} elements, in {options.rounds} rounds. {RATIOS}",
-        [table(["call", "kforge, µs", "pybind11, µs", "kforge / pybind11"], rows)],
-        {"calls": found},
+    parser.add_argument(
+        "--torch",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="also PyTorch, installing it once",
     )
 
 
-def build(workspace: Workspace) -> tuple[Any, Any]:
-    library = workspace.build("//:ops", "libops.so")
-    headers = run([peers.from_pip(PYBIND11), "-c", "import pybind11 as p; print(p.get_include())"])
-    includes = [f"-I{headers.stdout.decode().strip()}", f"-I{sysconfig.get_path('include')}"]
-    compiler = ["c++", "-O2", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", *includes]
-    run([*compiler, "by_hand.cc", "-o", "by_hand.so"], workspace.path)
-    sys.path.append(str(workspace.path))
-    return kforge.load(library), importlib.import_module("by_hand")
+def measure(options: argparse.Namespace, folder: Path) -> Report:
+    sys.path.append(str(ROOT / "tests"))  # PyTorch is gigabytes, so this shares the tests' copies.
+    hosts = importlib.import_module("hosts")
+    sites = [hosts.site_with(hosts.TVM_FFI), *([hosts.torch_site()] if options.torch else [])]
+    sys.path += map(str, sites)
+
+    library = kforge.load(Workspace(folder, PEER).build("//:ops", "libops.so"))
+    by_tvm = extension("with_tvm_ffi.cc", sites[0] / "tvm_ffi", "-ltvm_ffi")
+    theirs = importlib.import_module("tvm_ffi").load_module(str(by_tvm)).add
+    arrays = np.random.default_rng(0).standard_normal((3, ELEMENTS), np.float32)
+    pairs = direct_pairs("NumPy", library.add, theirs, np.empty_like, *arrays)
+    if options.torch:
+        torch = importlib.import_module("torch")
+        a, b, y = map(torch.tensor, arrays)
+        pairs |= direct_pairs("PyTorch", library.add, theirs, torch.empty_like, a, b, y)
+        torch.ops.load_library(
+            extension("with_torch.cc", sites[1] / "torch", "-ltorch_cpu", "-lc10")
+        )
+        library.torch("ours")
+        pairs |= dispatched_pairs(torch.ops.ours, torch.ops.theirs, a, b)
+
+    found = {names: race(names[0], *pair, options.rounds) for names, pair in pairs.items()}
+    rows = [[*names, *each.cells] for names, each in found.items()]
+    return Report(
+        f"One call on {ELEMENTS} elements, in {options.rounds} rounds. {RATIOS}",
+        [table(["call", "peer", "kforge, µs", "peer, µs", "kforge / peer"], rows)],
+        {"calls": {" / ".join(names): each for names, each in found.items()}},
+    )
 
 
-def numpy_pairs(library: Any, by_hand: Any) -> dict[str, tuple[Call, Call]]:
-    a, b, y = np.random.default_rng(0).standard_normal((3, ELEMENTS), np.float32)
-    ours, theirs = library.add, by_hand.add
+def extension(source: str, package: Path, *libraries: str) -> Path:
+    """Built against that package's headers and libraries, once."""
+    flags = ["-O2", "-DNDEBUG", "-std=c++20", "-shared", "-fPIC", f"-I{package}/include"]
+    command = ["c++", *flags, str(PEER / source), f"-L{package}/lib", *libraries, "-o", "peer.so"]
+    recipe = [source, *command, *((PEER / name).read_text() for name in (source, "add.c"))]
+    return peers.once(recipe, partial(run, command)) / "peer.so"
+
+
+def direct_pairs(kind: str, ours: Any, theirs: Any, empty_like: Any, *tensors: Any) -> Pairs:
+    """tvm-ffi's functions take their outputs, so a new one is the caller's to make."""
+    a, b, y = tensors
     return {
-        "NumPy": (lambda: ours(a, b), lambda: theirs(a, b)),
-        "NumPy, scale= and out=": (
+        (kind, "tvm-ffi"): (
+            lambda: ours(a, b),
+            lambda: theirs(a, b, 1.0, new := empty_like(a)) or new,
+        ),
+        (f"{kind}, scale= and out=", "tvm-ffi"): (
             lambda: ours(a, b, scale=2.0, out=y),
-            lambda: theirs(a, b, scale=2.0, out=y),
+            lambda: theirs(a, b, 2.0, y) or y,
         ),
     }
 
 
-def torch_pairs(library: Any, by_hand: Any) -> dict[str, tuple[Call, Call]]:
-    """pybind11 alone knows no tensor, so its calls go through NumPy's views of them."""
-    torch = importlib.import_module("torch")
-    a, b, y = (torch.randn(ELEMENTS) for _ in range(3))
-    ours, theirs = library.add, by_hand.add
-
-    def through_numpy(a: Any, b: Any) -> Any:
-        return torch.from_numpy(theirs(a.numpy(), b.numpy()))
-
-    library.torch("ours")
-    schema = "(Tensor a, Tensor b) -> Tensor"
-    torch.library.custom_op("theirs::add", through_numpy, mutates_args=(), schema=schema)
-    our_op, their_op = torch.ops.ours.add.default, torch.ops.theirs.add.default
+def dispatched_pairs(ours: Any, theirs: Any, a: Any, b: Any) -> Pairs:
     return {
-        "PyTorch": (lambda: ours(a, b), lambda: through_numpy(a, b)),
-        "PyTorch, out=": (
-            lambda: ours(a, b, out=y),
-            lambda: theirs(a.numpy(), b.numpy(), out=y.numpy()),
+        ("torch.ops", "C++ extension"): (lambda: ours.add(a, b), lambda: theirs.add(a, b)),
+        ("torch.ops", "C++ extension without autograd"): (
+            lambda: ours.add(a, b),
+            lambda: theirs.bare(a, b),
         ),
-        "torch.ops": (lambda: our_op(a, b), lambda: their_op(a, b)),
     }
 
 
@@ -97,5 +103,5 @@ def race(name: str, ours: Call, theirs: Call, rounds: int) -> Comparison:
         return timeit.timeit(call, number=CALLS) / CALLS * 1e6
 
     np.testing.assert_allclose(np.asarray(ours()).copy(), np.asarray(theirs()), atol=1e-6)
-    tools = {"kforge": partial(microseconds, ours), "pybind11": partial(microseconds, theirs)}
+    tools = {"kforge": partial(microseconds, ours), "peer": partial(microseconds, theirs)}
     return compare(*take_turns(name, tools, rounds).values())

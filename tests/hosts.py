@@ -1,4 +1,4 @@
-"""What calls shipped libraries, and kforge itself does not need: PyTorch, .NET and C's tools."""
+"""What calls shipped libraries, and kforge itself does not need: frameworks, .NET and C's tools."""
 
 import os
 import shutil
@@ -11,7 +11,9 @@ import pytest
 from servers.programs import Unavailable, once
 from workspace import Workspace
 
+JAX = "jax==0.10.2"
 TORCH = "torch==2.13.0"
+TVM_FFI = "apache-tvm-ffi==0.1.16"
 LOCKS = Path(__file__).parent / "ship/locks"
 
 

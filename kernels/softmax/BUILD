@@ -1,5 +1,5 @@
 load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
-load("//rules:defs.bzl", "op")
+load("//rules:defs.bzl", "kernel", "op")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -9,8 +9,21 @@ op(
     where = ["temperature > 0"],
     oracle = "softmax.py",
     shapes = [{"R": 2, "C": 49152}],
+    backward = ":softmax_backward",
 )
 
 cpu_kernel("softmax")
 cuda_kernel("softmax")
 tl_kernels("softmax")
+
+op(
+    name = "softmax_backward",
+    signature = "(y: f32[...R, C], d_y: f32[...R, C], *, temperature: f32 = 1) -> (d_x: f32[...R, C])",
+    where = ["temperature > 0"],
+    oracle = "backward.py",
+    shapes = [{"R": 2, "C": 49152}],
+)
+
+kernel(name = "backward_cpu", op = ":softmax_backward", srcs = ["backward.cc"], deps = ["//kernels:simd"])
+
+kernel(name = "backward_cuda", op = ":softmax_backward", srcs = ["backward.cu"], deps = ["//kernels:gpu"])

@@ -1,5 +1,5 @@
 load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
-load("//rules:defs.bzl", "op")
+load("//rules:defs.bzl", "kernel", "op")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -8,8 +8,20 @@ op(
     signature = "(gate: f32[...T, D], up: f32[...T, D]) -> (y: f32[...T, D])",
     oracle = "swiglu.py",
     shapes = [{"T": 16, "D": 1536}],
+    backward = ":swiglu_backward",
 )
 
 cpu_kernel("swiglu")
 cuda_kernel("swiglu")
 tl_kernels("swiglu")
+
+op(
+    name = "swiglu_backward",
+    signature = "(gate: f32[...T, D], up: f32[...T, D], d_y: f32[...T, D]) -> (d_gate: f32[...T, D], d_up: f32[...T, D])",
+    oracle = "backward.py",
+    shapes = [{"T": 16, "D": 1536}],
+)
+
+kernel(name = "backward_cpu", op = ":swiglu_backward", srcs = ["backward.cc"], deps = ["//kernels:simd"])
+
+kernel(name = "backward_cuda", op = ":swiglu_backward", srcs = ["backward.cu"], deps = ["//kernels:gpu"])

@@ -20,11 +20,21 @@ py_binary(
     deps = [":references"],
 )
 
+DERIVATIVE = ["backward.py", "derivative.py", "slopes.py"]
+
+py_binary(
+    name = "derivative",
+    srcs = DERIVATIVE,
+    isolated = True,
+    main_module = "kforge.checking.derivative",
+    deps = [":references"],
+)
+
 py_library(
     name = "harness",
     srcs = glob(
         ["*.py"],
-        exclude = REFERENCES + ["recheck.py"],
+        exclude = REFERENCES + DERIVATIVE + ["recheck.py"],
     ),
     deps = [
         ":references",

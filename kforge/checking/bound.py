@@ -86,12 +86,14 @@ def second_opinion(
     Some roundings are exact half of the time, so a few samples can miss one altogether. And what
     follows a rounded sum need not be linear: a softmax turns a small error in its scores into a
     large one, and may be computed from their log-sum-exp, which is rounded at their magnitude.
+    A norm's gradient subtracts terms that cancel only as far as its square root is exact.
     """
     bounds = derive_bounds(oracle, inputs, references, dtypes, effort)
     probe = _Probe(oracle, inputs, references, effort)
     longest = max((max(v.shape) for v in probe.tensors.values()), default=1)
     rounded_sums = _ROUNDOFF * min(4 + longest**0.5, 32)
-    reach = probe.reach(lambda value: probe.jitter(value, rounded_sums))
+    with oracle.perturbing(("sqrt",), lambda value: probe.jitter(value, 8 * _ROUNDOFF)):
+        reach = probe.reach(lambda value: probe.jitter(value, rounded_sums))
     factor = np.expm1(min(probe.exponent_noise(), 80))
     scales = [_F64_NOISE if dtype.name == "f64" else 1 for dtype in dtypes]
     return [

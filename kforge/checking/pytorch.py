@@ -82,7 +82,7 @@ class Bridge(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args[0] = self._moved_below_its_top(args[0], [*args, kwargs.get("dim") or 0][1])
         elif len(args) == 2 and "sin" in self._perturbed and name == "polar":
             args[1] = self._moved(args[1])
-        elif args and name in self._perturbed:
+        elif args and name.replace("rsqrt", "sqrt") in self._perturbed:
             args[0] = self._moved(args[0])
         result = function(*args, **kwargs)
         # A cast to a half type rounds, but what follows it is not computed in that type.

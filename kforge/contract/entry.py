@@ -24,6 +24,7 @@ class Entry:
     contract: Contract
     kernels: Sequence[Route]
     backends: Sequence[Backend]
+    backward: str = ""  # the op that gives its gradients, if the library has that
 
     # ---- The prototype
 
@@ -53,6 +54,23 @@ class Entry:
         return [
             f"args[{i}]" if p.is_tensor else f"*(const {_c_type(p)}*)args[{i}]"
             for i, p in enumerate(self.contract.signature.parameters)
+        ]
+
+    def for_hosts(self, p: Parameter) -> list[str]:
+        """The fields of a KfParameter."""
+        choices = self.contract.choices(p)
+        takes_blocks = DTYPES["u8"] not in choices and any(t.kind == "block" for t in choices)
+        flags = (p.is_tensor, p.optional, takes_blocks, p.default is not None)
+        dtype, usual = choices[0], 0 if p.default is None else p.default
+        value = (
+            f"{dtype.name} = {usual!r}" if isinstance(usual, float) else f"bits = {usual % 2**64}u"
+        )
+        return [
+            quoted(p.name),
+            f"KF_{p.role.upper()}",
+            *(str(flag).lower() for flag in flags),
+            "{{{}, {}, 1}}".format(*dtype.dlpack),
+            f"{{.{value}}}",
         ]
 
     # ---- The checks

@@ -38,6 +38,7 @@ def main(kind: str, path: str) -> None:
                     Contract.read(op["contract"]),
                     [route for part in op["parts"] for route in Part(**part).read()],
                     backends,
+                    op.get("backward", ""),
                 )
                 for op in job["ops"]
             ]
@@ -64,10 +65,11 @@ def _cleared(
 
 def _entry_points(label: str, entries: Sequence[Entry], abi: str) -> Texts:
     """`abi` is the text of abi.h, so that the header stands alone."""
-    lines = manifest((entry.contract, entry.kernels) for entry in entries).splitlines(keepends=True)
+    lines = manifest((e.contract, e.kernels, e.backward) for e in entries).splitlines(keepends=True)
     guard = f"KFORGE_{re.sub('[^A-Za-z0-9]+', '_', label).strip('_')}_H_"
     return {
         "entry": render("entry.c", label=label, ops=entries, manifest=lines),
+        "hosts": render("hosts.c", label=label, ops=entries),
         "header": render("header.h", label=label, guard=guard, ops=entries, abi=abi),
     }
 

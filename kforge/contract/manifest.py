@@ -44,11 +44,11 @@ class ShippedOp:
         )
 
 
-def manifest(ops: Iterable[tuple[Contract, Sequence[Route]]]) -> str:
+def manifest(ops: Iterable[tuple[Contract, Sequence[Route], str]]) -> str:
     return json.dumps({"version": VERSION, "ops": [_op(*op) for op in ops]}, indent=1)
 
 
-def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, object]:
+def _op(contract: Contract, routes: Sequence[Route], backward: str) -> dict[str, object]:
     strided = {name for route in routes for name in route.strided}
     parameters = [
         {"name": p.name, "role": p.role, "dtype": p.dtype, "tensor": p.is_tensor}
@@ -67,6 +67,7 @@ def _op(contract: Contract, routes: Sequence[Route]) -> dict[str, object]:
         "parameters": parameters,
         "dims": dims,
         "infers": contract.infers_outputs,
+        **({"backward": backward} if backward else {}),
         "kernels": [_kernel(route) for route in routes],
         "sources": {path: _lines(path) for path in contract.oracle if path.endswith(".py")},
         "files": {path: _encoded(path) for path in contract.oracle if not path.endswith(".py")},

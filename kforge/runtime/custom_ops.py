@@ -1,24 +1,42 @@
-"""Ops as `torch.library` custom ops."""
+"""Ops as `torch.library` custom ops, with their gradients."""
 
 from __future__ import annotations
 
 import importlib
-from functools import cache
-from typing import Any
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any, NoReturn
 
 from ..contract.evaluation import OPERATIONS
-from . import shapes
+from . import native, shapes
 from .function import Function
+from .gradients import Gradient, NoGradient, no_backward
+from .kinds import has_tangent
 
 torch: Any = importlib.import_module("torch")  # kforge is type-checked without it
 
 _SYMBOLIC = {**OPERATIONS, "min": torch.sym_min, "max": torch.sym_max}
 
 
-def register(namespace: str, op: shapes.Op, function: Function) -> Any:
-    """Where the arguments do not give the outputs' shapes, the outputs are arguments too."""
+def register(namespace: str, functions: Mapping[str, Function]) -> dict[str, Any]:
+    """Gives each op's `CustomOpDef`."""
     if not (namespace.isascii() and namespace.isidentifier()):
         raise ValueError(f"the namespace must be a name such as my_ops, not {namespace!r}")
+    ops = {name: function.op for name, function in functions.items()}
+    definitions = {name: _define(namespace, function) for name, function in functions.items()}
+    for name, op in ops.items():
+        lack = no_backward(op, ops.values())
+        if op.backward:
+            _add_gradient(namespace, definitions[name], Gradient(op, ops[op.backward]))
+        elif op.infers and not op.with_role("inout"):
+            definitions[name].register_autograd(_refusing(lack))
+        _add_shortcuts(namespace, definitions[name], functions[name], lack)
+    return definitions
+
+
+def _define(namespace: str, function: Function) -> Any:
+    """Where the arguments do not give the outputs' shapes, the outputs are arguments too."""
+    op = function.op
     outputs, attributes = op.with_role("output"), op.with_role("attribute")
     returned, given = (outputs, []) if op.infers else ([], outputs)
     positional = op.with_role("input", "inout")
@@ -67,6 +85,97 @@ def register(namespace: str, op: shapes.Op, function: Function) -> Any:
     )
     definition.register_fake(allocate)
     return definition
+
+
+def _overload(namespace: str, op: shapes.Op) -> Any:
+    return getattr(getattr(torch.ops, namespace), op.name).default
+
+
+def _add_gradient(namespace: str, definition: Any, gradient: Gradient) -> None:
+    op, kept = gradient.forward, gradient.saved
+    inputs_named = [p.name for p in op.with_role("input")]
+    outputs_named = [p.name for p in op.with_role("output")]
+    defaults: dict[str, Any] = {p.name: p.default for p in op.with_role("attribute")}
+    tensors = [p.name for p in op.parameters if p.tensor and p.name in kept]
+
+    def save(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        values = defaults | _given(keyword_only_inputs or {})
+        values |= zip(inputs_named, inputs, strict=True)
+        values |= zip(outputs_named, output if outputs_named[1:] else [output], strict=True)
+        ctx.save_for_backward(*(values[name] for name in tensors))
+        ctx.scalars = {name: values[name] for name in kept if name not in tensors}
+        ctx.layouts = {
+            name: (t.shape, t.dtype, t.device) for name, t in values.items() if torch.is_tensor(t)
+        }
+        ctx.set_materialize_grads(False)  # Zeros would hide which outputs the loss depends on.
+
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        def as_gradient(output: str, given: Any, name: str | None) -> Any:
+            shape, dtype, device = ctx.layouts[output]
+            given = torch.zeros(shape, dtype=dtype, device=device) if given is None else given
+            return given.to(getattr(torch, name)) if name else given
+
+        needs = list(zip(inputs_named, ctx.needs_input_grad, strict=False))
+        found = gradient(
+            _overload(namespace, gradient.backward),
+            ctx.scalars | dict(zip(tensors, ctx.saved_tensors, strict=True)),
+            _given(dict(zip(outputs_named, gradients, strict=True))),
+            [name for name, needed in needs if needed],
+            as_gradient,
+        )
+        return tuple(
+            found[name].reshape(ctx.layouts[name][0]) if needed else None for name, needed in needs
+        )
+
+    definition.register_autograd(backward, setup_context=save)
+
+
+def _refusing(message: str) -> Any:
+    def backward(ctx: Any, *gradients: Any) -> NoReturn:
+        raise NoGradient(message)
+
+    return backward
+
+
+class _Overwritten(torch.autograd.Function):  # type: ignore[misc]
+    """Ties a tensor that a kernel writes to the kernel's inputs, so that a backward pass stops."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Any, message: str, *inputs: Any) -> Any:
+        ctx.message = message
+        ctx.mark_dirty(tensor)
+        return tensor
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> NoReturn:
+        raise NoGradient(ctx.message)
+
+
+def _add_shortcuts(namespace: str, definition: Any, function: Function, lack: str) -> None:
+    """Puts the library's native code before the definition's own two kernels, which are Python."""
+    op, keys = function.op, torch._C.DispatchKey
+    call_kernel = _overload(namespace, op)._op_dk
+    roles = ("input", "inout") if op.infers else ("input", "inout", "output")
+    written = [i for i, p in enumerate(op.with_role(*roles)) if p.role != "input"]
+
+    def differentiate(*arguments: Any, **named: Any) -> Any:
+        """On its own, a custom op would silently drop these two kinds of derivative."""
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(differentiate)(*arguments, **named)
+        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+        if any(map(has_tangent, tensors)):
+            raise NoGradient(f"{op.name} has no forward-mode derivative")
+        if written and torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+            for tensor in (each for i, each in enumerate(arguments) if i in written):
+                if tensor is not None and tensor.is_floating_point():
+                    _Overwritten.apply(tensor, lack, *(t for t in tensors if t is not tensor))
+        return call_kernel(keys.Autograd, *arguments, **named)
+
+    compute = partial(call_kernel, keys.CompositeExplicitAutograd)
+    for prefix, general in (("Autograd", differentiate), ("", compute)):
+        kernel = native.in_front_of(function, general) if op.infers else general
+        for device in ("CPU", "CUDA"):
+            definition._lib.impl(op.name, kernel, prefix + device)  # and so ends with the op
 
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One op of a loaded library."""
+"""One op of a loaded library, for every kind of tensor. native.py puts a shortcut in front."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import inspect
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,12 @@ from . import streams
 from .abi import CPU, MAX_RANK, Context, DLTensor, Status
 from .errors import ArgumentTypeError, CallError
 from .kinds import KINDS, DLPackTensors, is_contiguous
-from .shapes import Op
-from .tensors import REMEMBERED, Allocator, Layout, as_blocks
+from .shapes import Op, Parameter
+from .tensors import REMEMBERED, Allocator, Arrays, Exported, Layout, as_blocks
 
-_ARRAYS = KINDS[np.ndarray]
 _DECLINED = (Status.BAD_LAYOUT, Status.BAD_DEVICE, Status.UNSUPPORTED)
-_BLANK_CONTEXT = bytes(Context())  # copying it is quicker than the constructor
+
+Values = dict[str, Any]  # by the parameters' names
 
 
 class Function:
@@ -34,37 +34,23 @@ class Function:
     that the tensors' library is working on. The GIL is released during the call.
     """
 
-    def __init__(self, library: ctypes.CDLL, op: Op) -> None:
+    def __init__(self, library: ctypes.CDLL, op: Op, number: int) -> None:
+        """`number` is the op's place in the manifest."""
         self.__name__: str = op.name
         self.__doc__ = f"{op.name}{op.signature}"
-        self.threads, self._infers = 0, op.infers
+        self.library, self.op, self.number, self.threads = library, op, number, 0
         self._arguments = op.with_role("input", "inout", "attribute")
-        self._outputs = [p.name for p in op.with_role("output")]
-        self._strided = {p.name for p in op.parameters if p.strided}
-        self._left_off = op.may_be_left_off
-        self._positional = sum(p.role != "attribute" for p in self._arguments)
-        self._defaults = [p.default for p in self._arguments[self._positional :]]
-        self._usual = -1 if None in self._defaults else self._positional  # needs no keyword
-        self._tensors = [
-            (i, p.name, p.role == "inout", p.takes_bytes_as_blocks, p.optional, p.strided)
-            # The outputs take after a tensor that every call has.
-            for i, p in sorted(enumerate(self._arguments), key=lambda pair: pair[1].optional)
-            if p.tensor
-        ]
-        self._scalars = [
-            (i, p.name, _converter(p.choices[0]), p.name in op.names_in_shapes)
-            for i, p in enumerate(self._arguments)
-            if not p.tensor
-        ]
-        self._aligned = op.needs_alignment
-        self._allocators: dict[tuple[Any, ...], list[tuple[str, Allocator]]] = {}
+        self._positional = len(op.with_role("input", "inout"))
+        self._outputs = op.with_role("output")
+        # The outputs take after a tensor that every call has.
+        self._tensors = sorted((p for p in self._arguments if p.tensor), key=lambda p: p.optional)
+        self._scalars = {p.name: _converter(p.choices[0]) for p in self._arguments if not p.tensor}
+        self._sizes = [name for name in self._scalars if name in op.names_in_shapes]
+        self._allocators: dict[tuple[Any, ...], list[Allocator]] = {}
 
-        self._types = [
-            ctypes.c_void_p if p.tensor else _c_type(p.choices[0]) for p in op.parameters
-        ]
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *self._types)
+        types = [ctypes.c_void_p if p.tensor else c_type(p.choices[0]) for p in op.parameters]
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *types)
         self._entry = prototype((f"kf_{op.name}", library))
-        self._library = library
         self._infer_entry = library[f"kf_{op.name}_infer"]
 
     @property
@@ -77,7 +63,7 @@ class Function:
                 if p.role == "attribute"
                 else parameter.POSITIONAL_OR_KEYWORD,
                 default=parameter.empty
-                if p.default is None and p.name not in self._left_off
+                if p.default is None and p.name not in self.op.may_be_left_off
                 else p.default,
             )
             for p in self._arguments
@@ -95,74 +81,35 @@ class Function:
         return self
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
-        # One long function, as each further call would add a tenth to the time of a small op.
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            # Traced, this code would take the addresses of stand-ins for the tensors.
+        if is_compiling():
             return sys.modules["torch"].compiler.disable(Function.__call__)(self, *given, **named)
 
-        out = stream = None
-        if named or len(given) != self._usual:
-            given = self._bind(given, named)
-            out, stream = named.pop("out", None), named.pop("stream", None)
-            if named:
-                extra = next(iter(named))
-                raise ArgumentTypeError(f"{self.__doc__} has no further argument {extra!r}")
-            passed = [*given]
-        else:
-            passed = [*given, *self._defaults]
-
-        like, kind = None, _ARRAYS  # the first tensor, which the outputs take after
-        decisive: list[Any] = []  # all that the outputs' shapes and types depend on
-        alive: list[Any] = []
-        name = ""
-        try:
-            for index, name, written, blocks, optional, rows in self._tensors:  # noqa: B007
-                tensor = given[index]
-                if optional and tensor is None:
-                    decisive.append(None)
-                    continue
-                its_kind = KINDS[type(tensor)]
+        values, (out, stream) = self.bind(given, named, "out", "stream")
+        present = [p for p in self._tensors if not (p.optional and values[p.name] is None)]
+        if out is not None:
+            values |= self.given_outputs(out)
+            present += self._outputs
+        like, kind = None, KINDS[np.ndarray]  # the first tensor, which the outputs take after
+        exported: dict[str, Exported] = {}
+        for p in present:
+            with self.blaming(p.name):
+                tensor, its_kind = values[p.name], KINDS[type(values[p.name])]
                 if like is None:
                     like, kind = tensor, its_kind
-                    if stream is None and kind is not _ARRAYS:
-                        stream = kind.stream(like)
-                exported = its_kind.export(tensor, written, stream, rows)
-                passed[index], layout, _ = as_blocks(exported) if blocks else exported
-                decisive.append(layout)
-                alive.append(exported)
-            for index, name, convert, is_size in self._scalars:  # noqa: B007
-                if type(passed[index]) is not float or convert is not _real:
-                    passed[index] = convert(passed[index])
-                if is_size:
-                    decisive.append(passed[index])
+                    stream = kind.stream(like) if stream is None else stream
+                shared = its_kind.export(tensor, p.role != "input", stream, p.strided)
+                exported[p.name] = as_blocks(shared) if p.takes_bytes_as_blocks else shared
 
-            name = ""
-            if out is None:
-                key, outputs = (kind, *decisive), []
-                allocators = self._allocators.get(key) or self._plan(key, like, passed)
-                for name, allocate in allocators:  # noqa: B007
-                    tensor, described = allocate(stream)
-                    outputs.append(tensor)
-                    passed.append(described)
-            else:
-                outputs = self._given(out)
-                for index, name in enumerate(self._outputs):
-                    its_kind = KINDS[type(outputs[index])]
-                    if like is None and stream is None:
-                        stream = its_kind.stream(outputs[index])
-                    alive.append(
-                        its_kind.export(outputs[index], True, stream, name in self._strided)
-                    )
-                    passed.append(alive[-1][0])
-        except CallError as error:
-            message = f"{self.__name__}: {name} {error}" if name else str(error)
-            raise type(error)(message, error.status) from None
-
-        # On the CPU a call fails before the kernel runs, so only then is its error text needed.
-        if stream is not None or self.threads or self._entry(None, *passed):
-            self._call_with_context(given, outputs, passed, stream)
+        passed = values | {name: shared[0] for name, shared in exported.items()}
+        if out is None and self._outputs:
+            allocators = self._allocators_for(kind, like, exported, passed)
+            for p, allocate in zip(self._outputs, allocators, strict=True):
+                with self.blaming(p.name):
+                    values[p.name], passed[p.name] = allocate(stream)
+        self._run(values, passed, stream)
+        outputs = [values[p.name] for p in self._outputs]
         if isinstance(kind, DLPackTensors) and out is None:
-            outputs = list(map(partial(kind.finish, like), outputs))
+            outputs = [kind.finish(like, output) for output in outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def on_threads(self, count: int) -> Function:
@@ -172,106 +119,121 @@ class Function:
         twin.threads = count
         return twin
 
-    def _bind(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
-        """The arguments in signature order. Those given by name are taken out of `named`."""
+    def bind(self, given: Sequence[Any], named: Values, *options: str) -> tuple[Values, list[Any]]:
+        """The arguments, with the scalars as Python's own numbers, and the further options."""
         if len(given) > self._positional:
             raise ArgumentTypeError(
                 f"{self.__doc__} takes {self._positional} positional arguments, not {len(given)}"
             )
-        values = list(given)
-        for parameter in self._arguments[len(given) :]:
-            values.append(named.pop(parameter.name, parameter.default))
-            if values[-1] is None and not parameter.optional:
-                raise ArgumentTypeError(f"{self.__doc__} needs the argument {parameter.name!r}")
-        return tuple(values)
+        values = {p.name: value for p, value in zip(self._arguments, given, strict=False)}
+        for p in self._arguments[len(given) :]:
+            values[p.name] = named.pop(p.name, p.default)
+            if values[p.name] is None and not p.optional:
+                raise ArgumentTypeError(f"{self.__doc__} needs the argument {p.name!r}")
+        chosen = [named.pop(option, None) for option in options]
+        for extra in named:
+            raise ArgumentTypeError(f"{self.__doc__} has no further argument {extra!r}")
+        for name, convert in self._scalars.items():
+            with self.blaming(name):
+                values[name] = convert(values[name])
+        return values, chosen
 
-    def _given(self, out: Any) -> list[Any]:
+    def given_outputs(self, out: Any) -> Values:
         outputs = list(out) if isinstance(out, (tuple, list)) else [out]
-        if len(outputs) != len(self._outputs):
-            names = ", ".join(self._outputs)
+        names = [p.name for p in self._outputs]
+        if len(outputs) != len(names):
             raise ArgumentTypeError(
-                f"{self.__name__}: out= must have a tensor for each of ({names})"
+                f"{self.__name__}: out= must have a tensor for each of ({', '.join(names)})"
             )
-        return outputs
+        return dict(zip(names, outputs, strict=True))
 
-    def _plan(
-        self, key: tuple[Any, ...], like: Any, passed: list[Any]
-    ) -> list[tuple[str, Allocator]]:
-        """Asks the library for the outputs' shapes and types, and remembers how to make them."""
-        if not self._outputs:
-            return []
+    @contextmanager
+    def blaming(self, name: str) -> Iterator[None]:
+        """Makes the parameter the subject of an error's sentence."""
+        try:
+            yield
+        except CallError as error:
+            raise type(error)(f"{self.__name__}: {name} {error}", error.status) from None
+
+    def infer(self, passed: Values, device: tuple[int, int] = (CPU, 0)) -> list[Layout]:
+        """Asks the library for the outputs. `passed` has the bytes of each tensor's DLTensor."""
         outputs = [DLTensor.describe(0, [0] * MAX_RANK, (0, 0)) for _ in self._outputs]
-        boxes = [
-            None
-            if value is None
-            else ctypes.create_string_buffer(value)
-            if type(value) is bytes
-            else c_type(value)
-            for value, c_type in zip(passed, self._types, strict=False)
-        ]
+        boxes = [_boxed(p, passed[p.name]) for p in self._arguments]
         addresses = [None if box is None else ctypes.addressof(box) for box in boxes + outputs]
         context, packed = Context(), (ctypes.c_void_p * len(addresses))(*addresses)
         if status := self._infer_entry(ctypes.byref(context), packed):
-            raise _refusal(context.message + "; pass out=" * (not self._infers), status)
+            raise refusal(context.message + "; pass out=" * (not self.op.infers), status)
+        return [Layout(tuple(t.shape[: t.ndim]), (t.code, t.bits), device) for t in outputs]
 
-        kind, device = key[0], next((x.device for x in key if isinstance(x, Layout)), (CPU, 0))
+    def _allocators_for(
+        self, kind: Arrays, like: Any, exported: dict[str, Exported], passed: Values
+    ) -> list[Allocator]:
+        layouts = {name: shared[1] for name, shared in exported.items()}
+        key = (kind, *layouts.items(), *(passed[name] for name in self._sizes))
+        if known := self._allocators.get(key):
+            return known
+        device = next((layout.device for layout in layouts.values()), (CPU, 0))
         allocators = []
-        for name, output in zip(self._outputs, outputs, strict=True):
-            layout = Layout(tuple(output.shape[: output.ndim]), (output.code, output.bits), device)
-            try:
-                allocators.append((name, kind.allocator(like, layout, self._aligned)))
-            except CallError as error:
-                raise CallError(f"{self.__name__}: {name} {error}") from None
+        for p, layout in zip(self._outputs, self.infer(passed, device), strict=True):
+            with self.blaming(p.name):
+                allocators.append(kind.allocator(like, layout, self.op.needs_alignment))
         if len(self._allocators) >= REMEMBERED:
             self._allocators.clear()
         self._allocators[key] = allocators
         return allocators
 
-    def _call_with_context(
-        self, given: Sequence[Any], outputs: list[Any], passed: list[Any], stream: Any
-    ) -> None:
-        context = Context.from_buffer_copy(_BLANK_CONTEXT)
-        context.threads, context.stream = self.threads, stream
-        status = self._entry(ctypes.addressof(context), *passed)
-        present = [each for each in self._tensors if given[each[0]] is not None]
-        alive: list[Any] = []
+    def _run(self, values: Values, passed: Values, stream: Any) -> None:
+        context = Context(threads=self.threads, stream=stream)
+        tensors = [p for p in self.op.parameters if p.tensor and values[p.name] is not None]
+        copies: list[Exported] = []
 
-        def with_copies(is_copied: Callable[[bytes], bool]) -> int:
-            for index, name, written, blocks, *_ in present:
-                if written or not is_copied(passed[index]):
-                    continue
-                try:
-                    copy = KINDS[type(given[index])].duplicate(given[index], stream)
-                except CallError as error:
-                    raise CallError(f"{self.__name__}: {name} {error}", status) from None
-                alive.append(as_blocks(copy) if blocks else copy)
-                passed[index] = alive[-1][0]
-            return int(self._entry(ctypes.addressof(context), *passed))
+        def call(copied: Sequence[Parameter] = ()) -> int:
+            for p in (p for p in copied if p.role == "input"):
+                with self.blaming(p.name):
+                    duplicate = KINDS[type(values[p.name])].duplicate(values[p.name], stream)
+                copies.append(as_blocks(duplicate) if p.takes_bytes_as_blocks else duplicate)
+                passed[p.name] = copies[-1][0]
+            arguments = (passed[p.name] for p in self.op.parameters)
+            return int(self._entry(ctypes.addressof(context), *arguments))
 
-        if self._strided and status in _DECLINED:  # Some kernel may take the inputs contiguous.
-            status = with_copies(
-                lambda tensor: not is_contiguous(DLTensor.from_buffer_copy(tensor))
-            )
+        def described(p: Parameter) -> DLTensor:
+            return DLTensor.from_buffer_copy(passed[p.name])
+
+        status = call()
+        if status in _DECLINED and any(p.strided for p in tensors):
+            # Some kernel may take the inputs contiguous.
+            status = call([p for p in tensors if not is_contiguous(described(p))])
         if status == Status.OVERLAP:  # As in NumPy, `out` may be one of the inputs.
-            status = with_copies(lambda _: True)
+            status = call(tensors)
         if stream is not None and status in (Status.OK, Status.DEVICE_ERROR):  # Work is queued.
             try:
-                self._hand_back([given[t[0]] for t in present] + outputs, passed, stream)
+                device = described(tensors[0]).device_id
+                self._hand_back([values[p.name] for p in tensors], device, stream)
             except CallError as error:
                 if not status:
                     raise CallError(f"{self.__name__}: {error}", error.status) from None
         if status:
-            raise _refusal(context.message, status)
+            raise refusal(context.message, status)
 
-    def _hand_back(self, tensors: list[Any], passed: list[Any], stream: int) -> None:
+    def _hand_back(self, tensors: list[Any], device: int, stream: int) -> None:
         """Waits, if a tensor's library could read, write or free it before the kernel ends."""
         if not all(KINDS[type(tensor)].follows(tensor, stream) for tensor in tensors):
-            described = next(value for value in passed if type(value) is bytes)
-            streams.wait(self._library, DLTensor.from_buffer_copy(described).device_id, stream)
+            streams.wait(self.library, device, stream)
 
 
-def _refusal(message: str, status: int) -> CallError:
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller, whose tensors then have no addresses."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def refusal(message: str, status: int) -> CallError:
     return (ArgumentTypeError if status == Status.BAD_DTYPE else CallError)(message, status)
+
+
+def _boxed(p: Parameter, value: Any) -> Any:
+    if not p.tensor:
+        return c_type(p.choices[0])(value)
+    return None if value is None else ctypes.create_string_buffer(value)
 
 
 def _real(value: Any) -> float:
@@ -280,7 +242,7 @@ def _real(value: Any) -> float:
     return float(value)
 
 
-def _c_type(dtype: DType) -> Any:
+def c_type(dtype: DType) -> Any:
     return getattr(ctypes, f"c_{dtype.c.removesuffix('_t')}")
 
 

@@ -30,7 +30,7 @@ from .tensors import (
 _FLAGS_OFFSET, _TENSOR_OFFSET = 24, 32
 _READ_ONLY, _IS_COPY = 1, 2
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -159,6 +159,8 @@ class TorchTensors(Arrays):
                 "requires a gradient, which a plain call would drop; "
                 "use torch.no_grad(), or the custom op in torch.ops"
             )
+        if has_tangent(tensor):
+            raise CallError("has a tangent, and kernels have no forward-mode derivative")
         try:
             rows = (
                 rows
@@ -193,14 +195,12 @@ class TorchTensors(Arrays):
         return int(self._torch.cuda.current_stream(tensor.device).cuda_stream)
 
     def allocator(self, like: Any, layout: Layout, aligned: bool) -> Allocator:
-        # One element stands for the whole shape: `empty_like` takes half as long as `empty`.
-        torch = self._torch
-        element = torch.empty((), dtype=getattr(torch, layout.type_name), device=like.device)
-        pattern = element.expand(layout.shape)
+        dtype = getattr(self._torch, layout.type_name)
+        empty = partial(self._torch.empty, layout.shape, dtype=dtype, device=like.device)
 
         def allocate(stream: int | None) -> tuple[Any, bytes]:
             self._refuse_tracers()
-            tensor = torch.empty_like(pattern, memory_format=torch.contiguous_format)
+            tensor = empty()
             return tensor, pack_address(tensor.data_ptr()) + layout.tail
 
         return allocate
@@ -246,6 +246,11 @@ def _torch_layout(shape: tuple[int, ...], dtype: Any, device: Any) -> Layout:
     return layout_of(tuple(shape), BY_NUMPY[name].dlpack, place)
 
 
+def has_tangent(tensor: Any) -> bool:
+    """Whether PyTorch's forward-mode autograd follows it."""
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def _require_current(stream: int | None, current: int | None) -> None:
     """A copy is freed when the call returns, and its memory then goes to the current stream."""
     if None not in (stream, current) and stream != current:
@@ -278,9 +283,9 @@ def _share(tensor: Any, written: bool, stream: int | None) -> tuple[DLTensor, ob
     except (BufferError, RuntimeError) as error:
         raise CallError(f"cannot be shared through DLPack: {error}") from None
     try:
-        managed = _capsule_pointer(capsule, b"dltensor_versioned")
+        managed = capsule_pointer(capsule, b"dltensor_versioned")
     except ValueError:
-        return DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), capsule
+        return DLTensor.from_address(capsule_pointer(capsule, b"dltensor")), capsule
     flags = ctypes.c_uint64.from_address(managed + _FLAGS_OFFSET).value
     if written and flags & (_READ_ONLY | _IS_COPY):
         raise CallError("is read-only")

@@ -6,10 +6,12 @@ import ctypes
 import hashlib
 import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from . import native
 from .abi import read_manifest
 from .errors import LoadError
 from .function import Function
@@ -29,33 +31,41 @@ class Library:
         try:
             code = open_library(self.__path)
             self.manifest: dict[str, Any] = read_manifest(code)
-            self.__ops = [Op.from_json(op) for op in self.manifest["ops"]]
+            ops = [Op.from_json(op) for op in self.manifest["ops"]]
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             raise LoadError(f"cannot load {path}: {reason}") from None
-        for op in self.__ops:
-            vars(self)[op.name] = Function(code, op).on_threads(threads)
+        self.__offer([Function(code, op, number) for number, op in enumerate(ops)], threads)
+
+    def __offer(self, functions: list[Function], threads: int) -> None:
+        self.__ops = {each.op.name: each.on_threads(threads) for each in functions}
+        vars(self).update({name: native.in_front_of(each) for name, each in self.__ops.items()})
 
     def threads(self, count: int) -> Library:
         """The same ops on this many threads; 0 leaves the choice to OpenMP."""
         twin = object.__new__(Library)
         vars(twin).update(vars(self))
-        for op in self.__ops:
-            vars(twin)[op.name] = getattr(self, op.name).on_threads(count)
+        twin.__offer(list(self.__ops.values()), count)
         return twin
 
     def torch(self, namespace: str) -> SimpleNamespace:
-        """Registers each op as `torch.ops.NAMESPACE.OP`, which `torch.compile` can trace.
+        """Registers each op as `torch.ops.NAMESPACE.OP`, for autograd and `torch.compile`.
 
         It replaces ops of those names. The result has each `CustomOpDef` as an attribute.
         """
         from .custom_ops import register
 
-        return SimpleNamespace(
-            **{op.name: register(namespace, op, getattr(self, op.name)) for op in self.__ops}
-        )
+        return SimpleNamespace(**register(namespace, self.__ops))
 
-    def __getattr__(self, name: str) -> Function:
+    def jax(self) -> SimpleNamespace:
+        """Has each op as a function of JAX's arrays, for `jit`, `vmap` and `grad`."""
+        from .jax_ops import register
+
+        code = next(iter(self.__ops.values())).library
+        digest = next(digest for digest, each in _loaded.items() if each is code)
+        return SimpleNamespace(**register(f"kforge_{digest.hex()[:32]}", code, self.__ops))
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
         if "_Library__ops" not in vars(self):
             raise AttributeError(name)
         raise AttributeError(f"{self.__path.name} has no op {name!r}; it has {self.__names()}")
@@ -64,7 +74,7 @@ class Library:
         return f"<kforge library {self.__path}: {self.__names()}>"
 
     def __names(self) -> str:
-        return ", ".join(op.name for op in self.__ops)
+        return ", ".join(self.__ops)
 
 
 def open_library(path: Path) -> ctypes.CDLL:

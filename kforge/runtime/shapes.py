@@ -50,6 +50,7 @@ class Op(NamedTuple):
     dims: Sequence[Dim]
     infers: bool  # whether the arguments give the outputs' shapes and types
     needs_alignment: bool
+    backward: str  # the library's op that gives its gradients, if there is one
 
     @staticmethod
     def from_json(op: Mapping[str, Any]) -> Op:
@@ -68,6 +69,7 @@ class Op(NamedTuple):
             [Dim(*map(dim.__getitem__, Dim._fields)) for dim in op["dims"]],
             op["infers"],
             "aligned" in "".join(conditions),
+            op.get("backward", ""),
         )
 
     def with_role(self, *roles: str) -> list[Parameter]:

@@ -100,14 +100,6 @@ def unknown_type(dtype: object) -> CallError:
     return ArgumentTypeError(f"has the dtype {dtype}, which no kernel takes", Status.BAD_DTYPE)
 
 
-# NumPy's C ABI puts an array's address right after the object's header. Every way to ask for it
-# from Python takes several times as long as reading it there.
-_read_address = (ctypes.c_char * struct.calcsize("P")).from_address
-_ADDRESS_OFFSET = object.__basicsize__
-_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
-_READY = _CONTIGUOUS | _ALIGNED
-
-
 class Arrays:
     """How to handle NumPy's arrays. The other kinds of tensor override this."""
 
@@ -118,22 +110,22 @@ class Arrays:
 
         A written tensor is never copied.
         """
-        flags = tensor.flags.num
-        if written and not flags & _WRITEABLE:
+        flags = tensor.flags
+        if written and not flags.writeable:
             raise CallError("is read-only")
-        if rows and tensor.ndim and flags & _ALIGNED:
+        if rows and tensor.ndim and flags.aligned:
             layout = _array_layout(tensor.shape, tensor.dtype)
             strides = _in_elements(tensor.shape, tensor.strides, BY_DLPACK[layout.dtype])
             if written or has_rows(tensor.shape, strides):
                 layout = layout.with_strides(strides)
-                return _read_address(id(tensor) + _ADDRESS_OFFSET).raw + layout.tail, layout, tensor
+                return pack_address(tensor.ctypes.data) + layout.tail, layout, tensor
         if written:
-            if not flags & _CONTIGUOUS:
+            if not flags.c_contiguous:
                 raise strided()
-        elif flags & _READY != _READY:
+        elif not (flags.c_contiguous and flags.aligned):
             tensor = tensor.copy(order="C")
         layout = _array_layout(tensor.shape, tensor.dtype)
-        return _read_address(id(tensor) + _ADDRESS_OFFSET).raw + layout.tail, layout, tensor
+        return pack_address(tensor.ctypes.data) + layout.tail, layout, tensor
 
     def duplicate(self, tensor: Any, stream: int | None) -> Exported:
         """A contiguous copy."""
@@ -149,12 +141,12 @@ class Arrays:
 
     def allocator(self, like: Any, layout: Layout, aligned: bool) -> Allocator:
         """Makes outputs for calls on tensors like this one, to which it holds no reference."""
-        empty: Any = _aligned_empty if aligned else np.empty
+        empty: Any = aligned_empty if aligned else np.empty
         shape, dtype = layout.shape, _numpy_type(BY_DLPACK[layout.dtype])
 
         def allocate(stream: int | None) -> tuple[Any, bytes]:
             array = empty(shape, dtype)
-            return array, _read_address(id(array) + _ADDRESS_OFFSET).raw + layout.tail
+            return array, pack_address(array.ctypes.data) + layout.tail
 
         return allocate
 
@@ -178,7 +170,7 @@ def _numpy_type(dtype: DType) -> np.dtype[Any]:
     return np.dtype(dtype.numpy)
 
 
-def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT

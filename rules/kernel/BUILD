@@ -1,4 +1,4 @@
-load(":guard.bzl", "guard_object")
+load(":guard.bzl", "objects_for_any_cpu")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -7,4 +7,5 @@ exports_files(["emulated.map", "exports.map", "guard.ld", "include/kforge/abi.h"
 # <kforge/abi.h> and <kforge/kernel.h>, and what generated code includes.
 cc_library(name = "headers", hdrs = glob(["include/kforge/*.h"]), strip_include_prefix = "include")
 
-guard_object(name = "guard", src = "guard.c")
+# `seal` adds it to every CPU variant.
+objects_for_any_cpu(name = "guard", srcs = ["guard.c"], headers = ":headers")

@@ -1,20 +1,23 @@
 """Code that runs before any CPU feature is known to be there, and so may use none."""
 
-load("//rules/cc:cc.bzl", "CC_ATTRS", "cc")
+load("//rules/cc:cc.bzl", "CC_ATTRS", "CcInfo", "cc")
 load(":compile.bzl", "headers_of")
 
-def compile_for_any_cpu(ctx, name, source):
+def compile_for_any_cpu(ctx, name, source, headers = None):
+    """`headers` is a CcInfo; by default that of <kforge/...>."""
     baseline = ["-march=x86-64"] if ctx.var["TARGET_CPU"] == "x86_64" else []
-    return cc.compile(ctx, name, source, headers_of(ctx), flags = baseline + ["-std=gnu11", "-fwrapv"])
+    return cc.compile(ctx, name, source, headers or headers_of(ctx), flags = baseline + ["-std=gnu11", "-fwrapv"])
 
-def _guard_impl(ctx):
-    return [DefaultInfo(files = depset([compile_for_any_cpu(ctx, "guard.o", ctx.file.src)]))]
+def _objects_impl(ctx):
+    headers = ctx.attr.headers[CcInfo]
+    objects = [compile_for_any_cpu(ctx, src.basename.removesuffix(".c") + ".o", src, headers) for src in ctx.files.srcs]
+    return [DefaultInfo(files = depset(objects))]
 
-guard_object = rule(
-    implementation = _guard_impl,
-    doc = "The object that `seal` adds to every CPU variant.",
+objects_for_any_cpu = rule(
+    implementation = _objects_impl,
+    doc = "Objects that other rules add to their links.",
     attrs = CC_ATTRS | {
-        "src": attr.label(mandatory = True, allow_single_file = True, doc = "guard.c"),
-        "_kernel_headers": attr.label(default = "//rules/kernel:headers"),
+        "srcs": attr.label_list(mandatory = True, allow_files = [".c"], doc = "One for each object."),
+        "headers": attr.label(mandatory = True, providers = [CcInfo], doc = "What they include."),
     },
 )

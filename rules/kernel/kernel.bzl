@@ -133,7 +133,7 @@ def _kernel_impl(ctx):
             return []
         return [build_variant(their_ctx, recipe, folder, target = target) if target else variant]
 
-    linked = behind_entry(ctx, recipe.generated.entry, recipe.generated.header, [variant], checks = [check_of(ctx, [variant])])
+    linked = behind_entry(ctx, recipe.generated.entry, recipe.generated.hosts, recipe.generated.header, [variant], checks = [check_of(ctx, [variant])])
     groups = {"ir": depset(variant.ir), "nests": depset([nests_report(ctx, recipe, "_" + ctx.label.name)] if is_numpy(recipe) else [])}
     return linked_outputs(ctx, linked, groups) + [
         recipe,

@@ -1,7 +1,7 @@
 """Puts entry points in front of sealed variants. Add KERNEL_ATTRS to the rule that does so."""
 
 load("//rules/backends:table.bzl", "BACKENDS", "CALLABLE")
-load("//rules/cc:cc.bzl", "cc")
+load("//rules/cc:cc.bzl", "CcInfo", "cc")
 load("//rules/cc:checks.bzl", "allowed_unchecked", "require_checks", "runs_checks")
 load("//rules/cc:link.bzl", "default_flavour")
 load("//rules/cc:sources.bzl", "library_name")
@@ -46,7 +46,7 @@ def check_of(ctx, parts):
         inputs = tuple(_evidence(parts)),
     )
 
-def behind_entry(ctx, entry, header, parts, record = None, checked = False, checks = []):
+def behind_entry(ctx, entry, hosts, header, parts, record = None, checked = False, checks = []):
     """What `link_kernels` returns, for an entry object that exists already.
 
     `checks` are those that it leaves to whatever ships it.
@@ -59,6 +59,7 @@ def behind_entry(ctx, entry, header, parts, record = None, checked = False, chec
         backends = backends,
         emulates = any(["emulated" in backend.flavours for backend in backends]),
         link = cc.info([part.link for part in parts]),
+        hosts = hosts,
         header = header,
         record = record,
         validation = [record] if checked else [],
@@ -79,8 +80,8 @@ def link_kernels(ctx, name, kernels, checked = True, ships = True):
     Returns:
       A struct: `objects`, all that make up the library; `flavours`, the same for `gpu` and for
       `emulated` links; `emulates`, whether those differ; the parts' `backends`; `link`, the CcInfo of
-      what else they need; `header`; `record`, the JSON File that says where each kernel was checked;
-      and `validation`, for the output group.
+      what else they need; `hosts`, the source of the table for `shared_library`; `header`; `record`,
+      the JSON File that says where each kernel was checked; and `validation`, for the output group.
     """
     ops = _by_op(kernels)
     parts = [part for _, op_parts in ops for part in op_parts]
@@ -90,24 +91,32 @@ def link_kernels(ctx, name, kernels, checked = True, ships = True):
     folder = "_" + name
     outputs = {
         "entry": ctx.actions.declare_file(folder + "/entry.c"),
+        "hosts": ctx.actions.declare_file(folder + "/hosts.c"),
         "header": ctx.actions.declare_file(name + ".h"),
         "record": ctx.actions.declare_file(folder + "/checked.json"),
     }
 
     checked = checked and runs_checks(ctx)
+    labels = [str(op.label) for op, _ in ops]
+    trainable = {op.name: op.derivative for op, _ in ops if op.backward and str(op.backward.label) in labels}
     job = {
         "label": str(ctx.label),
         "abi": ctx.file._abi.path,
         "backends": [backend.facts for backend in CALLABLE.values()],
         "checked": checked,
         "allowed": allowed_unchecked(ctx) if ships else None,
-        "ops": [{"contract": op.contract.path, "parts": [_describe(part, checked) for part in its]} for op, its in ops],
+        "ops": [
+            {"contract": op.contract.path, "parts": [_describe(part, checked) for part in its]} |
+            ({"backward": op.backward.name} if op.name in trainable else {})
+            for op, its in ops
+        ],
     }
     inputs = [ctx.file._abi] + [file for op, _ in ops for file in [op.contract] + op.oracle]
+    inputs += trainable.values() if runs_checks(ctx) else []
     generate(ctx, "library", folder, job, inputs + _evidence(parts, checked), outputs)
     entry = compile_for_any_cpu(ctx, folder + "/entry.o", outputs["entry"])
     checks = [] if checked and ships else [check_of(ctx, parts)]
-    return behind_entry(ctx, entry, outputs["header"], parts, outputs["record"], checked, checks)
+    return behind_entry(ctx, entry, outputs["hosts"], outputs["header"], parts, outputs["record"], checked, checks)
 
 def flavour_of(ctx, linked):
     return default_flavour(ctx) if linked.emulates else "gpu"
@@ -123,9 +132,14 @@ def cc_info_of(ctx, linked, archive):
     deps = [linked.link] + [info for backend in linked.backends for info in backend.headers(ctx)]
     return cc.info(deps, [linked.header], flags = ["-iquote" + linked.header.dirname], links = links)
 
+def shared_library(ctx, name, linked):
+    """The entry points of `linked`, with the ways in for Python, XLA and tvm-ffi."""
+    table = compile_for_any_cpu(ctx, "_%s/hosts.o" % ctx.label.name, linked.hosts, ctx.attr._host_headers[CcInfo])
+    return link_library(ctx, name, linked.objects + [table] + ctx.files._hosts, linked.link, flavour_of(ctx, linked))
+
 def linked_outputs(ctx, linked, output_groups = {}):
     """The providers of a target that gives libNAME.so, libNAME.a and the header of `linked`."""
-    shared = link_library(ctx, library_name(ctx, "so"), linked.objects, linked.link, flavour_of(ctx, linked))
+    shared = shared_library(ctx, library_name(ctx, "so"), linked)
     archive = cc.archive(ctx, library_name(ctx, "a"), linked.objects)
     return [
         DefaultInfo(files = depset([shared, archive, linked.header]), runfiles = ctx.runfiles(files = [shared])),

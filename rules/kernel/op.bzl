@@ -91,6 +91,22 @@ def _imports_pytorch(ctx, file):
     text = ctx.read(file, exact = False) if file.is_source and file.extension == "py" else None
     return bool(text) and ctx.compute("checking.imports_pytorch", source = text)
 
+def _check_derivative(ctx, contract, oracle, backward):
+    stamp = ctx.actions.declare_file(ctx.label.name + ".derivative")
+    ctx.actions.run(
+        executable = ctx.executable._derivative,
+        arguments = [contract.path, backward.contract.path, stamp.path],
+        inputs = [contract, backward.contract] + oracle + backward.oracle,
+        outputs = [stamp],
+        env = NUMPY_ENV,
+        mnemonic = "Derivative",
+        progress_message = "Checking that %s is the derivative of %s" % (str(backward.label), str(ctx.label)),
+        execution_requirements = {"no-remote-exec": ""},
+        memory = 600,
+        timeout = 1800,
+    )
+    return stamp
+
 def _op_impl(ctx):
     name = ctx.label.name
     if not is_identifier(name):
@@ -125,8 +141,10 @@ def _op_impl(ctx):
         memory = memory_of(ctx.attr.shapes),
         timeout = 1800,
     )
+    backward = ctx.attr.backward[OpInfo] if ctx.attr.backward else None
+    derivative = _check_derivative(ctx, contract, oracle, backward) if backward else None
     return [
-        DefaultInfo(files = depset([contract, suite])),
+        DefaultInfo(files = depset([contract, suite] + ([derivative] if backward else []))),
         OpInfo(
             label = ctx.label,
             name = name,
@@ -137,6 +155,8 @@ def _op_impl(ctx):
             contract = contract,
             oracle = oracle,
             suite = suite,
+            backward = backward,
+            derivative = derivative,
         ),
     ]
 
@@ -174,6 +194,11 @@ Its `name` also names the [oracle](kernels.md#oracles), the kernels' function an
         "tolerance": attr.value(
             doc = '`{"rtol": ..., "atol": ...}`, in place of the [derived bound](checks.md#the-bound) of float results.',
         ),
+        "backward": attr.label(
+            providers = [OpInfo],
+            doc = "The op that gives its [gradients](gradients.md): it takes arguments by name and `d_y`, and returns `d_x`.",
+        ),
+        "_derivative": attr.label(default = "//kforge/checking:derivative", executable = True),
         "_pytorch": attr.label(default = "@py_torch", allow_single_file = True),
         "_suite": attr.label(default = "//kforge/checking:suite", executable = True),
     },

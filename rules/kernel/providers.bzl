@@ -12,6 +12,8 @@ OpInfo = provider(
         "contract": "A JSON File, for kforge.contract.contract.",
         "oracle": "The oracle's File, then those that it imports.",
         "suite": "The File of cases, references and bounds.",
+        "backward": "The OpInfo of its backward op, or None.",
+        "derivative": "With `backward`, a File that is made only if that op's oracle is the derivative of this one's.",
     },
 )
 

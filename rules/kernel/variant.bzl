@@ -24,6 +24,8 @@ KERNEL_ATTRS = BACKEND_ATTRS | LANGUAGE_ATTRS | CHECK_ATTRS | CHECKED_ATTRS | {
     "_emulated_exports": _file("//rules/kernel:emulated.map"),
     "_exports": _file("//rules/kernel:exports.map"),
     "_generate": attr.label(default = "//kforge/contract:generate", executable = True),
+    "_host_headers": attr.label(default = "//rules/kernel/hosts:headers"),
+    "_hosts": attr.label(default = "//rules/kernel/hosts"),
     "_kernel_headers": attr.label(default = "//rules/kernel:headers"),
     "_probe": attr.label(default = "//kforge/checking/instrument:runtime"),
     "_probe_exports": _file("//rules/kernel:probe.map"),
@@ -86,6 +88,7 @@ def generate_glue(ctx, recipe, folder, header = None):
         "prelude": ctx.actions.declare_file(folder + "/prelude.h"),
         "glue": ctx.actions.declare_file(folder + "/glue.c"),
         "entry": ctx.actions.declare_file(folder + "/entry.c"),
+        "hosts": ctx.actions.declare_file(folder + "/hosts.c"),
         "header": ctx.actions.declare_file(header or folder + "/entry.h"),
     }
     symbols = _symbols(ctx, recipe, folder)
@@ -142,6 +145,7 @@ def _unit(ctx, recipe, settings, folder, types, flavour, statuses):
         "once": once,
         "op": recipe.op,
         "options": recipe.options,
+        "precision": recipe.precision,
         "prelude": recipe.generated.prelude,
         "probed": flavour == "probe",
         "scratch": recipe.scratch,

@@ -25,7 +25,7 @@ def _generate(ctx, language, ops, settings, outputs):
 
 def python_package(ctx, folder, ops, library):
     """The Files of the package `folder`. `library` is the path from there to the shared library."""
-    outputs = {name: ctx.actions.declare_file(folder + "/" + name) for name in ("__init__.py", "__init__.pyi", "torch.py")}
+    outputs = {name: ctx.actions.declare_file(folder + "/" + name) for name in ("__init__.py", "__init__.pyi", "jax.py", "torch.py")}
     files = _generate(ctx, "python", ops, {"module": folder.rpartition("/")[2], "library": library}, outputs)
     for name in ("py.typed", "_kforge/__init__.py", "_kforge/contract/__init__.py", "_kforge/runtime/__init__.py"):
         files.append(ctx.actions.declare_file(folder + "/" + name))

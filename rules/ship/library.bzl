@@ -1,9 +1,8 @@
 """kernel_library: checked kernels as libraries for C, C++, Python and .NET."""
 
 load("//rules/cc:cc.bzl", "CcInfo", "cc")
-load("//rules/kernel:library.bzl", "cc_info_of", "flavour_of", "link_kernels")
+load("//rules/kernel:library.bzl", "cc_info_of", "flavour_of", "link_kernels", "shared_library")
 load("//rules/kernel:providers.bzl", "KernelInfo")
-load("//rules/kernel:variant.bzl", "link_library")
 load("//rules/python:python.bzl", "PyInfo")
 load(":bindings.bzl", "BINDING_ATTRS", "dotnet_project", "python_package")
 load(":static.bzl", "static_library")
@@ -65,7 +64,7 @@ def _kernel_library_impl(ctx):
     kernels = parts_for_targets(ctx, folder, [target[KernelInfo] for target in ctx.attr.kernels])
     linked = link_kernels(ctx, name, kernels)
     flavour = flavour_of(ctx, linked)
-    shared = link_library(ctx, "lib%s.so" % name, linked.objects, linked.link, flavour)
+    shared = shared_library(ctx, "lib%s.so" % name, linked)
     static = static_library(ctx, "lib%s.a" % name, folder, linked)
 
     ops = {}

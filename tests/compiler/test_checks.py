@@ -8,7 +8,7 @@ from workspace import Workspace
 import kforge
 from kforge.runtime.abi import Status
 from kforge.runtime.errors import CallError
-from kforge.runtime.library import _open
+from kforge.runtime.library import open_library
 
 PYTHON = """
 import numpy as np
@@ -167,7 +167,7 @@ def load(kernels, route, wanted):
 
     def on_device(name):
         def shared(array):
-            copy = DeviceArray(_open(paths[name]), array)
+            copy = DeviceArray(open_library(paths[name]), array)
             copy.tensor.code = 0 if array.dtype.kind == "i" else 2
             return copy
 

@@ -2,6 +2,7 @@
 
 import inspect
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -72,7 +73,8 @@ def test_only_the_interface_is_exported(kernels, built):
         b"kf_manifest",
         b"kf_abi_version",
     }
-    assert symbols("-D", "libtwice_program.so") == entries
+    hosts = {b"__tvm_ffi_twice", b"kf_host1_python", b"kf_host1_xla_cpu", b"kf_host1_xla_cuda"}
+    assert symbols("-D", "libtwice_program.so") == entries | hosts
     assert len(symbols("-g", "libtwice_program.a") - entries) == 1
 
 
@@ -205,6 +207,40 @@ def test_calls_from_many_threads(load):
         assert all(
             np.array_equal(y, 2 * x) for x, y in zip(inputs, pool.map(twice, inputs), strict=True)
         )
+
+
+def test_a_usual_call_runs_no_python_and_leaks_nothing(load):
+    rmsnorm, topk, matvec = (
+        load("norm").rmsnorm,
+        load("last_of_ties").topk,
+        load("quantised").matvec,
+    )
+    x, narrow, y = normal(2, 32), normal(32, dtype=ml_dtypes.bfloat16), normal(2, 32)
+    weight, blocks = normal(32), np.zeros((2, 1), tensors.q4_0)
+    as_bytes = blocks.view(np.uint8).reshape(2, 1, 18)
+
+    def calls():
+        rmsnorm(x, narrow, eps=1), rmsnorm(weight=weight, x=x, out=y), topk(weight, 3)
+        matvec(blocks, weight), matvec(as_bytes, weight)
+
+    def entered(function):
+        names = []
+        sys.setprofile(
+            lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name)
+        )
+        try:
+            function()
+        finally:
+            sys.setprofile(None)
+        return names
+
+    assert entered(calls) == ["calls"]
+    assert len(entered(lambda: rmsnorm(x, weight, out=x))) > 1
+    held = [sys.getrefcount(each) for each in (x, y, narrow.dtype)], sys.getallocatedblocks()
+    for _ in range(2000):
+        calls()
+    assert [sys.getrefcount(each) for each in (x, y, narrow.dtype)] == held[0]
+    assert sys.getallocatedblocks() < held[1] + 200
 
 
 def test_an_immutable_tensor_is_never_written():

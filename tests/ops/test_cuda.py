@@ -8,7 +8,7 @@ import pytest
 import kforge
 from kforge.runtime.abi import CUDA, DLTensor, Status
 from kforge.runtime.errors import CallError
-from kforge.runtime.library import _open
+from kforge.runtime.library import open_library
 
 new_capsule = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
@@ -50,7 +50,7 @@ def test_device_tensors(kernels):
     path = kernels.path / "kforge-bin/device/libcuda.so"
     assert kernels.json("check", path)["tests"]["//device:cuda"]["device"] == "emulated"
 
-    reverse, runtime = kforge.load(path).reverse, _open(path)
+    reverse, runtime = kforge.load(path).reverse, open_library(path)
     x, y = DeviceArray(runtime, np.arange(3, dtype="f2")), DeviceArray(runtime, np.zeros(3, "f4"))
     assert reverse(x, out=y).tolist() == [4, 2, 0]
     assert x.stream == 1  # DLPack's number for the default stream
@@ -96,7 +96,7 @@ class Standard(DeviceArray):
 def test_a_generic_tensor_is_handed_back_only_once_its_kernel_has_ended(kernels, kind, own_stream):
     kernels.run("build", "--config=emulate", "//device:cuda")
     path = kernels.path / "kforge-bin/device/libcuda.so"
-    reverse, runtime = kforge.load(path).reverse, _open(path)
+    reverse, runtime = kforge.load(path).reverse, open_library(path)
     stream, non_blocking = ctypes.c_void_p(), 1
     if own_stream:
         assert runtime.cudaStreamCreateWithFlags(ctypes.byref(stream), non_blocking) == 0

@@ -1,7 +1,9 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+from hosts import run
 from workspace import ROOT, Workspace
 
 EVERYTHING = """
@@ -51,6 +53,21 @@ def shipping(tmp_path_factory):
     )
     workspace.run("build", "//features:every-op", "//features:wheel")
     return workspace
+
+
+@pytest.fixture(scope="session")
+def wheel(shipping):
+    (path,) = (shipping.path / "kforge-bin/features").glob("*.whl")
+    return path
+
+
+@pytest.fixture(scope="session")
+def installed(wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    run(
+        sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", folder, wheel
+    )
+    return folder
 
 
 @pytest.fixture

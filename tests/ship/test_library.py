@@ -24,7 +24,8 @@ LOAD = 'load("@kforge//rules:defs.bzl", "kernel", "kernel_library", "tuning_matr
 def test_only_the_interface_is_exported_and_only_glibc_is_needed(copied):
     for arguments in (["-D", "libevery-op.so"], ["-g", "libevery-op.a"]):
         names = run("nm", "--defined-only", "--format=just-symbols", *arguments, cwd=copied).split()
-        assert "kf_topk" in names and all(name.startswith("kf_") for name in names)
+        assert "kf_topk" in names and all(name.startswith(("kf_", "__tvm_ffi_")) for name in names)
+        assert ("__tvm_ffi_topk" in names) == ("-D" in arguments)
     dynamic = run("readelf", "-d", copied / "libevery-op.so")
     assert "PATH" not in dynamic
     needed = re.findall(r"NEEDED.*\[(.*?)[.-]", dynamic)

@@ -15,26 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hosts import run, torch_site
+from hosts import run
 from workspace import ROOT, Workspace
 
 import kforge
 
 PROGRAMS = Path(__file__).with_name("programs")
 PIP = [sys.executable, "-m", "pip"]
-
-
-@pytest.fixture(scope="module")
-def wheel(shipping):
-    (path,) = (shipping.path / "kforge-bin/features").glob("*.whl")
-    return path
-
-
-@pytest.fixture(scope="module")
-def installed(wheel, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    run(*PIP, "install", "--no-deps", "--no-index", "--target", folder, wheel)
-    return folder
 
 
 def test_the_samples_wheel_needs_only_numpy(tmp_path):
@@ -159,22 +146,3 @@ def test_loading_again_after_an_edit_gives_the_new_code(shipping, tmp_path, monk
     after = kforge.load("//:edited")
     libraries = (before, after, importlib.reload(module))
     assert [each.fill_from(3, 2, checked=False)[0] for each in libraries] == [-3, -6, -6]
-
-
-def test_pytorch(shipping, installed, tmp_path):
-    shipping.run("build", "--config=emulate", "//gpu:both")
-    env = {
-        "PYTHONPATH": f"{installed}:{torch_site()}",
-        "EMULATED_LIBRARY": str(shipping.path / "kforge-bin/gpu/libboth.so"),
-        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path),
-        "TORCHINDUCTOR_COMPILE_THREADS": "1",
-    }
-    pytest_alone = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--noconftest",
-        "-pno:cacheprovider",
-        "-pno:logging",
-    ]
-    run(*pytest_alone, PROGRAMS / "torch_user.py", env=env)

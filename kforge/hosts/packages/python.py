@@ -11,17 +11,17 @@ from kforge.contract.dtypes import DTYPES
 from kforge.contract.signature import Parameter
 from kforge.errors import KforgeError
 
-_IMPORTED = {*sys.stdlib_module_names, "ml_dtypes", "numpy", "torch"}
+_IMPORTED = {*sys.stdlib_module_names, "jax", "ml_dtypes", "numpy", "torch"}
 
 
 def describe(contracts: Sequence[Contract], module: str, library: str) -> dict[str, object]:
     if not module.isidentifier() or keyword.iskeyword(module) or module in _IMPORTED:
         raise KforgeError(
             f'a Python package cannot be called "{module}"',
-            fix="choose an identifier that is no keyword and no module of Python, NumPy or PyTorch",
+            fix="choose an identifier that is no keyword and no module of Python or a framework",
         )
     for contract in contracts:
-        if contract.name.startswith("_") or contract.name in ("CallError", "LoadError"):
+        if contract.name.startswith("_") or contract.name in ("CallError", "LoadError", "jax"):
             raise KforgeError(
                 f'{contract.label} would be "{contract.name}" in Python, '
                 "which the package keeps for itself",

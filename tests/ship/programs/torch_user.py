@@ -1,4 +1,4 @@
-"""The wheel of every op under PyTorch. test_wheel.py runs this in a process of its own."""
+"""The wheel of every op under PyTorch. test_hosts.py runs this in a process of its own."""
 
 import contextlib
 import ctypes
@@ -16,7 +16,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kforge
-from kforge.runtime.library import _open
+from kforge.runtime.library import open_library
 
 ops = torch.ops.every_op
 torch.manual_seed(0)
@@ -170,7 +170,7 @@ def test_a_tracer_records_a_custom_op_and_is_refused_a_plain_call(trace):
 def test_cuda_tensors_run_on_the_current_stream(monkeypatch):
     """With no GPU, these tensors claim memory of the emulator, and PyTorch's answer is staged."""
     path = Path(os.environ["EMULATED_LIBRARY"])
-    runtime, stream = _open(path), ctypes.c_void_p()
+    runtime, stream = open_library(path), ctypes.c_void_p()
 
     entered, ordered = [], []
 

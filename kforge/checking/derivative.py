@@ -1,0 +1,197 @@
+"""The action that checks that a backward op's oracle is the derivative of its forward op's.
+
+With random gradients for the outputs, the loss is the sum of each output times its gradient. The
+backward oracle must give that loss's gradient. All floats are float64, so none tie by chance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kforge.checking.backward import accepts, require_fit
+from kforge.checking.cases import Case, Theme
+from kforge.checking.draw import draw
+from kforge.checking.oracle import Inputs, Oracle
+from kforge.checking.plan import op_cases, restrict
+from kforge.checking.slopes import Claim, Wrong
+from kforge.checking.space import elements, work
+from kforge.checking.storage import Array
+from kforge.checking.styles import Style
+from kforge.contract.contract import Contract, blaming
+from kforge.errors import KforgeError, run_tool
+
+_THEMES = (Theme.ORDINARY, Theme.SCALAR)
+_MOST_ELEMENTS, _MOST_WORK, _LEAST_CASES = 1 << 14, 1 << 16, 4
+# A missing epsilon shows only at a small scale, and a missing clamp only at a large one.
+_OTHER_STYLES = (Style(0.01), Style(8.0), Style(1.0, 2.0), Style(0.3), Style(40.0))
+
+
+def main(forward_path: str, backward_path: str, stamp: str) -> None:
+    forward, backward = Contract.read(forward_path), Contract.read(backward_path)
+    with blaming(forward.label):
+        require_derivative(forward, backward)
+    Path(stamp).touch()
+
+
+def require_derivative(forward: Contract, backward: Contract, root: str | Path = ".") -> None:
+    require_fit(forward, backward)
+    pair = _Pair(forward, backward, Oracle(forward, root), Oracle(backward, root))
+    confirmed = set()
+    for number, case in enumerate(_cases(forward, backward)):
+        other = replace(_OTHER_STYLES[number % len(_OTHER_STYLES)], defaults=False)
+        for run, style in enumerate([Style(), other]):
+            confirmed |= set(pair.confirmed(case, run, style))
+    for name in (p.name for p in backward.signature.outputs if p.name not in confirmed):
+        raise KforgeError(
+            f"backward: no case could confirm {name} of {backward.name}",
+            fix=f"let the oracle of {forward.name} compute in float64 without rounding, and let "
+            "`where`, `domain` and inputs() give calls that both ops accept and answer",
+        )
+
+
+def _cases(forward: Contract, backward: Contract) -> list[Case]:
+    """Small ones. Float types are all alike here, so one of them stands for the others."""
+    names = {*forward.signature.dims, *(p.name for p in forward.signature.scalars)}
+    conditions = [each for each in backward.where if set(each.names) <= names]
+    planned = [case for case in op_cases(forward) if case.theme in _THEMES]
+    first: dict[tuple[str, ...], object] = {}
+    cases = []
+    for case in restrict(forward, planned, conditions, {}):
+        dtypes = [forward.dtype(p, case.types) for p in forward.signature.tensors]
+        kinds = tuple(t.kind if t.kind in ("float", "block") else t.name for t in dtypes)
+        cases += [case] * (first.setdefault(kinds, case.types) == case.types)
+    cases.sort(key=lambda case: elements(forward, case.sizes))
+    return cases[:_LEAST_CASES] + [
+        case
+        for case in cases[_LEAST_CASES:]
+        if elements(forward, case.sizes) <= _MOST_ELEMENTS
+        and work(forward, case.sizes) <= _MOST_WORK
+    ]
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """The sum of the outputs times their weights, which are 0 where an output is not finite."""
+
+    oracle: Oracle
+    inputs: Inputs
+    outputs: Mapping[str, Array]
+    weights: Mapping[str, Array]
+
+    @np.errstate(all="ignore")
+    def judge(
+        self, name: str, gradient: Array, reach: Array, rng: np.random.Generator
+    ) -> Wrong | bool:
+        point, results = self.inputs[name], list(self.outputs.values())
+
+        def moved(flat: Array) -> Array:
+            changed = self.oracle.rerun({**self.inputs, name: flat.reshape(point.shape)}, results)
+            return self._terms(changed or [result * np.nan for result in results])
+
+        reach = reach * rng.choice([-1, 1], point.shape) * rng.uniform(0.5, 1, point.shape)
+        if not all(weight.all() for weight in self.weights.values()):
+            reach = reach * np.isfinite(gradient)  # It may be 0 times an infinity.
+        flat = np.ravel(gradient).astype(np.float64)
+        return Claim(moved, point.ravel(), np.ravel(reach), flat, self._terms(results)).judge(rng)
+
+    def _terms(self, results: list[Array]) -> Array:
+        found = dict(zip(self.outputs, results, strict=True))
+        parts = [np.where(w != 0, w * found[name], 0).ravel() for name, w in self.weights.items()]
+        return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class _Pair:
+    forward: Contract
+    backward: Contract
+    oracle: Oracle
+    backward_oracle: Oracle
+
+    def confirmed(self, case: Case, run: int, style: Style) -> Iterator[str]:
+        """The gradients that are right in this run. One that is wrong is an error."""
+        rng = np.random.default_rng([case.seed, run, 1])
+        try:
+            inputs = draw(self._widened(case), self.oracle, case, run, style).values
+            names = [p.name for p in self.forward.signature.outputs]
+            outputs = dict(zip(names, self.oracle(inputs), strict=True))
+        except KforgeError:
+            return  # The op has no answer here. If it must have one, its own suite says so.
+        defaults = {p.name: p.default for p in self.backward.signature.arguments}
+        weights = {
+            name: np.asarray(rng.standard_normal(result.shape) * np.isfinite(result))
+            for name, result in outputs.items()
+            if f"d_{name}" in defaults.keys() - inputs.keys() - outputs.keys()
+        }
+        known = inputs | outputs | {f"d_{name}": weight for name, weight in weights.items()}
+        given = {name: known.get(name, default) for name, default in defaults.items()}
+        if not accepts(self.backward, inputs, given):
+            return
+
+        loss = _Loss(self.oracle, inputs, outputs, weights)
+        claims = self.backward_oracle({name: v for name, v in given.items() if v is not None})
+        for p, gradient in zip(self.backward.signature.outputs, claims, strict=True):
+            name = p.name.removeprefix("d_")
+            if name in inputs and name in self._floats(case):
+                self._require_shape(p.name, gradient, inputs[name])
+                reach = self._reach(name, inputs[name], {**case.sizes, **inputs})
+                verdict = loss.judge(name, gradient, reach, rng)
+                if isinstance(verdict, Wrong):
+                    raise self._error(p.name, inputs[name], verdict, case, style, inputs)
+                yield from [p.name] * verdict
+
+    def _require_shape(self, name: str, gradient: Array, tensor: Array) -> None:
+        if gradient.shape != tensor.shape:
+            raise KforgeError(
+                f"the oracle's {name} has shape {list(gradient.shape)}, not {list(tensor.shape)}",
+                where=self.backward.oracle[0],
+            )
+
+    def _floats(self, case: Case) -> set[str]:
+        tensors = self.forward.signature.tensors
+        return {p.name for p in tensors if self.forward.dtype(p, case.types).kind == "float"}
+
+    def _widened(self, case: Case) -> Contract:
+        signature, floats = self.forward.signature, self._floats(case)
+        wide = tuple(
+            replace(p, dtype="f64") if p.name in floats else p for p in signature.arguments
+        )
+        return replace(self.forward, signature=replace(signature, arguments=wide)).without(
+            case.absent
+        )
+
+    def _reach(self, name: str, point: Array, sizes: Mapping[str, Any]) -> Array:
+        """About each element's size, but not past its domain."""
+        finite = np.isfinite(point)
+        point = np.where(finite, point, 0)
+        typical = np.sqrt(np.mean(point * point)) if point.any() else 1
+        reach = np.abs(point) + typical / 10
+        for domain in self.forward.domains_of(name):
+            low, high = domain.range(sizes)
+            reach = np.minimum(reach, np.minimum(point - low, high - point).clip(0))
+        return np.asarray(reach * finite)
+
+    def _error(
+        self, name: str, point: Array, wrong: Wrong, case: Case, style: Style, inputs: Inputs
+    ) -> KforgeError:
+        place = [int(index) for index in np.unravel_index(wrong.element, point.shape)] or ""
+        scalars = {p.name: inputs[p.name] for p in self.forward.signature.scalars}
+        sizes = " ".join(f"{key}={value}" for key, value in {**case.sizes, **scalars}.items())
+        ratio = f" (ratio {wrong.claimed / wrong.measured:.5g})" if wrong.measured else ""
+        return KforgeError(
+            f"the oracle of {self.backward.label} is not the derivative of {self.forward.name}'s\n"
+            f"  {name}{place} is {wrong.claimed:.6g}, but finite differences give "
+            f"{wrong.measured:.6g}{ratio}\n"
+            f"  case: {sizes} (inputs at {style}; "
+            f"{name.removeprefix('d_')}{place} = {point.flat[wrong.element]:.6g})",
+            where=self.backward.oracle[0],
+            fix=f"correct the formula of {name}",
+        )
+
+
+if __name__ == "__main__":
+    run_tool(main)

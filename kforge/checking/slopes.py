@@ -1,0 +1,99 @@
+"""Holds a claimed gradient to the slopes that finite differences measure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kforge.checking.storage import Array
+
+# Steps are in units of each element's `reach`.
+_FINE = 1e-6  # A slope that this confirms is right to about five digits.
+_FINEST = 1e-8  # for what changes quickly
+_COARSE = (1e-2, 1e-3, 1e-4)  # These see past an oracle that rounds to float32.
+_CLOSE = 1e-5
+_ROUGHLY = 5e-3
+_ROUNDING = 2.0**-49
+_ROUNDING_TO_F32 = 2.0**-23
+_SPARE_ELEMENTS = 6
+
+
+class Wrong(NamedTuple):
+    element: int
+    claimed: float
+    measured: float
+
+
+class _Slope(NamedTuple):
+    value: float
+    bend: float  # how far the slopes on the two sides differ, as at a kink
+    terms: Array  # the sizes of those terms of the loss that moved
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That `gradient` is that of the sum of `terms(point)`. All these arrays are flat."""
+
+    terms: Callable[[Array], Array]
+    point: Array
+    reach: Array  # how far each element may move, with a random sign
+    gradient: Array
+    at_point: Array  # the terms
+
+    @np.errstate(all="ignore")
+    def judge(self, rng: np.random.Generator) -> Wrong | bool:
+        """False if nothing here tells.
+
+        All elements move at once. If that does not confirm the claim, halving finds an element to
+        blame. Only then is it known whether the claim is at fault, or a kink or rounding is.
+        """
+        suspects = np.flatnonzero(self.reach)
+        if not suspects.size:
+            return False
+        spare = rng.permutation(suspects)[:_SPARE_ELEMENTS]
+        if self._is_confirmed(suspects, _FINE):
+            return True
+        while suspects.size > 1:
+            suspects = max(np.array_split(suspects, 2), key=self._gap)
+        verdicts = [self._judge_one(element) for element in dict.fromkeys([suspects[0], *spare])]
+        return next((each for each in verdicts if isinstance(each, Wrong)), all(verdicts))
+
+    def _judge_one(self, element: int) -> Wrong | bool:
+        only, reach = np.array([element]), self.reach[element]
+        if any(self._is_confirmed(only, step) for step in (_FINE, _FINEST)):
+            return True
+        slopes = [self._slope(only, step) for step in _COARSE]
+        values, claimed = np.array([slope.value for slope in slopes]), self._claimed(only)
+        terms = slopes[0].terms if slopes[0].terms.size else np.abs(self.at_point)
+        doubt = 4 * np.ptp(values) + slopes[-1].bend
+        doubt += _ROUNDING_TO_F32 * terms.max(initial=0) / _COARSE[0]
+        measured = values[-1]
+        if not np.isfinite(doubt):
+            return False
+        # Where the oracle is flat, its formula may well give 0 / 0.
+        if abs(claimed - measured) > doubt or (np.isnan(claimed) and abs(measured) > doubt):
+            return Wrong(int(element), self.gradient[element], measured / reach)
+        return bool(abs(claimed - values[1]) <= _ROUGHLY * abs(claimed))
+
+    def _claimed(self, elements: Array) -> float:
+        return float(self.gradient[elements] @ self.reach[elements])
+
+    def _gap(self, elements: Array) -> float:
+        gap = abs(self._slope(elements, _FINE).value - self._claimed(elements))
+        return np.inf if np.isnan(gap) else gap
+
+    def _is_confirmed(self, elements: Array, step: float) -> bool:
+        slope = self._slope(elements, step)
+        rounding = _ROUNDING * np.linalg.norm(slope.terms) / step
+        allowed = _CLOSE * abs(slope.value) + min(rounding, _ROUGHLY * abs(slope.value))
+        return bool(abs(slope.value - self._claimed(elements)) <= allowed < np.inf)
+
+    def _slope(self, elements: Array, step: float) -> _Slope:
+        move = np.zeros_like(self.point)
+        move[elements] = step * self.reach[elements]
+        up, down = (self.terms(self.point + sign * move) - self.at_point for sign in (1, -1))
+        terms = np.abs(self.at_point[(up != 0) | (down != 0)])
+        return _Slope(np.sum(up - down) / (2 * step), np.sum(np.abs(up + down)) / step, terms)

@@ -1,0 +1,146 @@
+"""Ops as built-in functions, whose code a library carries: rules/kernel/hosts/python.c."""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from ctypes import c_char_p, c_void_p, py_object
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..contract.dtypes import BY_NUMPY, DTYPES, DType
+from .function import Function, is_compiling, refusal
+from .kinds import capsule_pointer
+from .tensors import aligned_empty, q4_0, q8_0
+
+_SYMBOL = "kf_host1_python"  # Its number changes with the structures below.
+_FASTCALL_WITH_KEYWORDS = 0x82
+
+_new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def _objects(names: str) -> list[tuple[str, Any]]:
+    return [(name, py_object) for name in names.split()]
+
+
+class _Frameworks(ctypes.Structure):
+    _fields_ = (
+        ("header", ctypes.c_size_t),
+        *_objects("array array_codes array_dtypes"),
+        ("exchange", c_void_p),
+        *_objects("tensor parameter tensor_dtypes empty_on_cpu empty_beside mark_changed"),
+        *_objects("is_neg is_grad_enabled is_tracing count_modes count_threads forward_ad"),
+        *_objects("level_name requires_grad_name"),
+    )
+
+
+class _Plan(ctypes.Structure):
+    _fields_ = (
+        ("frameworks", ctypes.POINTER(_Frameworks)),
+        *_objects("otherwise refuse empty_array"),
+        ("op", ctypes.c_int32),
+        ("threads", ctypes.c_int32),
+        ("in_dispatcher", ctypes.c_bool),
+    )
+
+
+class _Method(ctypes.Structure):  # PyMethodDef
+    _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", ctypes.c_int), ("doc", c_char_p))
+
+
+class Op(bytes):
+    """A built-in function's `self`: the bytes of its plan."""
+
+    owned: tuple[_Plan, _Method]  # all that the function points to
+
+
+def code_of(dtype: DType) -> int:
+    """Its DLDataType as one integer."""
+    return dtype.dlpack[0] | dtype.dlpack[1] << 8 | 1 << 16
+
+
+_BLOCKS = {q8_0: code_of(DTYPES["q8_0"]), q4_0: code_of(DTYPES["q4_0"])}
+_frameworks = _Frameworks(object.__basicsize__, np.ndarray, {**_BLOCKS}, {})
+
+
+def in_front_of(function: Function, in_dispatcher: Callable[..., Any] | None = None) -> Any:
+    """Makes the calls that need no copy and no wait, and passes the others on to `function`.
+
+    As a kernel of PyTorch's dispatcher, it passes them on to `in_dispatcher`.
+    """
+    otherwise = in_dispatcher or _noticing_imports(function)
+    if not hasattr(function.library, _SYMBOL):
+        return in_dispatcher or function
+    _notice_imports()
+    plan = _Plan(
+        ctypes.pointer(_frameworks),
+        otherwise,
+        _refuse,
+        aligned_empty if function.op.needs_alignment else np.empty,
+        function.number,
+        function.threads,
+        in_dispatcher is not None,
+    )
+    doc = f"{function.op.name}{inspect.signature(function)}\n--\n\n{function.__doc__}"
+    code = ctypes.cast(function.library[_SYMBOL], c_void_p)
+    method = _Method(function.op.name.encode(), code, _FASTCALL_WITH_KEYWORDS, doc.encode())
+    op = Op(bytes(plan))
+    op.owned = plan, method
+    return _new_builtin(ctypes.addressof(method), op, None)
+
+
+def _refuse(message: bytes, status: int) -> NoReturn:
+    raise refusal(message.decode(errors="replace"), status)
+
+
+def _noticing_imports(function: Function) -> Callable[..., Any]:
+    def call(*given: Any, **named: Any) -> Any:
+        if is_compiling():
+            return sys.modules["torch"].compiler.disable(call)(*given, **named)
+        result = function(*given, **named)
+        _notice_imports()
+        return result
+
+    return call
+
+
+def _notice_imports() -> None:
+    """kforge imports neither package, and the program may do so at any time."""
+    if len(_frameworks.array_dtypes) < len(BY_NUMPY):
+        for name, dtype in BY_NUMPY.items():
+            if name in np.sctypeDict:  # ml_dtypes adds its own
+                _frameworks.array_codes[np.dtype(name)] = code_of(dtype)
+                _frameworks.array_dtypes[code_of(dtype)] = np.dtype(name)
+    if not _frameworks.exchange and (torch := sys.modules.get("torch")):
+        with suppress(AttributeError):  # A PyTorch without one of these gets no shortcut.
+            _describe_torch(torch)
+
+
+def _describe_torch(torch: Any) -> None:
+    exchange = capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    fields = {
+        "tensor_dtypes": {code_of(t): getattr(torch, name) for name, t in BY_NUMPY.items()},
+        "empty_on_cpu": torch._C._dynamo.guards._empty_strided_cpu,  # as compiled graphs allocate
+        "empty_beside": lambda tensor, shape, dtype: tensor.new_empty(shape, dtype=dtype),
+        "mark_changed": torch._C._increment_version,
+        "is_neg": torch.Tensor.is_neg,
+        "is_grad_enabled": torch.is_grad_enabled,
+        "is_tracing": torch._C._is_tracing,
+        "count_modes": torch._C._len_torch_dispatch_stack,
+        "count_threads": torch.get_num_threads,
+        "forward_ad": torch.autograd.forward_ad,
+        "level_name": "_current_level",
+        "requires_grad_name": "requires_grad",
+        "exchange": exchange,
+        # Last, as they let calls in.
+        "tensor": torch.Tensor,
+        "parameter": torch.nn.Parameter,
+    }
+    for name, value in fields.items():
+        setattr(_frameworks, name, value)
