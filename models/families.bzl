@@ -22,6 +22,7 @@ FAMILIES = {
         ["gpt2"],
         ["kv_append"],
         without = ["norm_qkv", "norm_swiglu", "rmsnorm", "rope_append"],
+        checkpoint = "@distilgpt2",
     ),
 }
 
