@@ -33,6 +33,29 @@ def attend(q, k, v):
     scores = np.where(np.tri(q.shape[-2], k.shape[-2]) > 0, q @ k.mT / 8, -np.inf)
     e = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return e @ v / e.sum(axis=-1, keepdims=True)
+
+def hazards(q, k, ids):
+    y = np.zeros((7, 35, 35))
+    keys = k.copy()
+    s = q @ keys.T
+    top = s.max(axis=1, keepdims=True)
+    keys[0] = 1
+    y[0, :, :17] = (s - top) @ keys
+
+    s = q @ k.T
+    y[1, :, :17] = (s - s.max(axis=1, keepdims=True)) @ k
+    y[2] = s
+
+    s = q[1:] @ k.T
+    s -= s.min(axis=1, keepdims=True)
+    y[3, :17, 1:] = k.T @ s.T
+
+    twice = keys * 2
+    keys[1] = 3
+    y[4] = twice @ keys.T
+    y[5] = q[ids % 35] @ k.T
+    y[6, 0] = (q @ k[2:].T).max(axis=1)
+    return y
 """
 BUILD = """
 load("@kforge//rules:defs.bzl", "kernel", "op")
@@ -78,6 +101,13 @@ load("@kforge//rules:defs.bzl", "kernel", "op")
             {"H": 2},
             {},
         ),
+        (
+            "hazards",
+            "(q: f32[35, 17], k: f32[35, 17], ids: i32[35]) -> (y: f32[7, 35, 35])",
+            [],
+            {},
+            {"params": {"PRODUCT_BLOCK_ROWS": 32, "PRODUCT_BLOCK_COLUMNS": 32}},
+        ),
     ]
 ]
 
@@ -108,6 +138,10 @@ def test_tiles_pass_their_check(built, name, kind):
     label = f"//:{name}_cuda_test"
     assert built.json("test", "--config=emulate", label)["tests"][label]["status"] == "passed"
     assert f"mma_type<{kind}>" in stage(built, f"{name}_cuda", "scheduled.mlir")
+
+
+def test_nothing_is_computed_again_from_what_has_changed(built):
+    built.run("test", "--config=emulate", "//:hazards_cuda_test")
 
 
 def test_other_gpus_get_tiles_without_tensor_cores(built):
