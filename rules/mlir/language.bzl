@@ -41,7 +41,7 @@ def lower_kernel(job, unit):
     sources, backend = _own_sources(unit), unit.backend
     src, default = sources[0], "tl_" + backend.name
     features = backend.features(job.ctx, unit.target, unit.copts) if backend.on_host else ["mma"] if backend.has_mma(unit.archs) else []
-    rounding = {"precision": getattr(unit, "precision", ""), "features": features}
+    rounding = {"precision": unit.precision, "features": features}
     if src.extension == "tl":
         compiled = mlir.from_tl(job, sources, unit.op, schedule_of(backend), unit.types, unit.params, unit.fp, unit.where, **rounding)
         module, wrapper = compiled.mlir, compiled.wrapper

@@ -133,7 +133,9 @@ def stage(ws, name, suffix):
     return file.read_text()
 
 
-@pytest.mark.parametrize(("name", "kind"), [("halves", "f16"), ("attend", "bf16")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("halves", "f16"), ("conv", "tf32"), ("attend", "bf16")]
+)
 def test_tiles_pass_their_check(built, name, kind):
     label = f"//:{name}_cuda_test"
     assert built.json("test", "--config=emulate", label)["tests"][label]["status"] == "passed"
