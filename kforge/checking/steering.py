@@ -1,7 +1,8 @@
 """Chooses further cases from what the kernel compared.
 
 A comparison that has not yet come out each way marks a path that may not have run. If one side was
-constant and the other followed the sizes, those sizes can be solved for.
+constant and the other followed the sizes, those sizes can be solved for. Such constants
+are also where a kernel's tiles end, so the last cases pass several of them at once.
 """
 
 from __future__ import annotations
@@ -17,12 +18,19 @@ import numpy as np
 
 from kforge.checking.cases import LAST_SMALL, Case, Theme, absent_in
 from kforge.checking.plan import VAST_ELEMENTS
-from kforge.checking.space import Sizes, Space, elements
+from kforge.checking.space import Sizes, Space, elements, work
 from kforge.checking.storage import Array
 from kforge.checking.trace import EQUAL, GREATER, LESS
 
 ROUNDS = 4  # each reaches one level further into nested conditions
 _CASES_IN_A_ROUND = 24
+
+_LARGEST_TILES = (300, 1100)  # each gives one case
+_SMALLEST_TILE = 32
+_PLANNED = 128  # The op's own cases pass smaller tiles with two other sizes.
+_UNSEEN_TILE = 560  # A size may be divided by one, and never compared with it.
+_PART_OF_A_TILE = 21  # a vector and a tail
+_MOST_ELEMENTS, _USUAL_WORK, _MOST_WORK = 1 << 22, 1 << 26, 1.5e9
 
 Product = tuple[int, ...]  # the positions of some names
 
@@ -59,16 +67,65 @@ class Steering:
         self._tried.add((*self._point(observation), *observation.case.absent))
 
     def next_cases(self) -> list[Case]:
-        points = np.array([self._point(each) for each in self._observations], np.float64)
-        if not points.size:
+        if (products := self._observed_products()) is None:
             return []
-        products = np.stack([points[:, product].prod(axis=1) for product in self._products], axis=1)
         open_sites = [
             site for site, seen in self._outcomes.items() if seen != LESS | EQUAL | GREATER
         ]
         open_sites.sort(key=lambda site: (len(self._sites[site]), site))  # the rarest paths first
         cases = (case for site in open_sites for case in self._cases_for(site, products))
         return list(itertools.islice(cases, _CASES_IN_A_ROUND))
+
+    def crossings(self) -> Iterator[Case]:
+        """With every size past the largest constant that it is compared with."""
+        space, limits = self._space, sorted(set(self._limits()), key=lambda pair: pair[1])
+        for most in _LARGEST_TILES:
+            tiles = {name: limit for name, limit in limits if _SMALLEST_TILE <= limit <= most}
+            is_unplanned = len(space.names) > 2 and max(tiles.values(), default=0) > _PLANNED
+            if (len(tiles) > 1 or is_unplanned) and (key := (str(tiles),)) not in self._tried:
+                self._tried.add(key)
+                if sizes := self._past(tiles):
+                    self._made += 1
+                    types = self._observations[0].case.types
+                    yield Case.of(sizes, types, Theme.STEERED, self._made)
+
+    def _past(self, tiles: Mapping[str, int]) -> Sizes | None:
+        """The sizes that have no known tile are as large as a check can afford."""
+        space, contract = self._space, self._space.contract
+        wish = {name: tiles.get(name, _UNSEEN_TILE) + _PART_OF_A_TILE for name in space.names}
+        least = math.prod(wish[name] if name in tiles else _PART_OF_A_TILE for name in wish)
+        wish = space.shrink(wish, VAST_ELEMENTS, tiles, min(max(least, _USUAL_WORK), _MOST_WORK))
+        while elements(contract, wish) > _MOST_ELEMENTS:
+            free = [name for name in wish if name not in tiles and wish[name] > 1]
+            if not free:
+                return None
+            halved = (wish | {name: (wish[name] + 1) // 2} for name in free)
+            wish = min(halved, key=lambda sizes: elements(contract, sizes))
+        sizes = space.repair(wish)
+        return sizes if sizes and work(contract, sizes) <= _MOST_WORK else None
+
+    def _limits(self) -> Iterator[tuple[str, int]]:
+        """Each value of a single size at which some comparison turns.
+
+        Its sign is dropped, as `(N + 511) / 512` shows its tile only by a test of `N + 511 < 0`.
+        """
+        if (products := self._observed_products()) is None:
+            return
+        for records in self._sites.values():
+            runs, left, right = np.array(records).T
+            for seen, constant in ((left, right), (right, left)):
+                if np.any(constant != constant[0]):
+                    continue
+                for product, slope, start in self._explanations(products[runs], seen):
+                    if len(product) == 1 and self._names[product[0]] in self._space.names:
+                        limit = round((int(constant[0]) - start) / slope)
+                        yield self._names[product[0]], abs(limit)
+
+    def _observed_products(self) -> Array | None:
+        points = np.array([self._point(each) for each in self._observations], np.float64)
+        if not points.size:
+            return None
+        return np.stack([points[:, product].prod(axis=1) for product in self._products], axis=1)
 
     def _point(self, observation: Observation) -> tuple[int, ...]:
         values = {**observation.case.sizes, **observation.scalars}

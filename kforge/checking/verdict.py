@@ -176,6 +176,11 @@ def _steer(subject: Subject, suite: Suite, batch: Suite, findings: Findings) -> 
         if not (batch := subject.suite([case for case in cases if str(case) not in known], [])):
             break
         suite += batch
+    known = {str(case) for case, _ in suite}
+    cases = [] if whole.failure else [x for each in steerings.values() for x in each.crossings()]
+    if batch := subject.suite([case for case in cases if str(case) not in known], []):
+        suite += batch
+        whole.add(run_stage(subject, batch, whole.findings))
     return whole
 
 

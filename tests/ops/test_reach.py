@@ -56,6 +56,25 @@ def test_the_kernel_steers_and_the_verdict_names_what_no_case_reached(project):
     assert tests["unreached"]["coverage"]["missed"] == ["unreached.c:6"]
 
 
+def test_a_bug_that_needs_a_second_tile_along_every_axis_is_found(project):
+    source = """void f(const float* a, const float* b, float* y, int64_t M, int64_t K, int64_t N) {
+      for (int64_t i0 = 0; i0 < M; i0 += 300)
+        for (int64_t j0 = 0; j0 < N; j0 += 640)
+          for (int64_t k0 = 0; k0 < K; k0 += 160)
+            for (int64_t i = i0; i < M && i < i0 + 300; i++) {
+              const int64_t width = N - j0 < 640 ? N - j0 : 640;
+              float* row = y + i * N + j0;
+              if (k0 == 0 || (i0 && j0)) memset(row, 0, width * sizeof *row);
+              for (int64_t k = k0; k < K && k < k0 + 160; k++)
+                for (int64_t j = 0; j < width; j++) row[j] += a[i * K + k] * b[k * N + j0 + j];
+            }
+    }"""
+    signature = "(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N])"
+    reason = declare(project, {"k.c": source}, "a @ b", signature)["k"]["reason"]
+    m, k, n = map(int, re.search(r"case: +M=(\d+) K=(\d+) N=(\d+)", reason).groups())
+    assert m > 300 and k > 160 and n > 640
+
+
 def test_the_where_that_is_offered_names_the_right_size_and_works(project):
     source = """void f(const float* x, float* y, int64_t R, int64_t C) {
       for (int64_t r = 0; r < R; r++)
