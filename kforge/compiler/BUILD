@@ -4,7 +4,6 @@ py_binary(
     name = "compiler",
     srcs = glob(["**/*.py"]),
     data = [
-        "mlir/exp.mlir.in",
         "model/entry_points.cc.in",
         "model/exports.cc.in",
         "model/exports.h.in",

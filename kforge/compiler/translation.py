@@ -8,7 +8,7 @@ from kforge.compiler.mlir import module, wrapper
 from kforge.compiler.nests.choices import Choices
 from kforge.compiler.python import kernel
 from kforge.compiler.request import Request, Texts
-from kforge.compiler.schedule import accumulation, schedule_fused
+from kforge.compiler.schedule import accumulation, reciprocals, schedule_fused
 from kforge.compiler.schedule.blocking import Blocking
 from kforge.compiler.schedule.gpu_tiles.options import Options
 from kforge.compiler.schedule.rounding import Rounding
@@ -28,6 +28,8 @@ def translate(choices: Choices, wanted: Interface, request: Request) -> Texts:
     body = choices.choose(request.fusion).body
     if via == "mlir" and fp != "strict":
         body = accumulation.as_sums(body, {})
+    if (via, backend, fp) == ("mlir", "cpu", "fast"):
+        body = reciprocals.multiply_instead(body)
     fused = choices.program.with_body(body, ordered=fp == "strict")
     if via != "mlir":
         printer = C if via == "c" else Fortran

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from string import Template
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import FALSE, ONE, ZERO
@@ -13,6 +11,7 @@ from kforge.compiler.ir import (
     QUANTIZED,
     Assign,
     Block,
+    Const,
     Expr,
     Kernel,
     Load,
@@ -21,12 +20,12 @@ from kforge.compiler.ir import (
     Reduce,
     Stmt,
 )
-from kforge.compiler.mlir import memory, register_block, tiles, words
+from kforge.compiler.mlir import maths, memory, register_block, tiles, words
 from kforge.compiler.mlir.expressions import Lanes, Point
 from kforge.compiler.mlir.memory import ELEMENTS
 from kforge.compiler.mlir.statements import Statements
 from kforge.compiler.mlir.writer import Value, Writer, types
-from kforge.compiler.schedule.cpu import THREADS
+from kforge.compiler.schedule.cpu import THREADS, stride
 
 _ONE_ROW_OF_POINTS = 4
 _NARROWEST_VECTOR = 4
@@ -42,13 +41,14 @@ class CpuEmitter(Statements):
     # No vector then straddles two cache lines.
     ALIGNMENT = " {alignment = 64}"
     # A core's prefetcher runs on for dozens of rows, and would take lines that another is using.
-    GAP = 0
+    GAP = 1 << 19
 
     def __init__(self, out: Writer, contract: bool) -> None:
         super().__init__(out, contract)
         self._in_register_block = False
         self._apart: set[int] = set()
         self._symbol = ""
+        self._maths = maths.Maths(out, self._fusable)
 
     def values(self, expr: Expr, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
         match expr:
@@ -56,7 +56,27 @@ class CpuEmitter(Statements):
                 for at in self.values(algebra.flatten(indices, buffer.shape), points, None):
                     memory.prefetch(self.out, self.storage[buffer], at)
                 return [self.out.constant(0, "i1")] * len(points)
+            case Load() if lanes and stride(expr, lanes.var) == Const(2):
+                return [self._every_second(expr, point, lanes.width) for point in points]
         return super().values(expr, points, lanes)
+
+    def _every_second(self, load: Load, point: Point, width: int) -> Value:
+        """Its two reads share an element, so that neither passes the last one that is wanted."""
+        first = self.scalar(algebra.flatten(load.indices, load.buffer.shape), point)
+        starts = first, self.out.arith("arith.addi", first, width - 1)
+        low, high = (self.load(load.buffer, start, width) for start in starts)
+        return self.out.shuffle(low, high, [*range(0, width, 2), *range(width + 1, 2 * width, 2)])
+
+    def combine(self, op: str, total: Value, term: Value) -> Value:
+        """A maximum that may give either zero takes three instructions, not seven."""
+        if op == "add" or total.lanes == 1 or total.element[0] != "f" or not self._fusable:
+            return super().combine(op, total, term)
+        out, bits = self.out, f"i{total.element[1:]}"
+        wins = self.apply("gt" if op == "max" else "lt", [term, total])
+        best = out.convert("arith.bitcast", self.apply("select", [wins, term, total]), bits)
+        is_nan = out.spread(out.arith("arith.cmpf uno,", term, term), total.lanes)
+        marked = out.arith("arith.ori", best, out.convert("arith.extsi", is_nan, bits))
+        return out.convert("arith.bitcast", marked, total.element)
 
     def function(self, kernel: Kernel, symbol: str) -> None:
         self._symbol = symbol
@@ -111,24 +131,13 @@ class CpuEmitter(Statements):
         if name == "threads":
             return self._openmp("omp_get_max_threads")
         x = operands[0]
-        if name != "exp" or x.element != "f32" or (x.lanes == 1 and self._fusable):
+        if name not in maths.NAMES or x.element != "f32" or (x.lanes == 1 and self._fusable):
             return super().apply(name, operands)
         if x.lanes == 1:
             # Under strict rounding, a value must not depend on whether it is in a vector.
             lanes = self.apply(name, [self.out.spread(x, _NARROWEST_VECTOR)])
             return self.out.pure(f"vector.extract {lanes}[0] : f32 from {lanes.type}", "f32")
-        # LLVM would call the C library once for each lane.
-        symbol = f"kf_exp_x{x.lanes}"
-        if symbol not in self.declarations:
-            template = Template(Path(__file__).with_name("exp.mlir.in").read_text())
-            self.declarations[symbol] = template.substitute(
-                name=symbol,
-                fusable=self._fusable,
-                floats=x.type,
-                ints=f"vector<{x.lanes}xi32>",
-                bools=f"vector<{x.lanes}xi1>",
-            )
-        return self.out.pure(f"func.call @{symbol}({x}) : ({x.type}) -> {x.type}", "f32", x.lanes)
+        return self._maths.call(name, x)
 
     def _openmp(self, function: str) -> Value:
         self.declarations[function] = f"func.func private @{function}() -> i32\n"
@@ -185,13 +194,16 @@ class CpuEmitter(Statements):
             expressions = walk.expressions(nest.body)
             # A long chain of operations, as `exp` is, must overlap with others.
             is_chain = any(
-                isinstance(part, Reduce) or (isinstance(part, Op) and part.name == "exp")
+                isinstance(part, Reduce) or (isinstance(part, Op) and part.name in maths.NAMES)
                 for part in walk.parts(*expressions)
             )
+            first = start
             for width in _widths(len(points), expressions) if is_chain else [8]:
                 end = self._whole_steps(start, stop, width)
                 out.loop(loop.index.name, (start, end, width), [], partial(vector, width))
                 start = end
+            if _may_repeat(nest.body):
+                start = self._last_vector(first, start, stop, partial(vector, 8))
         elif unroll > 1:
             # A block's rows lie far apart, so each one continues a long run of memory.
             end = self._whole_steps(start, stop, unroll)
@@ -210,6 +222,19 @@ class CpuEmitter(Statements):
             [],
             lambda index, _: self._unrolled(nest, depth + 1, at(index)),
         )
+
+    def _last_vector(
+        self, first: Value, done: Value, stop: Value, vector: Callable[[Value, list[Value]], None]
+    ) -> Value:
+        """Covers the steps from `done` on with a vector that overlaps the one before, if any."""
+        out = self.out
+        tests = (out.arith("arith.cmpi slt,", *pair) for pair in ((first, done), (done, stop)))
+
+        def overlapping() -> list[Value]:
+            vector(out.arith("arith.subi", stop, 8), [])
+            return [stop]
+
+        return out.branch(out.arith("arith.andi", *tests), [stop], overlapping, lambda: [done])[0]
 
     def reduce_across_lanes(self, expr: Reduce, points: Sequence[Point]) -> list[Value]:
         if self._in_register_block:
@@ -244,6 +269,12 @@ class CpuEmitter(Statements):
         trips = out.arith("arith.maxsi", out.arith("arith.subi", stop, start), 0)
         whole = out.arith("arith.subi", trips, out.arith("arith.remui", trips, size))
         return out.arith("arith.addi", start, whole)
+
+
+def _may_repeat(body: Block) -> bool:
+    """Whether a vector may start anywhere, and running it twice does no harm."""
+    read = {load.buffer for load in walk.loads(*walk.expressions(body))}
+    return read.isdisjoint(walk.changed(body)) and not any(x.dtype in QUANTIZED for x in read)
 
 
 def _widths(points: int, expressions: Sequence[Expr]) -> list[int]:

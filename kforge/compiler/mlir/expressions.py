@@ -114,6 +114,10 @@ class Expressions(ABC):
             return out.arith("arith.maxsi", first, out.arith("arith.muli", first, -1))
         return out.arith(_INTEGER_OPS[name], *operands)
 
+    def combine(self, op: str, total: Value, term: Value) -> Value:
+        """One step of a reduction."""
+        return self.apply(op, [total, term])
+
     def identity(self, expr: Reduce, lanes: int) -> Value:
         return self.out.constant(expr.identity.value, ELEMENTS[expr.type], lanes)
 
@@ -128,7 +132,7 @@ class Expressions(ABC):
         def step(index: Value, partial: list[Value]) -> list[Value]:
             inside = [{**point, expr.loop.index: index} for point in points]
             terms = self.values(expr.value, inside, lanes)
-            return [self.apply(expr.op, pair) for pair in zip(partial, terms, strict=True)]
+            return [self.combine(expr.op, *pair) for pair in zip(partial, terms, strict=True)]
 
         return self.out.loop(expr.loop.index.name, bounds, totals, step)
 

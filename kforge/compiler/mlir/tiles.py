@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.ir import QUANTIZED, Const, Load, Loop, Nest, Select, Store
+from kforge.compiler.ir import QUANTIZED, Const, Loop, Nest, Select, Store
 from kforge.compiler.mlir import memory
 from kforge.compiler.mlir.expressions import Lanes, Point
 from kforge.compiler.mlir.statements import Statements
@@ -57,10 +57,7 @@ def _copy(emitter: Statements, nest: Nest, point: Point) -> None:
     def vectors(width: int) -> list[Value]:
         def store(inside: Point) -> None:
             _prefetch(emitter, nest, down, _ROWS_AHEAD, [inside])
-            if nest.simd and nest.simd.form == "alternate":
-                _every_second(emitter, walk.stores(nest.body)[0], inside, width)
-            else:
-                emitter.straight(nest.body, [inside], Lanes(loop.index, width))
+            emitter.straight(nest.body, [inside], Lanes(loop.index, width))
 
         last = out.arith("arith.subi", stop, width)
         _each(out, loop, (zero, last, width), point, store)
@@ -76,19 +73,6 @@ def _copy(emitter: Statements, nest: Nest, point: Point) -> None:
         return out.branch(fits, [], lambda: vectors(width), otherwise)
 
     if_fits(_LANES, lambda: if_fits(_LANES // 2, scalars))
-
-
-def _every_second(emitter: Statements, store: Store, point: Point, width: int) -> None:
-    """Its two reads share an element, so that neither passes the last one that is wanted."""
-    out, load = emitter.out, store.value
-    assert isinstance(load, Load)
-    source, target = (
-        emitter.scalar(algebra.flatten(x.indices, x.buffer.shape), point) for x in (load, store)
-    )
-    starts = source, out.arith("arith.addi", source, width - 1)
-    low, high = (emitter.load(load.buffer, start, width) for start in starts)
-    lanes = [*range(0, width, 2), *range(width + 1, 2 * width, 2)]
-    emitter.store(store.buffer, target, out.shuffle(low, high, lanes))
 
 
 def _transpose(emitter: Statements, nest: Nest, point: Point) -> None:

@@ -8,22 +8,18 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 
-from kforge.compiler import algebra, walk
+from kforge.compiler import walk
 from kforge.compiler.ir import (
     ANY_FLOAT,
     QUANTIZED,
-    Alloc,
     Block,
     Buffer,
-    Const,
-    Expr,
     Kernel,
-    Nest,
     Op,
     Var,
 )
-from kforge.compiler.mlir import gpu, memory, module, statements, wrapper
-from kforge.compiler.schedule import schedule, tiling
+from kforge.compiler.mlir import memory, module, scratch, wrapper
+from kforge.compiler.schedule import schedule
 from kforge.compiler.schedule.blocking import Blocking
 from kforge.compiler.schedule.rounding import Rounding
 from kforge.compiler.source import CompileError
@@ -32,8 +28,6 @@ from kforge.contract.dtypes import DTYPES
 
 _FLOATS = ("f32", "f16", "bf16")
 _MAX_WEIGHTS = 3
-_ALIGNMENT = Const(256)
-_THREADS = Var("threads")
 _CANNOT_FAIL: tuple[str, list[tuple[str, str]], str] = ("", [], "NULL")
 
 
@@ -82,10 +76,10 @@ def emit(
                 f"kf_mlir_is({spell(buffer)}, {', '.join(map(str, DTYPES[dtype].dlpack))})"
                 for buffer, dtype in dtypes.items()
             )
-            whole = tiling.Bounds(Nest((), variant.body, variant.span))
-            scratch = c.expression(_scratch(variant.body, whole), _scratch_name)
+            needs = scratch.counting(variant, spell, "kf_mlir_threads(context)", "max")
             body += f"  if ({' && '.join(tests) or 'true'}) {{\n"
-            body += f"    if (!kf_mlir_enter(context, {scratch})) return KF_OK;\n"
+            body += "".join(f"    {line}\n" for line in ["int64_t kf_needed = 0;", *needs])
+            body += "    if (!kf_mlir_enter(context, kf_needed)) return KF_OK;\n"
             body += textwrap.indent(before, "    ")
             body += c.call(symbol, (value for _, value in arguments), indent=4)
             body += f"    return kf_mlir_leave(context, {problem});\n  }}\n"
@@ -140,36 +134,3 @@ def _arguments(item: Buffer | Var) -> list[tuple[str, str]]:
     if isinstance(item, Var):
         return [(c.TYPES[item.type], spell(item))]
     return c.memref(f"{spell(item)}->data", [memory.stored_size(item)], spell)
-
-
-def _scratch_name(var: Var) -> str:
-    return "kf_mlir_threads(context)" if var is _THREADS else spell(var)
-
-
-def _scratch(block: Block, whole: tiling.Bounds) -> Expr:
-    """A bound on the bytes that a scheduled block allocates. One without a bound uses the heap."""
-    total: Expr = algebra.ZERO
-    for stmt in block:
-        needs: list[tuple[Buffer, Expr | None]] = []
-        if isinstance(stmt, Alloc):
-            bound = whole.private(stmt.buffer)
-            needs = [(stmt.buffer, bound.elements if bound else None)]
-        elif isinstance(stmt, Nest):
-            count = whole.largest(algebra.mul(*map(algebra.extent, stmt.loops)))
-            blocks: Expr = Const(gpu.MAX_BLOCKS_WITH_BUFFERS)
-            workers = _THREADS if stmt.unit == "cpu" else algebra.minimum(count or blocks, blocks)
-            for room in stmt.private:
-                each = None if room.shared else whole.largest(room.elements)
-                padded = each and algebra.add(each, Const(statements.PADDING))
-                needs.append((room.buffer, padded and algebra.mul(padded, workers)))
-        else:
-            total = algebra.add(total, _scratch(walk.children(stmt), whole))
-        for buffer, elements in needs:
-            if elements:
-                total = algebra.add(
-                    total,
-                    algebra.mul(elements, Const(DTYPES[buffer.dtype].size)),
-                    _ALIGNMENT,
-                    _ALIGNMENT,
-                )
-    return total

@@ -15,6 +15,7 @@ from kforge.compiler.schedule import (
     gpu,
     interchange,
     packing,
+    rolling,
     speculation,
     sums,
     totals,
@@ -53,6 +54,7 @@ def schedule_fused(
     body = independent_nests(kernel, backend, warnings)
     if backend == "cpu":
         body = totals.among_threads(body, kernel.names)
+        body = rolling.roll_stencils(body, kernel.names)
         body = bands.fuse_chains(body, blocking, kernel.names, cpu.THREADS)
         body = words.on_dot_instructions(body, rounding, blocking, kernel.names, cpu.THREADS)
         body = packing.pack_products(body, blocking, kernel.names, cpu.THREADS)

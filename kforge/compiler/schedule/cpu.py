@@ -8,6 +8,7 @@ from dataclasses import replace
 from kforge.compiler import algebra, walk
 from kforge.compiler.algebra import ONE, ZERO
 from kforge.compiler.ir import (
+    NARROW_FLOATS,
     QUANTIZED,
     Assign,
     Block,
@@ -41,9 +42,11 @@ _COSTLY = ("exp", "exp2", "log", "log2", "sin", "cos", "tan", "tanh", "erf", "po
 _REGISTER_BLOCK = (3, 4)
 _CACHE_TILE = (Const(48), Const(16))
 _ELEMENTWISE_TILE = Const(512)
+_ROWS_TILE = Const(1024)
 _ACCUMULATING_TILE = Const(64)
 # A vector may not straddle the two halves of a q4_0 block.
 _QUANTIZED_LANES = 16
+_PLAIN_FLOATS = ("f32", "f64", *NARROW_FLOATS)
 
 
 class Scheduler:
@@ -130,8 +133,6 @@ def copying(loops: tuple[Loop, ...], store: Store) -> Nest:
     is_blocks = any(load.buffer.dtype in QUANTIZED for load in walk.loads(value))
     if loops[-1] in along:
         simd = replace(simd, lanes=last, form="loops" if is_blocks else "copy")
-    elif isinstance(value, Load) and stride(value, last) == Const(2) and not is_blocks:
-        simd = replace(simd, lanes=last, form="alternate")
     elif along:
         loops = (*(loop for loop in loops[:-1] if loop is not along[-1]), along[-1], loops[-1])
         simd = replace(simd, lanes=along[-1].index, form="transpose")
@@ -159,6 +160,10 @@ def _default_tiles(nest: Nest) -> dict[Var, Expr]:
     accumulates = bool(walk.reductions(*walk.expressions(nest.body)))
     if lanes := _lane_index(nest):
         sizes[lanes] = _ACCUMULATING_TILE if accumulates else _ELEMENTWISE_TILE
+        if not accumulates and len(nest.loops) > 1 and lanes is nest.loops[-1].index:
+            # Finding a tile takes a division for each loop, which is too much for one short row.
+            row = algebra.maximum(algebra.extent(nest.loops[-1]), ONE)
+            sizes[nest.loops[-2].index] = algebra.ceil_div(_ROWS_TILE, row)
     elif not accumulates:
         sizes[nest.loops[-1].index] = _ELEMENTWISE_TILE
     elif blocked:
@@ -231,7 +236,8 @@ def _fits_lanes(expressions: Sequence[Expr], loop: Loop, varying: Collection[Var
         elif isinstance(part, Load):
             used = walk.variables(part) - {loop.index}
             step = stride(part, loop.index)
-            if step != ZERO and (step != ONE or not _stays_in_block(part, loop)):
+            is_alternate = step == Const(2) and part.buffer.dtype in _PLAIN_FLOATS
+            if not (step == ZERO or is_alternate or (step == ONE and _stays_in_block(part, loop))):
                 return False
         if not used.isdisjoint(varying):
             return False

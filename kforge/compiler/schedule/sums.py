@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.ir import Assign, Block, Cast, Const, Expr, Loop, Names, Op, Reduce, Stmt, Var
@@ -16,10 +17,11 @@ def in_parts(block: Block, names: Names, *, keep_short: bool = False) -> Block:
     """Comes after scheduling, whose choices then hold for each part.
 
     `keep_short` keeps the plain loop too, which C compilers start sooner when there are few terms.
+    So does a nest with a sum in each lane, as all of those would have to be widened.
     """
 
-    def rewrite(expr: Expr) -> Expr:
-        expr = walk.map_operands(expr, rewrite)
+    def rewrite(expr: Expr, keep_short: bool) -> Expr:
+        expr = walk.map_operands(expr, partial(rewrite, keep_short=keep_short))
         if not isinstance(expr, Reduce) or not is_long(expr):
             return expr
         parts, part = split(expr, names)
@@ -28,7 +30,15 @@ def in_parts(block: Block, names: Names, *, keep_short: bool = False) -> Block:
             return total
         return ir.Select(Op("le", (algebra.extent(expr.loop), Const(_PART)), "bool"), expr, total)
 
-    return walk.map_expressions(block, rewrite)
+    def within(block: Block, keep_short: bool) -> Block:
+        result = []
+        for stmt in block:
+            has_lanes = isinstance(stmt, ir.Nest) and bool(stmt.simd and stmt.simd.lanes)
+            stmt = walk.map_blocks(stmt, partial(within, keep_short=keep_short or has_lanes))
+            result.append(walk.map_own_expressions(stmt, partial(rewrite, keep_short=keep_short)))
+        return tuple(result)
+
+    return within(block, keep_short)
 
 
 def is_long(reduction: Reduce) -> bool:
