@@ -41,11 +41,11 @@ SHARED = {
     "kernels/attention/attention.cu": "attention:cuda_decode",
     "kernels/attention/flash.cu": "attention:cuda",
     "kernels/cuda/linear.cu": "norm_swiglu:cuda",
-    "kernels/elementwise.h": "swiglu:cpu",
+    "kernels/elementwise.h": "linear_add:cpu",
     "kernels/linear_floats.h": "matmul:cpu",
     "kernels/rotary.h": "rope:cpu",
 }
-SLOW_TO_COMPILE = re.compile("linear|matmul|/norm_")  # five types each
+SLOW_TO_COMPILE = re.compile("elementwise|linear|matmul|/norm_")  # five types each
 TOLERANCES = (1e-5, 1e-4, 1e-3, 1e-2)
 ALLCLOSE_SECONDS = 30
 

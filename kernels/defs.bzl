@@ -15,15 +15,22 @@ def typed_cuda_kernel(op):
     native.cuda_library(name = "device_code", srcs = [op + ".cu"], deps = ["//kernels/cuda:headers"])
     kernel(name = "cuda", op = ":" + op, srcs = ["cuda.cc"], backend = "cuda", deps = [":device_code"])
 
-def tl_kernels(op, imports = [], weights = []):
+def tl_kernels(op, imports = [], weights = [], by_hand = True):
     """Declares `:tl_cpu` and `:tl_cuda`, from OP.tl and the sources of the ops in `imports`.
 
     The source takes any type of weight, but each adds to the build. So the CPU gets those in
     `weights`, and CUDA the last of them.
+
+    An op that has no CPU kernel `by_hand` gets this one as `:cpu` too, for all its types.
     """
     common = dict(op = ":" + op, srcs = [op + ".tl"] + ["//kernels/%s:%s.tl" % (x, x) for x in imports])
     cpu, cuda = ({"W": weights}, {"W": weights[-1:]}) if weights else ({}, {})
-    kernel(name = "tl_cpu", types = cpu, **common)
+    if by_hand:
+        kernel(name = "tl_cpu", types = cpu, **common)
+    else:
+        kernel(name = "cpu", **common)
+        native.alias(name = "tl_cpu", actual = ":cpu")
+        native.test_suite(name = "tl_cpu_test", tests = [":cpu_test"])
     kernel(name = "tl_cuda", backend = "cuda", archs = ["sm_80"], types = cuda, **common)
     native.exports_files([op + ".tl"])
 

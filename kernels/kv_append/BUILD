@@ -1,4 +1,4 @@
-load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
+load("//kernels:defs.bzl", "cuda_kernel", "tl_kernels")
 load("//rules:defs.bzl", "op")
 
 package(default_visibility = ["//visibility:public"])
@@ -12,6 +12,5 @@ op(
     shapes = [{"T": 64, "G": 3, "Dh": 64, "S": 128, "position": 40}],
 )
 
-cpu_kernel("kv_append")
 cuda_kernel("kv_append")
-tl_kernels("kv_append")
+tl_kernels("kv_append", by_hand = False)

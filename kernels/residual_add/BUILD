@@ -1,4 +1,4 @@
-load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
+load("//kernels:defs.bzl", "cuda_kernel", "tl_kernels")
 load("//rules:defs.bzl", "op")
 
 package(default_visibility = ["//visibility:public"])
@@ -10,6 +10,5 @@ op(
     shapes = [{"T": 32, "D": 576}],
 )
 
-cpu_kernel("residual_add")
 cuda_kernel("residual_add")
-tl_kernels("residual_add")
+tl_kernels("residual_add", by_hand = False)

@@ -1,4 +1,4 @@
-load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
+load("//kernels:defs.bzl", "cuda_kernel", "tl_kernels")
 load("//rules:defs.bzl", "kernel", "op")
 
 package(default_visibility = ["//visibility:public"])
@@ -11,9 +11,8 @@ op(
     backward = ":swiglu_backward",
 )
 
-cpu_kernel("swiglu")
 cuda_kernel("swiglu")
-tl_kernels("swiglu")
+tl_kernels("swiglu", by_hand = False)
 
 op(
     name = "swiglu_backward",

@@ -185,6 +185,7 @@ def test_a_target_chooses_its_instructions_and_needs_a_check_that_can_run(built)
     wanted = {
         "cascadelake": ("avx512_vnni", r"\tvpdpbusd"),
         "alderlake": ("avx_vnni", r"\{vex\}\s+vpdpbusd"),
+        "cooperlake": ("avx512_bf16", "vdpbf16ps"),
     }
     built.run("build", *(f"//:{cpu}" for cpu in wanted))
     objdump = built.path / "kforge-out/external/llvm/bin/llvm-objdump"
