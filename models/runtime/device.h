@@ -4,12 +4,17 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "models/runtime/file.h"
 #include "models/runtime/tensor.h"
+#include "models/runtime/threads.h"
 
 namespace kf {
+
+// The most sequences that share one call.
+constexpr int kMostRows = 16;
 
 inline bool any_nan(const float* values, int64_t count) {
   int found = 0;  // With no early return, it vectorises.
@@ -27,6 +32,7 @@ class Device {
 
   // The most CPU threads that its kernels may use.
   virtual int threads() const { return 1; }
+  ThreadGovernor& governor() { return governor_ ? *governor_ : governor_.emplace(threads()); }
 
   // Stands around any use of the device. After it, the thread's device is what it was before.
   class Current {
@@ -46,7 +52,7 @@ class Device {
   virtual void* allocate(int64_t bytes) = 0;
 
   // Gives back what `allocate` gave, once the kernels that were called have finished.
-  virtual void release(void* data) = 0;
+  virtual void release(void* data) noexcept = 0;
 
   // Told of each file of weights, once all of them are known to be sound.
   virtual void prepare(const MappedFile&) {}
@@ -67,6 +73,15 @@ class Device {
   // Waits for the kernels that were called before.
   virtual void read(void* to, const void* from, int64_t bytes) = 0;
 
+  // Rows of one length, all on the device.
+  struct Copies {
+    int count;
+    int64_t length;
+    float* to[kMostRows];
+    const float* from[kMostRows];
+  };
+  virtual void copy(const Copies& rows) = 0;
+
   struct Choice {
     int32_t index;
     float value;
@@ -85,6 +100,8 @@ class Device {
   // True if `leave` must follow.
   virtual bool enter() { return false; }
   virtual void leave() {}
+
+  std::optional<ThreadGovernor> governor_;
 };
 
 // With no `cpu_threads`, there is one for each usable CPU.

@@ -37,7 +37,7 @@ class Cpu : public Device {
   // things get huge pages, which spare them page faults and TLB misses.
   void* allocate(int64_t bytes) override { return map(bytes, bytes <= kLargestEager); }
 
-  void release(void* data) override {
+  void release(void* data) noexcept override {
     const auto mapping = std::find_if(mappings_.begin(), mappings_.end(), [&](const auto& each) {
       return each.first <= data && data < static_cast<char*>(each.first) + each.second;
     });
@@ -69,6 +69,9 @@ class Cpu : public Device {
   }
 
   void write(void* to, const void* from, int64_t bytes) override { memcpy(to, from, bytes); }
+  void copy(const Copies& rows) override {
+    for (int i = 0; i < rows.count; i++) std::copy_n(rows.from[i], rows.length, rows.to[i]);
+  }
   Choice read_choice(const int32_t* index, const float* row, int64_t size) override {
     return {*index, any_nan(row, size) ? NAN : *index >= 0 && *index < size ? row[*index] : 0};
   }

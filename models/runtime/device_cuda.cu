@@ -26,6 +26,11 @@ __global__ void send_choice(const int32_t* index, const float* row, int64_t size
   *choice = {*index, found ? NAN : *index >= 0 && *index < size ? row[*index] : 0};
 }
 
+__global__ void copy_rows(Device::Copies rows) {
+  const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (i < rows.length) rows.to[blockIdx.y][i] = rows.from[blockIdx.y][i];
+}
+
 class Cuda : public Device {
  public:
   explicit Cuda(int index) : index_(index) {
@@ -65,10 +70,14 @@ class Cuda : public Device {
     return data;
   }
 
-  void release(void* data) override {
-    check(cudaStreamSynchronize(stream_), "run the model");
+  // A fault of the device stays, so the next call reports it.
+  void release(void* data) noexcept override {
+    bool entered;
+    if (kf_enter_device(index_, &entered) != cudaSuccess) return;
+    cudaStreamSynchronize(stream_);
     allocations_.erase(std::find(allocations_.begin(), allocations_.end(), data));
-    check(cudaFree(data), "free memory");
+    cudaFree(data);
+    if (entered) kf_leave_device();
   }
 
   const void* place(const Tensor& weight) override {
@@ -90,6 +99,11 @@ class Cuda : public Device {
   void read(void* to, const void* from, int64_t bytes) override {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_), "copy from the GPU");
     check(cudaStreamSynchronize(stream_), "run the model");
+  }
+
+  void copy(const Copies& rows) override {
+    copy_rows<<<dim3(rows.length / 256 + 1, rows.count), 256, 0, stream_>>>(rows);
+    check(cudaGetLastError(), "launch a kernel");
   }
 
   Choice read_choice(const int32_t* index, const float* row, int64_t size) override {

@@ -11,9 +11,15 @@ namespace kf {
 constexpr uintptr_t kNowhere = uintptr_t{1} << 60;
 
 Executor::Executor(Device& device, const char* refusal)
-    : device_(device), refusal_(refusal), governor_(device.threads()) {
+    : device_(device), refusal_(refusal), governor_(device.governor()) {
   context_.stream = device.stream();
   measure();
+}
+
+Executor::~Executor() {
+  for (const Room& room : {arena_, scratch_}) {
+    if (room.data) device_.release(room.data);
+  }
 }
 
 void Executor::measure() {
@@ -55,6 +61,7 @@ Tensor Executor::temporary(DLDataType dtype, const int64_t* shape, int rank) {
 }
 
 KfContext* Executor::start_call() {
+  if (watcher) watcher();
   context_.threads = dry() ? device_.threads() : governor_.threads();
   return &context_;
 }

@@ -2,7 +2,6 @@
 
 #include "models/runtime/device.h"
 #include "models/runtime/entry_points.h"
-#include "models/runtime/threads.h"
 
 namespace kf {
 
@@ -13,6 +12,8 @@ class Executor final : public Step {
  public:
   // `refusal` says what it means if a kernel refuses a call in a dry run.
   Executor(Device& device, const char* refusal);
+  Executor(const Executor&) = delete;
+  ~Executor();
 
   bool dry() const { return context_.flags & KF_DRY_RUN; }
 
@@ -30,6 +31,9 @@ class Executor final : public Step {
   Tensor temporary(DLDataType dtype, Shape shape) override {
     return temporary(dtype, shape.begin(), shape.size());
   }
+
+  // If there is one, it is called before each kernel, and may throw.
+  std::function<void()> watcher;
 
   // Stands around any use of the device.
   class Running {
@@ -57,7 +61,7 @@ class Executor final : public Step {
 
   Device& device_;
   const char* refusal_;
-  ThreadGovernor governor_;
+  ThreadGovernor& governor_;
   KfContext context_ = KF_CONTEXT_INIT;
   Room arena_, scratch_;
   int64_t most_used_;

@@ -6,6 +6,7 @@
 // What kf_model_load() gives. A task, such as generating text, derives from it.
 struct KfModel {
   KfModel(const std::string& path, const kf::LoadOptions& options) : session(path, options) {}
+  KfModel(const KfModel& other, int64_t context) : session(other.session, context) {}
   virtual ~KfModel() = default;
 
   kf::Session session;

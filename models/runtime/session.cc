@@ -1,33 +1,50 @@
 #include "models/runtime/session.h"
 
+#include <utility>
+
 #include "models/runtime/error.h"
 
 namespace kf {
 
+Session::Shared::Shared(const std::string& path, const LoadOptions& options)
+    : device(open_device(options.cpu_threads, options.cuda_device)),
+      checkpoint(path),
+      loader(checkpoint, *device, options) {}
+
+Session::Session(std::shared_ptr<Shared> shared)
+    : shared_(std::move(shared)), executor_(device(), "this checkpoint does not suit the kernels") {}
+
 Session::Session(const std::string& path, const LoadOptions& options)
-    : device_(open_device(options.cpu_threads, options.cuda_device)),
-      checkpoint_(path),
-      executor_(*device_, "this checkpoint does not suit the kernels") {
-  const Device::Current current(*device_);
-  CheckpointLoader loader(checkpoint_, *device_, options);
-  entry_points_.reset(load_entry_points(loader));
-  context_ = loader.context_length();
-  has_state_ = loader.has_state();
-  uses_files_ = loader.uses_files();
-  loader.require_all_known();
-  checkpoint_.require_all_taken();
+    : Session(std::make_shared<Shared>(path, options)) {
+  load(options.context);
+  shared_->loader.require_all_known();
+  shared_->checkpoint.require_all_taken();
+}
+
+Session::Session(const Session& other, int64_t context) : Session(other.shared_) { load(context); }
+
+Session::~Session() {
+  if (shared_->recorder == this) shared_->recorder = nullptr;
+  for (void* data : state_) device().release(data);
+}
+
+void Session::load(int64_t context) {
+  const Device::Current current(device());
+  shared_->loader.start(context, state_);
+  entry_points_.reset(load_entry_points(shared_->loader));
+  context_ = shared_->loader.context_length();
 }
 
 void Session::plan(const std::function<void()>& calls) {
-  const Device::Current current(*device_);
+  const Device::Current current(device());
   calls();
   executor_.allocate();
   prepare_weights();
 }
 
 void Session::prepare_weights() {
-  if (!uses_files_) return;
-  for (const MappedFile& file : checkpoint_.files()) device_->prepare(file);
+  if (std::exchange(shared_->prepared, true) || !shared_->loader.uses_files()) return;
+  for (const MappedFile& file : checkpoint().files()) device().prepare(file);
 }
 
 void Session::run(Step& step, EntryCall& call) {
@@ -39,9 +56,9 @@ void Session::run(Step& step, EntryCall& call) {
 const std::vector<Tensor>& Session::call(const char* entry, Arguments arguments) {
   call_.name = entry;
   call_.arguments = arguments;
-  if (executor_.used() == used_before_ && call_.name == recorded_.name &&
+  if (shared_->recorder == this && !executor_.company && executor_.used() == used_before_ && call_.name == recorded_.name &&
       call_.arguments == recorded_.arguments) {
-    device_->replay();
+    device().replay();
     executor_.clear(used_after_);
     return call_.results = recorded_.results;
   }
@@ -51,12 +68,19 @@ const std::vector<Tensor>& Session::call(const char* entry, Arguments arguments)
 }
 
 void Session::anticipate(const char* entry, Arguments arguments) {
-  const int64_t used = executor_.used();
+  used_before_ = executor_.used();
   recorded_.name = entry;
   recorded_.arguments = arguments;
-  used_before_ = device_->record([this] { run(executor_, recorded_); }) ? used : -1;
+  shared_->recorder = device().record([this] { run(executor_, recorded_); }) ? this : nullptr;
   used_after_ = executor_.used();
-  executor_.clear(used);
+  executor_.clear(used_before_);
+}
+
+void Session::together(Session* const* sessions, int count, const std::function<void(int)>& pass) {
+  Step* steps[kMostRows];
+  for (int i = 0; i < count; i++) steps[i] = &sessions[i]->executor_;
+  const Executor::Running running(sessions[0]->executor_);
+  sessions[0]->shared_->lockstep.run(steps, count, pass);
 }
 
 }  // namespace kf

@@ -2,6 +2,7 @@
 
 #include "models/runtime/executor.h"
 #include "models/runtime/loader.h"
+#include "models/runtime/lockstep.h"
 
 namespace kf {
 
@@ -11,6 +12,10 @@ class Session {
   using Arguments = std::initializer_list<EntryCall::Value>;
 
   Session(const std::string& path, const LoadOptions& options);
+
+  // With the same weights, and state of its own. Either may outlast the other.
+  Session(const Session& other, int64_t context);
+  ~Session();
 
   // Runs `calls` dry, and allocates an arena for the most that they need. This comes first.
   void plan(const std::function<void()>& calls);
@@ -23,26 +28,44 @@ class Session {
   // does so while it is still busy, and then runs it as one launch.
   void anticipate(const char* entry, Arguments arguments);
 
+  // Calls pass(i) for each of up to kMostRows sessions that share their weights. The entry points
+  // that those call read each matrix once for all.
+  static void together(Session* const* sessions, int count, const std::function<void(int)>& pass);
+  bool shares_weights(const Session& other) const { return shared_ == other.shared_; }
+
   // For a caller with an arena of its own. It prepares the weights once, in place of plan().
   void prepare_weights();
   void run(Step& step, EntryCall& call);
 
-  Device& device() const { return *device_; }
+  Device& device() const { return *shared_->device; }
   Executor& executor() { return executor_; }
-  const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Checkpoint& checkpoint() const { return shared_->checkpoint; }
   int64_t context() const { return context_; }
-  bool has_state() const { return has_state_; }
+  int64_t longest_context() const { return shared_->loader.longest_context(); }
+  bool has_state() const { return !state_.empty(); }
 
  private:
-  std::unique_ptr<Device> device_;
-  Checkpoint checkpoint_;
+  struct Shared {
+    Shared(const std::string& path, const LoadOptions& options);
+
+    std::unique_ptr<Device> device;
+    Checkpoint checkpoint;
+    CheckpointLoader loader;
+    Lockstep lockstep{*device};
+    bool prepared = false;
+    const Session* recorder = nullptr;  // whose call the device has recorded
+  };
+
+  explicit Session(std::shared_ptr<Shared> shared);
+  void load(int64_t context);
+
+  std::shared_ptr<Shared> shared_;
   Executor executor_;
+  std::vector<void*> state_;
   std::unique_ptr<EntryPoints> entry_points_;
-  int64_t context_;
-  bool has_state_, uses_files_;
+  int64_t context_ = 0;
   EntryCall call_, recorded_;
-  // The arena's used bytes around the recorded call. With none recorded, the first is -1.
-  int64_t used_before_ = -1, used_after_ = 0;
+  int64_t used_before_ = 0, used_after_ = 0;  // the arena's bytes, around the recorded call
 };
 
 }  // namespace kf

@@ -14,7 +14,7 @@ cc_library(
 # Text generation and its C interface, over the entry points that //rules/model:tasks.bzl asks for.
 cc_library(
     name = "text",
-    srcs = ["api.cc", "generator.cc", "generator.h"],
+    srcs = ["api.cc", "builder.cc", "builder.h", "generator.cc", "generator.h"],
     hdrs = ["api.h"],
     deps = [":architecture", "//models/runtime:api", "//models/text/tokenizer"],
     alwayslink = True,

@@ -2,5 +2,5 @@ cc_library(
     name = "cli",
     srcs = glob(["*.cc", "*.h"]),
     visibility = ["//visibility:public"],
-    deps = ["//models/runtime:program", "//models/text", "//models/text/tokenizer", "//toolchains/text:rapidjson"],
+    deps = ["//models/runtime:program", "//models/text", "//toolchains/text:rapidjson"],
 )

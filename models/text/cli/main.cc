@@ -28,7 +28,7 @@ std::vector<int32_t> encode(const KfTokenizer* tokenizer, const std::string& tex
 }
 
 // Fills in the rest of `report`, which holds the prompt.
-void generate(KfModel* model, const KfTokenizer* tokenizer, const Options& options,
+void generate(KfModel* model, const KfTokenizer* tokenizer, KfText* text, const Options& options,
               Report& report) {
   KfModelInfo info;
   checked(kf_model_info(model, &info));
@@ -43,11 +43,16 @@ void generate(KfModel* model, const KfTokenizer* tokenizer, const Options& optio
   if (steps < options.steps) report.stop = "context";
   report.cpu_threads = info.cpu_threads;
   report.output_ids.reserve(steps);
-  TextBuilder text(16 * steps);
+  report.text.reserve(16 * steps);
   auto show = [&](std::string_view part) {
     if (options.json) return;
     fwrite(part.data(), 1, part.size(), stdout);
     flush();
+  };
+  auto add = [&](const char* piece, int64_t bytes, bool last) {
+    const char* certain = checked<const char*>(kf_text_add(text, piece, bytes, last, &bytes), nullptr);
+    report.text.append(certain, bytes);
+    show({certain, static_cast<size_t>(bytes)});
   };
 
   uint64_t random = report.seed = options.seed;
@@ -55,13 +60,13 @@ void generate(KfModel* model, const KfTokenizer* tokenizer, const Options& optio
     const double start = now();
     checked(kf_model_step(model, tokens, count));
     const int32_t token =
-        checked(kf_model_sample(model, options.temperature, options.top_p, &random));
+        checked(kf_model_sample_top_k(model, options.temperature, options.top_k, options.top_p, &random));
     seconds += now() - start;
     return token;
   };
   int32_t token = next(report.prompt_ids.data(), prompt, report.prefill_seconds);
   show(options.prompt);
-  for (int64_t step = 0; step < steps; step++) {
+  for (int64_t step = 0; step < steps && !kf_text_stopped(text); step++) {
     if (step > 0) {
       const bool enough = options.bench_tokens > 0 && report.decode_steps == options.bench_tokens;
       const bool timed = step > options.bench_skip && !enough;
@@ -72,19 +77,22 @@ void generate(KfModel* model, const KfTokenizer* tokenizer, const Options& optio
     report.output_ids.push_back(token);
     int64_t bytes = 0;
     const char* piece = kf_tokenizer_piece(tokenizer, token, &bytes);
-    show(text.add({piece, static_cast<size_t>(bytes)}));
+    add(piece, bytes, false);
     if (!options.ignore_eos && checked(kf_model_ends_text(model, token))) {
       report.stop = "eos";
       break;
     }
   }
-  show(text.add("", true));
+  add("", 0, true);
   show("\n");
-  report.text = text.text();
+  if (kf_text_stopped(text)) report.stop = "string";
 }
 
 void run(const Options& options) {
   if (options.prompt.empty()) fail("the prompt is empty; give --prompt some text to continue");
+  std::vector<const char*> stops;
+  for (const std::string& stop : options.stops) stops.push_back(stop.c_str());
+  const auto text = owned(kf_text_new(stops.data(), stops.size()), kf_text_free);
   KfModelOptions settings = KF_MODEL_OPTIONS_INIT;
   settings.cpu_threads = options.cpu_threads;
   settings.cuda_device = options.cuda_device;
@@ -102,7 +110,7 @@ void run(const Options& options) {
 
   settings.context = report.prompt_ids.size() + options.steps;
   const auto model = owned(kf_model_load(path.c_str(), &settings), kf_model_free);
-  generate(model.get(), tokenizer.get(), options, report);
+  generate(model.get(), tokenizer.get(), text.get(), options, report);
   options.json ? print_json(report) : print_summary(report);
   flush();
 }

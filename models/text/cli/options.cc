@@ -4,11 +4,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <charconv>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <memory>
 
 namespace kf {
 namespace {
@@ -18,6 +21,7 @@ constexpr char kHelp[] = R"(usage: %1$s [OPTIONS]
 Continues a text.
 
   --prompt TEXT       the text to continue (default: what is piped in, or "Once upon a time")
+  --prompt-file PATH  the same from a file, with its last newline; - is standard input
   --model PATH        a Hugging Face folder, or a .safetensors file in one
                       (default: the checkpoint that `kforge run` fetches)
   --tokenizer PATH    a tokenizer.json, or its folder (default: beside the model)
@@ -25,8 +29,10 @@ Continues a text.
   --ignore-settings A,B  settings of config.json that are known to change no result
   --steps N           the most tokens to generate (default: 128)
   --temperature T     0 always takes the likeliest token (default: 0)
+  --top-k K           draw among the K likeliest tokens (default: 0, for all)
   --top-p P           draw among the likeliest tokens that together reach P (default: 1)
   --seed N            makes the draws repeatable (default: from the clock)
+  --stop TEXT         end the text before this; may be repeated
   --ignore-eos        go on past an end-of-text token
   --cpu-threads N     the most threads to use (default: one for each usable CPU)
   --cuda-device N     the GPU to use (default: 0)
@@ -109,6 +115,23 @@ class Arguments {
   std::string name_;
 };
 
+// Without a byte-order mark.
+std::string read_prompt(FILE* file, const char* name) {
+  std::string text;
+  for (int c; (c = getc(file)) != EOF; text += c) {
+    if (text.size() >> 26) refuse(std::string(name) + " is over 64 MB");
+  }
+  if (ferror(file)) fail("cannot read %s: %s", name, strerror(errno));
+  return text.erase(0, text.rfind("\xEF\xBB\xBF", 0) == 0 ? 3 : 0);
+}
+
+std::string read_file(const std::string& path) {
+  if (path == "-") return read_prompt(stdin, "standard input");
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(fopen(path.c_str(), "re"), fclose);
+  if (!file) fail("cannot read %s: %s", path.c_str(), strerror(errno));
+  return read_prompt(file.get(), path.c_str());
+}
+
 // A pipe that the parent reads too may stay open and unused, so its first byte must come soon.
 void read_piped(std::string& prompt) {
   struct stat input, parents;
@@ -121,11 +144,7 @@ void read_piped(std::string& prompt) {
             kPipeSeconds);
     return;
   }
-  std::string text;
-  for (int c; (c = getchar()) != EOF; text += c) {
-    if (text.size() >> 26) refuse("the piped prompt is over 64 MB");
-  }
-  if (text.rfind("\xEF\xBB\xBF", 0) == 0) text.erase(0, 3);
+  std::string text = read_prompt(stdin, "the piped prompt");
   while (!text.empty() && (text.back() == '\n' || text.back() == '\r')) text.pop_back();
   if (!text.empty()) prompt = text;
 }
@@ -137,11 +156,17 @@ Options parse_options(int argc, char** argv) {
   // 32 bits of the clock, so that every reader of the JSON report gets the seed exactly.
   options.seed = static_cast<uint32_t>(std::chrono::system_clock::now().time_since_epoch().count());
   bool steps_given = false, prompt_given = false;
+  std::string prompt_file;
   for (Arguments argument(argc, argv); argument.advance();) {
-    if (argument.is("--prompt")) {
+    if (argument.is("--prompt") || argument.is("--prompt-file")) {
       if (prompt_given) refuse("--prompt is given twice, and a run continues one text");
-      options.prompt = argument.text();
+      argument.is("--prompt") ? options.prompt = argument.text() : prompt_file = argument.path();
       prompt_given = true;
+    } else if (argument.is("--stop")) {
+      options.stops.push_back(argument.text());
+      if (options.stops.back().empty()) refuse("--stop needs some text");
+    } else if (argument.is("--top-k")) {
+      options.top_k = argument.integer(0, INT32_MAX);
     } else if (argument.is("--ignore-settings")) {
       options.ignored_settings += argument.text() + ",";
     } else if (argument.is("--model")) {
@@ -185,7 +210,9 @@ Options parse_options(int argc, char** argv) {
     // The first token comes from the prompt's logits, without a decode step.
     if (!steps_given) options.steps = 1 + options.bench_skip + options.bench_tokens;
   }
-  if (!prompt_given && !options.help) read_piped(options.prompt);
+  if (options.help) return options;
+  if (!prompt_file.empty()) options.prompt = read_file(prompt_file);
+  if (!prompt_given) read_piped(options.prompt);
   return options;
 }
 

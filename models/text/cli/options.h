@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "models/runtime/error.h"
 
@@ -14,7 +15,8 @@ struct UsageError : Error {
 
 struct Options {
   std::string model, tokenizer, quantize, ignored_settings, prompt = "Once upon a time";
-  int64_t steps = 128, bench_tokens = 0, bench_skip = 0;
+  std::vector<std::string> stops;
+  int64_t steps = 128, top_k = 0, bench_tokens = 0, bench_skip = 0;
   float temperature = 0, top_p = 1;
   uint64_t seed = 0;
   int32_t cpu_threads = 0, cuda_device = 0;

@@ -4,42 +4,14 @@
 #include <rapidjson/writer.h>
 
 #include <cstdio>
-
-#include "models/text/tokenizer/text.h"
+#include <string_view>
 
 namespace kf {
 namespace {
 
-// Whether `start` is a character, or more bytes could make it one.
-bool could_be_character(std::string_view start) {
-  if (start.size() == 1) {
-    const unsigned char lead = start[0];
-    return lead < 0x80 || (lead >= 0xc2 && lead <= 0xf4);
-  }
-  // Only the second byte's range depends on the first.
-  return character_size(std::string(start) + "\x80\x80") >= start.size();
-}
-
 double rate(int64_t tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
 
 }  // namespace
-
-std::string_view TextBuilder::add(std::string_view bytes, bool last) {
-  const size_t before = text_.size();
-  for (char byte : bytes) {
-    if (!could_be_character(held_ + byte)) replace_held();
-    held_ += byte;
-    if (!could_be_character(held_)) replace_held();
-    if (character_size(held_) > 0) text_ += held_, held_.clear();
-  }
-  if (last) replace_held();
-  return std::string_view(text_).substr(before);
-}
-
-void TextBuilder::replace_held() {
-  if (!held_.empty()) text_ += "\uFFFD";
-  held_.clear();
-}
 
 void print_json(const Report& report) {
   rapidjson::StringBuffer buffer;
