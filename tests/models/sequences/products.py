@@ -1,0 +1,5 @@
+def steady(x, weight):
+    return x @ weight.T
+
+
+fickle = steady
