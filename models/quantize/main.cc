@@ -132,10 +132,15 @@ void run(const std::string& source, std::string_view format, const std::string& 
   if (same_file(folder_of(source), folder)) fail("%s is the checkpoint's folder", folder.c_str());
   write_weights(checkpoint, quantization_named(format), folder + "/model.safetensors");
   // A build step's outputs are known beforehand, so an absent file becomes one that says nothing.
-  for (const char* name : {"/config.json", "/generation_config.json", "/tokenizer.json"}) {
-    const std::string path = folder_of(source) + name;
-    Output(folder + name).write(exists(path) ? MappedFile(path).bytes() : "{}\n");
+  auto copy = [&](const char* name, std::string_view nothing) {
+    const std::string path = folder_of(source) + "/" + name;
+    Output(folder + "/" + name).write(exists(path) ? MappedFile(path).bytes() : nothing);
+  };
+  for (const char* name : {"config.json", "generation_config.json", "special_tokens_map.json",
+                           "tokenizer.json", "tokenizer_config.json"}) {
+    copy(name, "{}\n");
   }
+  copy("chat_template.jinja", "");
 }
 
 }  // namespace

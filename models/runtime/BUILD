@@ -15,7 +15,7 @@ cc_library(
 # All that a model sees of the runtime.
 cc_library(
     name = "entry_points",
-    hdrs = ["entry_points.h", "tensor.h"],
+    hdrs = ["entry_points.h", "shared_call.h", "tensor.h"],
     deps = ["//rules/kernel:headers"],
 )
 
@@ -61,8 +61,8 @@ cuda_library(
 # Loads a model and calls its entry points. It needs the model, and a device.
 cc_library(
     name = "runtime",
-    srcs = ["entry_points.cc", "executor.cc", "loader.cc", "session.cc", "settings.cc"],
-    hdrs = ["executor.h", "loader.h", "session.h", "settings.h"],
+    srcs = ["entry_points.cc", "executor.cc", "loader.cc", "lockstep.cc", "merger.cc", "session.cc", "settings.cc"],
+    hdrs = ["executor.h", "loader.h", "lockstep.h", "merger.h", "session.h", "settings.h"],
     copts = ["'-DKF_FAMILIES=%s'" % FAMILY_OF_TYPE],
     deps = [":device", ":weights"],
 )

@@ -6,10 +6,9 @@
 
 #include <initializer_list>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "models/runtime/tensor.h"
+#include "models/runtime/shared_call.h"
 
 namespace kf {
 
@@ -106,6 +105,22 @@ class Step {
     finish_call(entry(start_call(), arguments...));
   }
 
+  // The same, for a kernel that treats each row by itself. Sequences that step together may then
+  // make the call as one. `roles` has a Role for each argument.
+  template <class... Parameters, class... Arguments>
+  void share(int32_t (*entry)(KfContext*, Parameters...), const char* roles,
+             const Arguments&... arguments) {
+    if (company) {
+      using Any = Erased<Parameters...>;
+      const auto held = Any::hold(arguments...);
+      const auto erased = reinterpret_cast<SharedCall::Entry>(entry);
+      if (company->join({roles, held.data(), erased, Any::invoke})) return;
+    }
+    call(entry, arguments...);
+  }
+
+  Company* company = nullptr;  // the runtime's
+
   class Scope {
    public:
     explicit Scope(Step& step) : step_(step), used_(step.used_) {}
@@ -126,7 +141,7 @@ class Step {
 };
 
 struct EntryCall {
-  using Value = std::variant<Tensor, int64_t, double>;
+  using Value = kf::Value;
 
   std::string name;
   std::vector<Value> arguments;

@@ -32,15 +32,23 @@ CheckpointLoader::CheckpointLoader(Checkpoint& checkpoint, Device& device,
     : checkpoint_(checkpoint),
       device_(device),
       settings_(checkpoint.config()),
-      context_(options.context),
       threads_(usable_cpus(options.cpu_threads)) {
   if (options.quantize) quantization_ = quantization_named(options.quantize);
   if (options.ignored_settings) settings_.take_each(options.ignored_settings);
 }
 
+void CheckpointLoader::start(int64_t context, std::vector<void*>& state) {
+  settings_.leave_sections();
+  context_ = context;
+  most_ = 0;
+  state_ = &state;
+  loadings_++;
+}
+
 bool CheckpointLoader::flag(const char* setting, bool fallback) {
   // A checkpoint that has a head of its own uses it, as in `transformers`.
-  const bool is_overruled = setting == kTied && checkpoint_.has_own_head();
+  if (setting == kTied && !has_own_head_) has_own_head_ = checkpoint_.has_own_head();
+  const bool is_overruled = setting == kTied && *has_own_head_;
   return find(setting).flag(fallback) && !is_overruled;
 }
 
@@ -84,13 +92,19 @@ void CheckpointLoader::require(bool condition, const char* problem) {
 
 Tensor CheckpointLoader::weight(const char* name, Shape shape, int64_t index, Change change) {
   const std::string full = numbered(name ? name : "", "{}", index);
+  const std::tuple key(full, std::vector<int64_t>(shape), change.transposed, change.added);
+  if (const auto known = weights_.find(key); known != weights_.end()) return known->second;
+  return weights_.emplace(key, read_weight(full, shape, change)).first->second;
+}
+
+Tensor CheckpointLoader::read_weight(const std::string& name, Shape shape, Change change) {
   const int64_t* sizes = shape.begin();
-  if (shape.size() < 2) return vector(full, shape, change.added);
-  if (shape.size() == 2 && change.transposed) return transposed(full, sizes[0], sizes[1]);
-  if (shape.size() == 3 && full.find("{*}") != full.npos) {
-    return stack(full, sizes[0], sizes[1], sizes[2]);
+  if (shape.size() < 2) return vector(name, shape, change.added);
+  if (shape.size() == 2 && change.transposed) return transposed(name, sizes[0], sizes[1]);
+  if (shape.size() == 3 && name.find("{*}") != name.npos) {
+    return stack(name, sizes[0], sizes[1], sizes[2]);
   }
-  return matrix(checkpoint_.stored_name(full), shape);
+  return matrix(checkpoint_.stored_name(name), shape);
 }
 
 Tensor CheckpointLoader::create(DLDataType dtype, Shape shape,
@@ -168,19 +182,22 @@ Tensor CheckpointLoader::stack(const std::string& name, int64_t count, int64_t r
 }
 
 Tensor CheckpointLoader::state(DLDataType dtype, Shape shape) {
-  has_state_ = true;
   double bytes = dtype.bits / 8;  // An integer could overflow.
   for (int64_t size : shape) bytes *= size;
   if (bytes > 0x1p48) fail("out of memory: the model's state needs %.0f GB", bytes / 1e9);
-  return {device_.allocate(bytes), device_.id(), dtype, shape};
+  return {state_->emplace_back(device_.allocate(bytes)), device_.id(), dtype, shape};
 }
 
 int64_t CheckpointLoader::context_length(int64_t most) {
   if (most > 0) most_ = most_ ? std::min(most_, most) : most;
-  const int64_t usual = Loader::size("n_positions", most_ ? most_ : 2048);
-  int64_t longest = Loader::size("max_position_embeddings", usual);
-  if (most_) longest = std::min(longest, most_);
+  const int64_t longest = longest_context();
   return context_ > 0 && context_ < longest ? context_ : longest;
+}
+
+int64_t CheckpointLoader::longest_context() {
+  const int64_t usual = Loader::size("n_positions", most_ ? most_ : 2048);
+  const int64_t longest = Loader::size("max_position_embeddings", usual);
+  return most_ ? std::min(longest, most_) : longest;
 }
 
 }  // namespace kf

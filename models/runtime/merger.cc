@@ -37,7 +37,11 @@ std::vector<float> seeded_rows(int64_t length, std::minstd_rand& random) {
 }  // namespace
 
 bool has_one_row(const SharedCall& call) {
-  return tensor(call, strcspn(call.roles, "rwm")).dim(0) == 1;
+  for (size_t i = 0; call.roles[i]; i++) {
+    if (!is_rows(call.roles[i])) continue;
+    if (tensor(call, i).dim(0) != 1 || !(tensor(call, i).dtype() == kF32)) return false;
+  }
+  return true;
 }
 
 bool differ_only_in_rows(const SharedCall& a, const SharedCall& b) {

@@ -6,6 +6,7 @@
 
 namespace kf {
 
+// Whether it is for one row, of f32.
 bool has_one_row(const SharedCall& call);
 bool differ_only_in_rows(const SharedCall& a, const SharedCall& b);
 

@@ -33,6 +33,7 @@ void Session::load(int64_t context) {
   shared_->loader.start(context, state_);
   entry_points_.reset(load_entry_points(shared_->loader));
   context_ = shared_->loader.context_length();
+  longest_context_ = shared_->loader.longest_context();
 }
 
 void Session::plan(const std::function<void()>& calls) {

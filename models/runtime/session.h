@@ -41,7 +41,7 @@ class Session {
   Executor& executor() { return executor_; }
   const Checkpoint& checkpoint() const { return shared_->checkpoint; }
   int64_t context() const { return context_; }
-  int64_t longest_context() const { return shared_->loader.longest_context(); }
+  int64_t longest_context() const { return longest_context_; }
   bool has_state() const { return !state_.empty(); }
 
  private:
@@ -63,7 +63,7 @@ class Session {
   Executor executor_;
   std::vector<void*> state_;
   std::unique_ptr<EntryPoints> entry_points_;
-  int64_t context_ = 0;
+  int64_t context_ = 0, longest_context_ = 0;
   EntryCall call_, recorded_;
   int64_t used_before_ = 0, used_after_ = 0;  // the arena's bytes, around the recorded call
 };

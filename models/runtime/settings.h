@@ -22,6 +22,7 @@ class Settings {
   void enter(std::string_view section) {
     sections_.insert(sections_.begin(), std::string(section) + ".");
   }
+  void leave_sections() { sections_ = {""}; }
 
   // Fails if one was never taken: the model might then not be the one that was trained.
   void require_all_known() const { require_known(config_.root(), ""); }

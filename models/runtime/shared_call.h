@@ -30,6 +30,16 @@ struct SharedCall {
   int32_t (*invoke)(KfContext*, Entry, const Value* arguments);
 };
 
+// The sequences that one is stepping with.
+class Company {
+ public:
+  // False if the sequence must make the call alone.
+  virtual bool join(const SharedCall& call) = 0;
+
+ protected:
+  ~Company() = default;
+};
+
 // Gives the entry points that take these parameters one type.
 template <class... Parameters>
 struct Erased {

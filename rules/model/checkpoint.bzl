@@ -9,7 +9,15 @@ def checkpoint_folder(files, path_of):
         fail("checkpoint must be a huggingface_model, or files that include one config.json")
     return path_of(files[0])
 
-_FILES = ["model.safetensors", "config.json", "generation_config.json", "tokenizer.json"]
+_FILES = [
+    "model.safetensors",
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
 
 def _quantized_checkpoint_impl(ctx):
     outputs = [ctx.actions.declare_file(ctx.label.name + "/" + name) for name in _FILES]
@@ -29,7 +37,7 @@ quantized_checkpoint = rule(
     implementation = _quantized_checkpoint_impl,
     doc = """Quantises a checkpoint once, to the weights that `--quantize` gives at every load.
 
-The folder `NAME/` gets `model.safetensors`, the configuration and the tokenizer. Name the target as
+The folder `NAME/` gets `model.safetensors`, the configuration, the tokenizer and the chat template. Name the target as
 a model's `checkpoint`, or pass the folder to `--model`.""",
     attrs = {
         "checkpoint": attr.label(

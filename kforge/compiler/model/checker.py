@@ -15,7 +15,7 @@ from pathlib import Path
 
 from kforge.compiler import algebra, ir, values, walk
 from kforge.compiler.interface import Interface
-from kforge.compiler.model import calls, form
+from kforge.compiler.model import calls, form, rows
 from kforge.compiler.model.globals import Globals
 from kforge.compiler.model.outlining import Outliner, captured
 from kforge.compiler.source import CompileError, Span
@@ -37,7 +37,7 @@ class ModelChecker(Globals):
         contracts: Sequence[str],
     ) -> None:
         super().__init__(files[path], params, path)
-        self._files = files
+        self._files, self._params = files, params
         ops = [json.loads(Path(contract).read_bytes()) for contract in contracts]
         self._ops = {op["name"]: Signature.parse(op["signature"], op["types"]) for op in ops}
         self._unused = set(self._ops)
@@ -148,6 +148,8 @@ class ModelChecker(Globals):
             self._unused.discard(function.name.text)
             roles = (p.role for p in self._ops[function.name.text].arguments)
             written = [role == "inout" for role in roles]
+            if entry not in self.result.roles:
+                self.result.roles[entry] = None if any(written) else self._roles(function, frame)
         else:
             kernel, dims = self._routine(function, frame)
             marked = [isinstance(x, Tensor) and values.is_marked(x.element) for x in arguments]
@@ -173,6 +175,19 @@ class ModelChecker(Globals):
         scalar_extra = [x for x in extra if not isinstance(x, Tensor)]
         self.emit(span, ir.Invoke(entry, (*passed, *outputs, *scalar_extra), span))
         return tuple(result if result.shape else result.at(()) for result in results)
+
+    def _roles(self, function: tl.Function, call: Frame) -> str | None:
+        """Another checker reads the body that a kernel replaces, so the model gains nothing."""
+        if ir.ANY_FLOAT not in call.types.values():
+            return None
+        other = ModelChecker(self._files, self._params, self.result.path, ())
+        try:
+            body = other.result.routines[other._routine(function, call)[0]]
+        except CompileError:
+            return None
+        count = len(function.parameters) + len(function.results)
+        roles = rows.roles(body, results=range(len(function.parameters), count))
+        return roles and roles[:count]
 
     def _output(self, function: tl.Function, declared: tl.Type) -> Tensor:
         shape = self.shape(declared.shape or ())

@@ -20,7 +20,7 @@ from kforge.compiler.ir import (
     Var,
     While,
 )
-from kforge.compiler.model import form, routines
+from kforge.compiler.model import form, routines, rows
 from kforge.compiler.model.routines import spell
 from kforge.compiler.text import c_syntax as c
 from kforge.contract.dtypes import DTYPES
@@ -151,7 +151,9 @@ class _Writer:
                     items = (
                         self._part(x) if isinstance(x, Part) else _scalar(x) for x in arguments
                     )
-                    text += c.call("step.call", [entry, *items], indent=indent)
+                    roles = self._roles(entry)
+                    method, first = ("share", [c.string(roles)]) if roles else ("call", [])
+                    text += c.call(f"step.{method}", [entry, *first, *items], indent=indent)
                 case For(loop, body):
                     index, start, stop = spell(loop.index), _scalar(loop.start), _scalar(loop.stop)
                     text += f"{pad}for (int64_t {index} = {start}; {index} < ({stop}); {index}++) "
@@ -162,6 +164,10 @@ class _Writer:
                     text += f"{pad}if ({_scalar(condition)}) {self._scope(then, indent)}"
                     text += f"{pad}else {self._scope(otherwise, indent)}" if otherwise else ""
         return text
+
+    def _roles(self, entry: str) -> str | None:
+        routine = self._model.routines.get(entry)
+        return rows.roles(routine) if routine else self._model.roles.get(entry)
 
     def _scope(self, block: Block, indent: int) -> str:
         pad = " " * indent

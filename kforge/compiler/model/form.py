@@ -87,5 +87,7 @@ class Model:
     entry_points: list[EntryPoint] = field(default_factory=list)
     # The functions that no given kernel replaces, by their names in C.
     routines: dict[str, Kernel] = field(default_factory=dict)
+    # For each given kernel, as rows.py finds them in its function's body.
+    roles: dict[str, str | None] = field(default_factory=dict)
     # Buffers that stand for one layer of a weight: that weight, the layer, and where it was chosen.
     layers: dict[Buffer, tuple[Weight, Expr, Span]] = field(default_factory=dict)

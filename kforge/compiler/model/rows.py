@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Container
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.ir import (
@@ -21,7 +21,7 @@ from kforge.compiler.ir import (
 )
 
 
-def roles(kernel: Kernel, results: Set[int] = frozenset()) -> str | None:
+def roles(kernel: Kernel, results: Container[int] = ()) -> str | None:
     """A `Role` of models/runtime/shared_call.h for each parameter. `results` are their positions.
 
     None unless the kernel reads a matrix, and its result for a row depends on no other row, nor on

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from os import PathLike
 
 from .. import building
+from .generation import Completion
 from .interface import ModelError, Quantization
 from .model import Model
 from .tokenizer import Tokenizer
 
-__all__ = ["Model", "ModelError", "Tokenizer", "load_model"]
+__all__ = ["Completion", "Model", "ModelError", "Tokenizer", "load_model"]
 
 
 def load_model(

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import ctypes as c
 import os
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .interface import (
-    Handle,
-    Interface,
-    ModelError,
-    Options,
-    Quantization,
-    token_array,
-    whole_number,
-)
+from . import interface
+from .chat import ChatTemplate, Message
+from .generation import Completion, Decoder, Options, Settings
+from .interface import Handle, Interface, ModelError, Quantization, whole_number
 from .tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+Chat = Sequence[Message]
+Text = str | list[str] | Iterator[str] | Iterator[tuple[int, str]]
+
+
+class ChatOptions(Options, total=False):
+    tools: Sequence[Message] | None
+    variables: Mapping[str, Any] | None
 
 
 class Model:
@@ -57,19 +62,23 @@ class Model:
         self.folder = path if path.is_dir() else path.parent
         self.manifest: dict[str, Any] = self._c.manifest
         ignored = [ignore_settings] if isinstance(ignore_settings, str) else ignore_settings
-        options = Options(
-            c.sizeof(Options),
+        # Each text gets state of its own size, so only declared entry points need the model's.
+        is_idle = self._c.has("model_step") and self._c.call("model_entry_points") == b"[]"
+        whole_number("context", context, 63)
+        options = interface.Options(
+            c.sizeof(interface.Options),
             whole_number("threads", threads, 31),
             whole_number("cuda_device", cuda_device, 31),
-            whole_number("context", context, 63),
+            1 if is_idle else context,
             None if quantize is None else quantize.encode(),
             ",".join(ignored).encode(),
         )
-        self._lock = threading.RLock()
         self._handle = Handle(
             self._c, "model_free", "model_load", os.fsencode(path), c.byref(options)
         )
+        self._decoder = Decoder(self._c, self._handle, context)
         # Read now, as the folder may change. Only what needs a tokenizer fails for want of one.
+        self._template = ChatTemplate(self.folder)
         self._tokenizer: Tokenizer | str
         try:
             self._tokenizer = Tokenizer(self._c, self.folder)
@@ -84,16 +93,58 @@ class Model:
 
     def logits(self, ids: Iterable[int]) -> NDArray[np.float32]:
         """Those for the token after `ids`, which start a text of their own."""
-        tokens, info = token_array(ids), (c.c_int64 * 4)()
-        with self._turn() as model:
-            self._c.call("model_reset", model)
-            self._c.call("model_step", model, tokens, len(tokens))
-            self._c.call("model_info", model, info)
-            return np.array((c.c_float * info[0]).from_address(self._c.call("model_logits", model)))
+        return self._decoder.logits(interface.token_array(ids)[:])
+
+    @overload
+    def generate(self, prompt: str, steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[Options]) -> str: ...
+    @overload
+    def generate(self, prompt: list[str] | tuple[str, ...], steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[Options]) -> list[str]: ...
+    @overload
+    def generate(self, prompt: str, steps: int = ..., *, stream: Literal[True], **options: Unpack[Options]) -> Iterator[str]: ...
+    @overload
+    def generate(self, prompt: list[str] | tuple[str, ...], steps: int = ..., *, stream: Literal[True], **options: Unpack[Options]) -> Iterator[tuple[int, str]]: ...
+    def generate(self, prompt: str | Sequence[str], steps: int = 128, *, stream: bool = False, **options: Unpack[Options]) -> Text:
+        """The continuation of a prompt, of at most `steps` tokens, or a list of each prompt's.
+
+        With `stream` it gives pieces of text, or for a list (the prompt's index, a piece).
+        """
+        prompts = [prompt] if isinstance(prompt, str) else prompt
+        tokens = [self.tokenizer.encode(each) for each in prompts]
+        events = self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=False)
+        return _as_text(events, isinstance(prompt, str), stream)
+
+    def complete(self, prompts: Sequence[str | Sequence[int]], steps: int = 128, **options: Unpack[Options]) -> list[Completion]:
+        """As `generate` of a list, with the tokens, and why each ended. Prompts may be tokens."""
+        if isinstance(prompts, str):
+            raise TypeError("expected a list of prompts, not a string")
+        tokens = [self.tokenizer.encode(x) if isinstance(x, str) else x for x in prompts]
+        return _completions(self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=False))
+
+    @overload
+    def chat(self, messages: Chat, steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[ChatOptions]) -> str: ...
+    @overload
+    def chat(self, messages: Sequence[Chat], steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[ChatOptions]) -> list[str]: ...
+    @overload
+    def chat(self, messages: Chat, steps: int = ..., *, stream: Literal[True], **options: Unpack[ChatOptions]) -> Iterator[str]: ...
+    @overload
+    def chat(self, messages: Sequence[Chat], steps: int = ..., *, stream: Literal[True], **options: Unpack[ChatOptions]) -> Iterator[tuple[int, str]]: ...
+    def chat(self, messages: Chat | Sequence[Chat], steps: int = 1024, *, stream: bool = False, tools: Sequence[Message] | None = None, variables: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> Text:
+        """The reply to a chat, or a list of each chat's. Otherwise it is as `generate`."""
+        is_one = not (messages and all(isinstance(each, list | tuple) for each in messages))
+        chats = cast(Sequence[Chat], [messages] if is_one else messages)
+        prompts = (self.chat_prompt(chat, tools=tools, variables=variables) for chat in chats)
+        # The template writes any BOS itself.
+        tokens = [self.tokenizer.encode(prompt, bare=True) for prompt in prompts]
+        events = self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=True)
+        return _as_text(events, is_one, stream)
+
+    def chat_prompt(self, messages: Chat, *, tools: Sequence[Message] | None = None, variables: Mapping[str, Any] | None = None) -> str:
+        """What the checkpoint's template makes of a chat. `variables` are more for the template."""
+        return self._template.render(messages, tools, variables or {})
 
     def close(self) -> None:
         """Frees the weights now, not when nothing refers to the model any more."""
-        with self._lock:
+        with self._c.lock:
             self._handle.close()
 
     def __enter__(self) -> Model:
@@ -108,7 +159,19 @@ class Model:
     @contextmanager
     def _turn(self) -> Iterator[Handle]:
         """Stands around any use of the device."""
-        with self._lock:
-            if not self._handle.close.alive:
-                raise ModelError("the model is closed")
+        with self._c.lock:
+            self._handle.require_open()
             yield self._handle
+
+
+def _completions(events: Iterator[tuple[int, str | Completion]]) -> list[Completion]:
+    found = {number: event for number, event in events if isinstance(event, Completion)}
+    return [found[number] for number in range(len(found))]
+
+
+def _as_text(events: Iterator[tuple[int, str | Completion]], is_one: bool, stream: bool) -> Text:
+    if stream:
+        pieces = ((number, event) for number, event in events if isinstance(event, str))
+        return (piece for _, piece in pieces) if is_one else pieces
+    texts = [completion.text for completion in _completions(events)]
+    return texts[0] if is_one else texts

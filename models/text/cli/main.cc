@@ -102,6 +102,7 @@ void run(const Options& options) {
 
   const std::string path = options.model.empty() ? default_checkpoint() : options.model;
   if (!exists(path)) fail("%s: no such file or folder", path.c_str());
+  refuse_gguf(path);
   const std::string tokenizer_path =
       options.tokenizer.empty() ? folder_of(path) : options.tokenizer;
   const auto tokenizer = owned(kf_tokenizer_load(tokenizer_path.c_str()), kf_tokenizer_free);
