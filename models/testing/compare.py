@@ -88,6 +88,23 @@ def compare(
         print(f"{title}: the RMS error used {rms / trial.typical:.0%} of its bound")
 
 
+def compare_together(title: str, model: Model) -> None:
+    """Texts of different lengths, which step together, must get the bits that they get alone."""
+    lengths = [min(length, model.context) for length in (2, 4, 3)]
+    texts = [np.random.default_rng(n).integers(0, model.vocabulary, n).tolist() for n in lengths]
+    with model.sequences(len(texts)) as sequences:
+        for sequence, text in zip(sequences, texts, strict=True):
+            if text[:-1]:
+                sequence.feed(text[:-1])
+        found = model.step_together(sequences, [text[-1] for text in texts])
+    for logits, text in zip(found, texts, strict=True):
+        model.reset()
+        if text[:-1]:
+            model.feed(text[:-1])
+        if not np.array_equal(logits, model.step(text[-1:])):
+            raise Mismatch(f"{title}: a sequence gets other logits beside others than alone")
+
+
 def compare_seeded(library: Library, oracle: dict[str, Any], quantizer: Path) -> None:
     for number, config in enumerate(oracle["CONFIGS"]):
         weights = seeded_weights(config, oracle["shapes"](config), seed=number)
@@ -99,6 +116,9 @@ def compare_seeded(library: Library, oracle: dict[str, Any], quantizer: Path) ->
             if quantize:
                 folder = quantize_both_ways(title, library, folder, quantize, quantizer)
             compare_folder(title, library, folder, SEEDED, oracle)
+            if number == 0:
+                with library.model(folder, context=4) as model:
+                    compare_together(title, model)
 
 
 def quantize_both_ways(title: str, library: Library, folder: Path, dtype: str, tool: Path) -> Path:

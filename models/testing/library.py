@@ -2,7 +2,7 @@
 
 import ctypes as c
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "model_logits": (c.c_void_p, [c.c_void_p]),
     "model_sample": (c.c_int32, [c.c_void_p, c.c_float, c.c_float, c.c_void_p]),
     "model_reset": (c.c_int32, [c.c_void_p]),
+    "model_new_sequence": (c.c_void_p, [c.c_void_p, c.c_int64]),
+    "model_step_together": (c.c_int32, [c.c_void_p, c.c_void_p, c.c_int64]),
     "tokenizer_load": (c.c_void_p, [c.c_char_p]),
     "tokenizer_free": (None, [c.c_void_p]),
     "tokenizer_encode": (c.c_int64, [c.c_void_p, c.c_char_p, c.c_int64, c.c_void_p, c.c_int64]),
@@ -44,8 +46,8 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._library = c.CDLL(str(path.absolute()))
         for name, (result, arguments) in _PROTOTYPES.items():
-            function = getattr(self._library, "kf_" + name)
-            function.restype, function.argtypes = result, arguments
+            if function := getattr(self._library, "kf_" + name, None):
+                function.restype, function.argtypes = result, arguments
 
     def call(self, name: str, *arguments: Any) -> Any:
         function = getattr(self._library, "kf_" + name)
@@ -76,7 +78,7 @@ class Library:
 
 class Model:
     def __init__(self, library: Library, handle: int) -> None:
-        self._call, self._handle = library.call, handle
+        self._library, self._call, self._handle = library, library.call, handle
         info = (c.c_int64 * 4)()
         self._call("model_info", handle, info)
         self.vocabulary: int = info[0]
@@ -91,6 +93,9 @@ class Model:
     def step(self, tokens: Sequence[int]) -> Array:
         """Appends the tokens, and returns the logits after the last."""
         self.feed(tokens)
+        return self.logits()
+
+    def logits(self) -> Array:
         address = self._call("model_logits", self._handle)
         return np.array((c.c_float * self.vocabulary).from_address(address), np.float32)
 
@@ -99,6 +104,21 @@ class Model:
         state = c.c_uint64(seed)
         arguments = (self._handle, temperature, top_p, c.byref(state))
         return [self._call("model_sample", *arguments) for _ in range(count)]
+
+    @contextmanager
+    def sequences(self, count: int) -> Iterator[list["Model"]]:
+        """Models for more texts, on the same weights."""
+        with ExitStack() as stack:
+            handles = []
+            for _ in range(count):
+                handles.append(self._call("model_new_sequence", self._handle, 0))
+                stack.callback(self._call, "model_free", handles[-1])
+            yield [Model(self._library, handle) for handle in handles]
+
+    def step_together(self, models: Sequence["Model"], tokens: Sequence[int]) -> list[Array]:
+        handles = (c.c_void_p * len(models))(*(model._handle for model in models))
+        self._call("model_step_together", handles, (c.c_int32 * len(tokens))(*tokens), len(models))
+        return [model.logits() for model in models]
 
     def reset(self) -> None:
         self._call("model_reset", self._handle)
