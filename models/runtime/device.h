@@ -34,6 +34,11 @@ class Device {
   virtual int threads() const { return 1; }
   ThreadGovernor& governor() { return governor_ ? *governor_ : governor_.emplace(threads()); }
 
+  // Calls body(i), which must not throw, for each i below `count`, on up to this many threads.
+  virtual void spread(int count, int threads, const std::function<void(int)>& body) {
+    for (int i = 0; i < count; i++) body(i);
+  }
+
   // Stands around any use of the device. After it, the thread's device is what it was before.
   class Current {
    public:

@@ -33,6 +33,12 @@ class Cpu : public Device {
   DLDevice id() const override { return {kDLCPU, 0}; }
   int threads() const override { return threads_; }
 
+  void spread(int count, int threads, const std::function<void(int)>& body) override {
+    if (threads == 1) return Device::spread(count, threads, body);
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+    for (int i = 0; i < count; i++) body(i);
+  }
+
   // Pages cost nothing until they are touched, so a large KV cache grows with the text. Smaller
   // things get huge pages, which spare them page faults and TLB misses.
   void* allocate(int64_t bytes) override { return map(bytes, bytes <= kLargestEager); }

@@ -35,6 +35,9 @@ class Executor final : public Step {
   // If there is one, it is called before each kernel, and may throw.
   std::function<void()> watcher;
 
+  // Set while other executors have the other threads.
+  bool has_one_thread = false;
+
   // Stands around any use of the device.
   class Running {
    public:

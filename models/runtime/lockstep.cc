@@ -12,85 +12,90 @@ namespace {
 // As much as a thread usually has. Only what is touched costs memory.
 constexpr size_t kStack = 8 << 20, kGuard = 1 << 20;
 
-thread_local Lockstep* running;  // makecontext() cannot pass a pointer.
+thread_local Company* resumed;  // makecontext() cannot pass a pointer.
 
 }  // namespace
 
-Lockstep::~Lockstep() {
-  for (Lane& lane : lanes_) {
-    if (lane.stack) munmap(lane.stack, kGuard + kStack);
+void Lockstep::run(Executor* const* executors, int count, const std::function<void(int)>& pass) {
+  Lane* const end = lanes_ + count;
+  for (int i = 0; i < count; i++) lanes_[i].start(pass, i);
+  for (int i = 0; i < count; i++) executors[i]->company = &lanes_[i];
+  // A pass that shares nothing ends here, and its kernels have had all the threads.
+  for (int i = 0; i < count; i++) lanes_[i].resume();
+  while (std::any_of(lanes_, end, [](const Lane& lane) { return !lane.finished; })) {
+    merge_wanted(count);
+    // What lies between shared calls is mostly small, so a thread for each pass beats a team.
+    const int threads = device_.governor().threads();
+    const bool is_spread = threads > 1 && count >= threads;
+    device_.spread(count, is_spread ? threads : 1, [executors, &is_spread](int i) {
+      executors[i]->has_one_thread = is_spread;
+      static_cast<Lane*>(executors[i]->company)->resume();
+    });
   }
-}
-
-void Lockstep::run(Step* const* steps, int count, const std::function<void(int)>& pass) {
-  for (int i = 0; i < count; i++) start(lanes_[i]);
-  for (int i = 0; i < count; i++) lanes_[i].finished = false, steps[i]->company = this;
-  running = this;
-  pass_ = &pass;
-  while (std::any_of(lanes_, lanes_ + count, [](const Lane& lane) { return !lane.finished; })) {
-    current_ = -1;
-    hand_over();
-    merge_wanted();
+  for (int i = 0; i < count; i++) {
+    executors[i]->company = nullptr;
+    executors[i]->has_one_thread = false;
   }
-  for (int i = 0; i < count; i++) steps[i]->company = nullptr;
-  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
-}
-
-void Lockstep::start(Lane& lane) {
-  if (!lane.stack) {
-    void* stack = mmap(nullptr, kGuard + kStack, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-    if (stack == MAP_FAILED) throw std::bad_alloc();
-    mprotect(lane.stack = stack, kGuard, PROT_NONE);
+  for (Lane* lane = lanes_; lane < end; lane++) {
+    if (lane->failure) std::rethrow_exception(lane->failure);
   }
-  getcontext(&lane.context);
-  lane.context.uc_stack = {static_cast<char*>(lane.stack) + kGuard, 0, kStack};
-  lane.context.uc_link = nullptr;
-  makecontext(&lane.context, enter, 0);
-}
-
-void Lockstep::enter() {
-  Lockstep& self = *running;
-  try {
-    (*self.pass_)(self.current_);
-  } catch (...) {
-    self.failure_ = std::current_exception();
-  }
-  self.lanes_[self.current_].finished = true;
-  self.hand_over();  // for good
-}
-
-bool Lockstep::join(const SharedCall& call) {
-  if (!has_one_row(call)) return false;
-  Lane& lane = lanes_[current_];
-  lane.wanted = &call;
-  hand_over();
-  return !std::exchange(lane.wanted, nullptr);
-}
-
-// To the next lane that has not finished, and from the last one back to run().
-void Lockstep::hand_over() {
-  ucontext_t* from = current_ < 0 ? &home_ : &lanes_[current_].context;
-  do current_++;
-  while (current_ < kMostRows && lanes_[current_].finished);
-  swapcontext(from, current_ < kMostRows ? &lanes_[current_].context : &home_);
 }
 
 // A lane that still wants its call afterwards makes it alone.
-void Lockstep::merge_wanted() {
-  for (int first = 0; first < kMostRows; first++) {
-    if (!lanes_[first].wanted) continue;
+void Lockstep::merge_wanted(int count) {
+  for (Lane* first = lanes_; first < lanes_ + count; first++) {
+    if (!first->wanted) continue;
     Lane* group[kMostRows];
     const SharedCall* calls[kMostRows];
-    int count = 0;
-    for (Lane* lane = lanes_ + first; lane < lanes_ + kMostRows; lane++) {
-      if (!lane->wanted || !differ_only_in_rows(*lanes_[first].wanted, *lane->wanted)) continue;
-      group[count] = lane;
-      calls[count++] = lane->wanted;
+    int size = 0;
+    for (Lane* lane = first; lane < lanes_ + count; lane++) {
+      if (!lane->wanted || !differ_only_in_rows(*first->wanted, *lane->wanted)) continue;
+      group[size] = lane;
+      calls[size++] = lane->wanted;
     }
-    const int merged = merger_.merge(calls, count);
+    const int merged = merger_.merge(calls, size);
     for (int i = 0; i < merged; i++) group[i]->wanted = nullptr;
   }
+}
+
+Lockstep::Lane::~Lane() {
+  if (stack_) munmap(stack_, kGuard + kStack);
+}
+
+void Lockstep::Lane::start(const std::function<void(int)>& pass, int number) {
+  if (!stack_) {
+    void* stack = mmap(nullptr, kGuard + kStack, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (stack == MAP_FAILED) throw std::bad_alloc();
+    mprotect(stack_ = stack, kGuard, PROT_NONE);
+  }
+  pass_ = &pass, number_ = number, finished = false, failure = nullptr;
+  getcontext(&own_);
+  own_.uc_stack = {static_cast<char*>(stack_) + kGuard, 0, kStack};
+  own_.uc_link = &caller_;
+  makecontext(&own_, enter, 0);
+}
+
+void Lockstep::Lane::resume() {
+  resumed = this;
+  if (!finished) swapcontext(&caller_, &own_);
+}
+
+void Lockstep::Lane::enter() {
+  Lane& lane = static_cast<Lane&>(*resumed);
+  try {
+    (*lane.pass_)(lane.number_);
+  } catch (...) {
+    lane.failure = std::current_exception();
+  }
+  lane.finished = true;
+}
+
+bool Lockstep::Lane::join(const SharedCall& call) {
+  if (!has_one_row(call)) return false;
+  wanted = &call;
+  swapcontext(&own_, &caller_);
+  return !std::exchange(wanted, nullptr);
 }
 
 }  // namespace kf

@@ -9,41 +9,51 @@
 
 namespace kf {
 
-// Runs the passes of several sequences side by side, on one thread.
+// Runs the passes of several sequences side by side.
 //
 // Each pass is the code that runs one sequence, on a stack of its own. It goes on until it comes
 // to a call that may be shared, and waits there for the others. So passes may take different
 // branches, and call any kernel.
-class Lockstep final : Company {
+class Lockstep {
  public:
-  explicit Lockstep(Device& device) : merger_(device) {}
-  Lockstep(const Lockstep&) = delete;
-  ~Lockstep();
+  explicit Lockstep(Device& device) : device_(device), merger_(device) {}
 
-  // Calls pass(i), which uses steps[i], for up to kMostRows steps. If one throws, the others still
+  // Calls pass(i), which uses executors[i], for up to kMostRows. If one throws, the others still
   // finish.
-  void run(Step* const* steps, int count, const std::function<void(int)>& pass);
+  void run(Executor* const* executors, int count, const std::function<void(int)>& pass);
 
  private:
-  struct Lane {
-    ucontext_t context;
-    void* stack = nullptr;
+  // One pass.
+  class Lane final : public Company {
+   public:
+    Lane() = default;
+    Lane(const Lane&) = delete;
+    ~Lane();
+
+    void start(const std::function<void(int)>& pass, int number);
+
+    // Returns once the pass has finished, or wants a call.
+    void resume();
+
     const SharedCall* wanted = nullptr;
     bool finished = true;
+    std::exception_ptr failure;
+
+   private:
+    static void enter();
+    bool join(const SharedCall& call) override;
+
+    ucontext_t own_, caller_;
+    void* stack_ = nullptr;
+    const std::function<void(int)>* pass_;
+    int number_;
   };
 
-  void start(Lane& lane);
-  static void enter();
-  bool join(const SharedCall& call) override;
-  void hand_over();
-  void merge_wanted();
+  void merge_wanted(int count);
 
+  Device& device_;
   Merger merger_;
   Lane lanes_[kMostRows];
-  ucontext_t home_;
-  int current_ = 0;
-  const std::function<void(int)>* pass_ = nullptr;
-  std::exception_ptr failure_;
 };
 
 }  // namespace kf

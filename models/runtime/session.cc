@@ -78,10 +78,10 @@ void Session::anticipate(const char* entry, Arguments arguments) {
 }
 
 void Session::together(Session* const* sessions, int count, const std::function<void(int)>& pass) {
-  Step* steps[kMostRows];
-  for (int i = 0; i < count; i++) steps[i] = &sessions[i]->executor_;
+  Executor* executors[kMostRows];
+  for (int i = 0; i < count; i++) executors[i] = &sessions[i]->executor_;
   const Executor::Running running(sessions[0]->executor_);
-  sessions[0]->shared_->lockstep.run(steps, count, pass);
+  sessions[0]->shared_->lockstep.run(executors, count, pass);
 }
 
 }  // namespace kf
