@@ -23,6 +23,7 @@ NAMES = (
     "numpy",
     "remote",
     "search",
+    "sequences",
     "tuning",
 )
 

@@ -47,7 +47,9 @@ class CheckpointLoader final : public Loader {
   void alias(const char* part, Names others) override {
     if (loadings_ == 1) checkpoint_.alias(part, {others.begin(), others.end()});
   }
-  void ignore(const char* pattern) override { if (loadings_ == 1) checkpoint_.ignore(pattern); }
+  void ignore(const char* pattern) override {
+    if (loadings_ == 1) checkpoint_.ignore(pattern);
+  }
   Tensor state(DLDataType dtype, Shape shape) override;
   int64_t context_length(int64_t most = 0) override;
 

@@ -119,11 +119,12 @@ Merger::Rows Merger::run_in_groups(const SharedCall& call, Rows rows, int group)
   };
   stage(call, group);
   for (int number = 0; number < groups; number++) {
-    each_argument(number,
-                  [&](const Tensor& to, float* from) { device_.write(to.data(), from, to.bytes()); });
-    invoke(call);
     each_argument(
-        number, [&](const Tensor& from, float* to) { device_.read(to, from.data(), from.bytes()); });
+        number, [&](const Tensor& to, float* from) { device_.write(to.data(), from, to.bytes()); });
+    invoke(call);
+    each_argument(number, [&](const Tensor& from, float* to) {
+      device_.read(to, from.data(), from.bytes());
+    });
   }
   for (std::vector<float>& each : rows) each.resize(each.size() / kMostRows * groups * group);
   return rows;
@@ -161,7 +162,8 @@ void Merger::move_rows(const SharedCall* const* calls, int count, bool back) {
     Device::Copies copies = {count, tensor(*calls[0], i).elements()};
     for (int row = 0; row < count; row++) {
       float* own = static_cast<float*>(tensor(*calls[row], i).data());
-      float* staged = static_cast<float*>(std::get<Tensor>(staged_[i]).data()) + row * copies.length;
+      float* staged =
+          static_cast<float*>(std::get<Tensor>(staged_[i]).data()) + row * copies.length;
       copies.to[row] = back ? own : staged;
       copies.from[row] = back ? staged : own;
     }

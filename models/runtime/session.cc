@@ -12,7 +12,8 @@ Session::Shared::Shared(const std::string& path, const LoadOptions& options)
       loader(checkpoint, *device, options) {}
 
 Session::Session(std::shared_ptr<Shared> shared)
-    : shared_(std::move(shared)), executor_(device(), "this checkpoint does not suit the kernels") {}
+    : shared_(std::move(shared)),
+      executor_(device(), "this checkpoint does not suit the kernels") {}
 
 Session::Session(const std::string& path, const LoadOptions& options)
     : Session(std::make_shared<Shared>(path, options)) {
@@ -57,8 +58,8 @@ void Session::run(Step& step, EntryCall& call) {
 const std::vector<Tensor>& Session::call(const char* entry, Arguments arguments) {
   call_.name = entry;
   call_.arguments = arguments;
-  if (shared_->recorder == this && !executor_.company && executor_.used() == used_before_ && call_.name == recorded_.name &&
-      call_.arguments == recorded_.arguments) {
+  if (shared_->recorder == this && !executor_.company && executor_.used() == used_before_ &&
+      call_.name == recorded_.name && call_.arguments == recorded_.arguments) {
     device().replay();
     executor_.clear(used_after_);
     return call_.results = recorded_.results;

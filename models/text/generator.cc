@@ -173,8 +173,9 @@ Tensor TextGenerator::keep_likeliest(const Tensor& probabilities, int64_t count)
   if (any_nan(row, host_row_.size())) fail(kNotFinite);
   likeliest_.resize(host_row_.size());
   std::iota(likeliest_.begin(), likeliest_.end(), 0);
-  std::partial_sort(likeliest_.begin(), likeliest_.begin() + count, likeliest_.end(),
-                    [&](int32_t a, int32_t b) { return row[a] != row[b] ? row[a] > row[b] : a < b; });
+  std::partial_sort(
+      likeliest_.begin(), likeliest_.begin() + count, likeliest_.end(),
+      [&](int32_t a, int32_t b) { return row[a] != row[b] ? row[a] > row[b] : a < b; });
   likeliest_.resize(count);
   std::sort(likeliest_.begin(), likeliest_.end());
   double total = 0;

@@ -38,7 +38,7 @@ int main(int argc, char** argv) {
   if (kf_model_step(model, tokens, prompt) != 0) return failed();
   for (int i = 0; i < 30; i++) {
     if (kf_model_sample(model, 0, 1, NULL) < 0 || !kf_model_logits(model)) return failed();
-    tokens[i] = kf_model_sample(model, 0.8f, 0.9f, &random);
+    tokens[i] = kf_model_sample_top_k(model, 0.8f, 40, 0.9f, &random);
     if (kf_model_step(model, tokens + i, 1) != 0) return failed();
   }
   const long while_running = allocations - while_loading;

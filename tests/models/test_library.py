@@ -17,7 +17,7 @@ def test_a_c_program_generates_without_allocating(shared, llama2, seeded):
     while_loading, while_running, *tokens = map(int, output.split())
     assert while_loading > 0 and while_running == 0
 
-    sampling = ["--temperature", 0.8, "--top-p", 0.9, "--seed", 7, "--ignore-eos"]
+    sampling = ["--temperature", 0.8, "--top-k", 40, "--top-p", 0.9, "--seed", 7, "--ignore-eos"]
     result = llama2.json("--model", seeded.path, "--prompt", prompt, "--steps", 30, *sampling)
     assert tokens == result["output_ids"]
 

@@ -50,7 +50,9 @@ def test_python_and_the_executable_agree(model, llama2, seeded, tmp_path):
     ]:
         said = llama2.json(*flags, "--steps", 40, *more, input=given)
         assert said["prompt_ids"] == model.tokenizer.encode(prompt)
-        assert (said["text"], tuple(said["output_ids"]), said["stop"]) == (*vars(completion).values(),)
+        assert (said["text"], tuple(said["output_ids"]), said["stop"]) == (
+            *vars(completion).values(),
+        )
     assert "cannot read none: No such file" in llama2.error("--prompt-file", "none")
     assert "Is a directory" in llama2.error("--prompt-file", tmp_path)
     assert "--stop needs some text" in llama2.error("--stop=", code=2)
@@ -75,7 +77,9 @@ def test_a_stream_has_no_half_character_and_no_part_of_a_stop_string(model):
     random = np.random.default_rng(0)
     for seed in range(12):
         (free,) = model.complete(["a"], 60, seed=seed, **SAMPLING)
-        assert free.text == b"".join(map(model.tokenizer.piece, free.tokens)).decode(errors="replace")
+        assert free.text == b"".join(map(model.tokenizer.piece, free.tokens)).decode(
+            errors="replace"
+        )
         near, far = sorted(random.integers(len(free.text) - 9, size=2))
         # One that the text only begins, and one that it holds. A zero byte cannot be in either.
         stops = [free.text[near : near + 5] + "☃", free.text[far : far + 8]]

@@ -6,18 +6,15 @@ import numpy as np
 import pytest
 
 import kforge
-from kforge.compiler.model import entry_points
-from kforge.compiler.model.checker import ModelChecker
-from kforge.compiler.tl import modules
-from kforge.compiler.tl.parser import Parser
-from models.testing.checkpoint import write_checkpoint
+from models import llama
+from models.testing.checkpoint import seeded_weights, write_checkpoint
 from models.testing.library import Library, ModelError
 
 
 @pytest.mark.parametrize("quantize", [None, "q8_0"])
 def test_each_gets_the_tokens_that_it_gets_alone(cpu_files, seeded, quantize):
     seeded.config["intermediate_size"] = 352
-    seeded.weights = type(seeded).seed(seeded.config)
+    seeded.weights = seeded_weights(seeded.config, llama.shapes(seeded.config))
     seeded.save(eos_token_id=list(range(3, 500, 17)))
     library = cpu_files["libllama2_cpu.so"]
     model = kforge.load_model(library, seeded.path, threads=1, quantize=quantize)
@@ -32,7 +29,9 @@ def test_each_gets_the_tokens_that_it_gets_alone(cpu_files, seeded, quantize):
     texts, pieces = ["Once", "upon a time", "Once"], [[], [], []]
     for number, piece in model.generate(texts, 9, stream=True):
         pieces[number].append(piece)
-    assert [*map("".join, pieces)] == model.generate(texts, 9) == [model.generate(x, 9) for x in texts]
+    assert (
+        [*map("".join, pieces)] == model.generate(texts, 9) == [model.generate(x, 9) for x in texts]
+    )
 
 
 def test_a_users_kernels_are_shared_as_far_as_no_bit_changes(shared, tmp_path, monkeypatch, capfd):
@@ -54,7 +53,12 @@ def test_a_users_kernels_are_shared_as_far_as_no_bit_changes(shared, tmp_path, m
                     monkeypatch.setenv("SHOW_ROWS", "1")
                 assert np.array_equal(model.step_together(together, tokens), expected)
             # Only the third is at a position that calls `fickle` twice.
-            assert capfd.readouterr().out.split() == ["steady:5", "fickle:3", "fickle:2", "fickle:1"]
+            assert capfd.readouterr().out.split() == [
+                "steady:5",
+                "fickle:3",
+                "fickle:2",
+                "fickle:1",
+            ]
 
         # A label is built again, so the new code is what runs.
         monkeypatch.chdir(shared.path)
@@ -78,30 +82,3 @@ def test_misuse_moves_no_sequence(library, seeded):
                 with pytest.raises(ModelError, match=problem):
                     model.step_together([empty, *others], [1, token])
             assert np.array_equal(empty.step([1, 2]), full.logits())
-
-
-@pytest.mark.parametrize(
-    ("body", "is_shared"),
-    [
-        ("var y[t, k] = sum(j) x[t, j] * w[k, j]", True),
-        ("var s[t] = max(j) x[t, j]\n var y[t, k] = s[t] * w[k, k]", True),
-        ("var y[t, k] = w[k, k] * max(u) x[u, k]", False),
-        ("var y[t, k] = w[k, k] * x[0, k] + x[t, k]", False),
-        ("var y[t, k] = w[k, k] * x[t, k] + t", False),
-        ("var y[t, k] = w[k, k] * x[t, k] / T", False),
-        ("var y[t, k] = w[k, k] * x[t, k]\n for t in 1..T { y[t] += y[t - 1] }", False),
-        ("var y = x\n var s = 0.0\n for t in 0..T { s += w[0, 0]\n y[t, 0] = s }", False),
-        ("var y = x\n var s[k] = w[k, k]\n for t in 0..T { s += x[t]\n y[t] = s }", False),
-    ],
-)
-def test_only_calls_whose_rows_are_independent_are_shared(tmp_path, parser, body, is_shared):
-    (path := tmp_path / "model.tl").write_text(f"""
-weight matrix: Tensor<W, [4, 4]> = "matrix"
-fn f(x: Tensor<f32, [T, K]>, w: Tensor<W, [K, K]>) -> Tensor<f32, [T, K]> {{
-  {body}
-  return y
-}}
-fn run(x: Tensor<f32, [T, 4]>) -> Tensor<f32, [T, 4]> {{ return f(x, matrix) }}
-""")
-    checker = ModelChecker(modules.load_files([str(path)], parser), {}, str(path), [])
-    assert ("step.share(" in entry_points.emit(checker.model(["run"], parser))) == is_shared

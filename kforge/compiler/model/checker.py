@@ -182,7 +182,7 @@ class ModelChecker(Globals):
             return None
         other = ModelChecker(self._files, self._params, self.result.path, ())
         try:
-            body = other.result.routines[other._routine(function, call)[0]]
+            body, _ = other._routine(function, call)
         except CompileError:
             return None
         count = len(function.parameters) + len(function.results)

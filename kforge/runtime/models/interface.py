@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes as c
 import operator
+import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +18,7 @@ from ..library import open_library
 Quantization = Literal["q8_0", "q4_0"]
 
 _POINTER, _TEXT, _I32, _I64 = c.c_void_p, c.c_char_p, c.c_int32, c.c_int64
+INTERRUPTED = c.CFUNCTYPE(_I32, _POINTER)
 
 # Without `kf_`: the result, then the parameters. A library has only those of its task.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
@@ -26,9 +29,17 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "model_embedding_size": (_I64, _POINTER),
     "model_embed": (_I32, _POINTER, _POINTER, _POINTER, _I64, _I64, _POINTER),
     "model_info": (_I32, _POINTER, _POINTER),
-    "model_step": (_I32, _POINTER, _POINTER, _I64),
+    "model_step_until": (_I32, _POINTER, _POINTER, _I64, INTERRUPTED, _POINTER),
+    "model_step_together": (_I32, _POINTER, _POINTER, _I64),
     "model_logits": (_POINTER, _POINTER),
-    "model_reset": (_I32, _POINTER),
+    "model_sample_top_k": (_I32, _POINTER, c.c_float, _I64, c.c_float, _POINTER),
+    "model_ends_text": (_I32, _POINTER, _I32),
+    "model_longest_context": (_I64, _POINTER),
+    "model_new_sequence": (_POINTER, _POINTER, _I64),
+    "text_new": (_POINTER, _POINTER, _I64),
+    "text_free": (None, _POINTER),
+    "text_add": (_POINTER, _POINTER, _TEXT, _I64, _I32, _POINTER),
+    "text_stopped": (_I32, _POINTER),
     "tokenizer_load": (_POINTER, _TEXT),
     "tokenizer_free": (None, _POINTER),
     "tokenizer_encode": (_I64, _POINTER, _TEXT, _I64, _POINTER, _I64),
@@ -54,6 +65,8 @@ class Options(c.Structure):
 
 
 class Interface:
+    """Each loaded model has one, whose `lock` stands around any use of the device."""
+
     def __init__(self, path: Path) -> None:
         try:
             self.code = open_library(path)
@@ -68,6 +81,8 @@ class Interface:
             for name, types in _PROTOTYPES.items()
             if self.has(name)
         }
+        self.lock = threading.RLock()
+        self._garbage: deque[tuple[str, int]] = deque()
 
     def has(self, name: str) -> bool:
         return hasattr(self.code, f"kf_{name}")
@@ -84,18 +99,32 @@ class Interface:
             raise ModelError(self._functions["model_error"]().decode(errors="replace"))
         return result
 
+    def free(self, name: str, address: int) -> None:
+        """The collector calls this on any thread, so it never waits: the next call catches up."""
+        self._garbage.append((name, address))
+        if self.lock.acquire(blocking=False):
+            try:
+                while self._garbage:
+                    self.call(*self._garbage.popleft())
+            finally:
+                self.lock.release()
+
 
 class Handle:
     """An object of the library, which is freed by `close`, or when nothing refers to it."""
 
     def __init__(self, interface: Interface, free: str, create: str, *arguments: Any) -> None:
-        self._address = _POINTER(interface.call(create, *arguments))
-        self.close = weakref.finalize(self, interface.call, free, self._address)
+        self.address: int = interface.call(create, *arguments)
+        self.close = weakref.finalize(self, interface.free, free, self.address)
         self.close.atexit = False  # Another thread may be using it still.
+
+    def require_open(self) -> None:
+        if not self.close.alive:
+            raise ModelError("the model is closed")
 
     @property
     def _as_parameter_(self) -> c.c_void_p:
-        return self._address if self.close.alive else _POINTER()
+        return _POINTER(self.address if self.close.alive else None)
 
 
 def whole_number(name: str, value: int, bits: int) -> int:

@@ -96,14 +96,44 @@ class Model:
         return self._decoder.logits(interface.token_array(ids)[:])
 
     @overload
-    def generate(self, prompt: str, steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[Options]) -> str: ...
+    def generate(
+        self,
+        prompt: str,
+        steps: int = ...,
+        *,
+        stream: Literal[False] = False,
+        **options: Unpack[Options],
+    ) -> str: ...
     @overload
-    def generate(self, prompt: list[str] | tuple[str, ...], steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[Options]) -> list[str]: ...
+    def generate(
+        self,
+        prompt: list[str] | tuple[str, ...],
+        steps: int = ...,
+        *,
+        stream: Literal[False] = False,
+        **options: Unpack[Options],
+    ) -> list[str]: ...
     @overload
-    def generate(self, prompt: str, steps: int = ..., *, stream: Literal[True], **options: Unpack[Options]) -> Iterator[str]: ...
+    def generate(
+        self, prompt: str, steps: int = ..., *, stream: Literal[True], **options: Unpack[Options]
+    ) -> Iterator[str]: ...
     @overload
-    def generate(self, prompt: list[str] | tuple[str, ...], steps: int = ..., *, stream: Literal[True], **options: Unpack[Options]) -> Iterator[tuple[int, str]]: ...
-    def generate(self, prompt: str | Sequence[str], steps: int = 128, *, stream: bool = False, **options: Unpack[Options]) -> Text:
+    def generate(
+        self,
+        prompt: list[str] | tuple[str, ...],
+        steps: int = ...,
+        *,
+        stream: Literal[True],
+        **options: Unpack[Options],
+    ) -> Iterator[tuple[int, str]]: ...
+    def generate(
+        self,
+        prompt: str | Sequence[str],
+        steps: int = 128,
+        *,
+        stream: bool = False,
+        **options: Unpack[Options],
+    ) -> Text:
         """The continuation of a prompt, of at most `steps` tokens, or a list of each prompt's.
 
         With `stream` it gives pieces of text, or for a list (the prompt's index, a piece).
@@ -113,22 +143,63 @@ class Model:
         events = self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=False)
         return _as_text(events, isinstance(prompt, str), stream)
 
-    def complete(self, prompts: Sequence[str | Sequence[int]], steps: int = 128, **options: Unpack[Options]) -> list[Completion]:
+    def complete(
+        self, prompts: Sequence[str | Sequence[int]], steps: int = 128, **options: Unpack[Options]
+    ) -> list[Completion]:
         """As `generate` of a list, with the tokens, and why each ended. Prompts may be tokens."""
         if isinstance(prompts, str):
             raise TypeError("expected a list of prompts, not a string")
         tokens = [self.tokenizer.encode(x) if isinstance(x, str) else x for x in prompts]
-        return _completions(self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=False))
+        return _completions(
+            self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=False)
+        )
 
     @overload
-    def chat(self, messages: Chat, steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[ChatOptions]) -> str: ...
+    def chat(
+        self,
+        messages: Chat,
+        steps: int = ...,
+        *,
+        stream: Literal[False] = False,
+        **options: Unpack[ChatOptions],
+    ) -> str: ...
     @overload
-    def chat(self, messages: Sequence[Chat], steps: int = ..., *, stream: Literal[False] = False, **options: Unpack[ChatOptions]) -> list[str]: ...
+    def chat(
+        self,
+        messages: Sequence[Chat],
+        steps: int = ...,
+        *,
+        stream: Literal[False] = False,
+        **options: Unpack[ChatOptions],
+    ) -> list[str]: ...
     @overload
-    def chat(self, messages: Chat, steps: int = ..., *, stream: Literal[True], **options: Unpack[ChatOptions]) -> Iterator[str]: ...
+    def chat(
+        self,
+        messages: Chat,
+        steps: int = ...,
+        *,
+        stream: Literal[True],
+        **options: Unpack[ChatOptions],
+    ) -> Iterator[str]: ...
     @overload
-    def chat(self, messages: Sequence[Chat], steps: int = ..., *, stream: Literal[True], **options: Unpack[ChatOptions]) -> Iterator[tuple[int, str]]: ...
-    def chat(self, messages: Chat | Sequence[Chat], steps: int = 1024, *, stream: bool = False, tools: Sequence[Message] | None = None, variables: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> Text:
+    def chat(
+        self,
+        messages: Sequence[Chat],
+        steps: int = ...,
+        *,
+        stream: Literal[True],
+        **options: Unpack[ChatOptions],
+    ) -> Iterator[tuple[int, str]]: ...
+    def chat(
+        self,
+        messages: Chat | Sequence[Chat],
+        steps: int = 1024,
+        *,
+        stream: bool = False,
+        tools: Sequence[Message] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Text:
         """The reply to a chat, or a list of each chat's. Otherwise it is as `generate`."""
         is_one = not (messages and all(isinstance(each, list | tuple) for each in messages))
         chats = cast(Sequence[Chat], [messages] if is_one else messages)
@@ -138,7 +209,13 @@ class Model:
         events = self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=True)
         return _as_text(events, is_one, stream)
 
-    def chat_prompt(self, messages: Chat, *, tools: Sequence[Message] | None = None, variables: Mapping[str, Any] | None = None) -> str:
+    def chat_prompt(
+        self,
+        messages: Chat,
+        *,
+        tools: Sequence[Message] | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> str:
         """What the checkpoint's template makes of a chat. `variables` are more for the template."""
         return self._template.render(messages, tools, variables or {})
 

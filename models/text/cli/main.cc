@@ -50,7 +50,8 @@ void generate(KfModel* model, const KfTokenizer* tokenizer, KfText* text, const 
     flush();
   };
   auto add = [&](const char* piece, int64_t bytes, bool last) {
-    const char* certain = checked<const char*>(kf_text_add(text, piece, bytes, last, &bytes), nullptr);
+    const char* certain =
+        checked<const char*>(kf_text_add(text, piece, bytes, last, &bytes), nullptr);
     report.text.append(certain, bytes);
     show({certain, static_cast<size_t>(bytes)});
   };
@@ -59,8 +60,8 @@ void generate(KfModel* model, const KfTokenizer* tokenizer, KfText* text, const 
   auto next = [&](const int32_t* tokens, int64_t count, double& seconds) {
     const double start = now();
     checked(kf_model_step(model, tokens, count));
-    const int32_t token =
-        checked(kf_model_sample_top_k(model, options.temperature, options.top_k, options.top_p, &random));
+    const int32_t token = checked(
+        kf_model_sample_top_k(model, options.temperature, options.top_k, options.top_p, &random));
     seconds += now() - start;
     return token;
   };
