@@ -108,8 +108,9 @@ def test_an_interrupt_ends_a_long_prefill(cpu_files, fetched):
     try:
         signal.setitimer(signal.ITIMER_PROF, 0.2)
         with pytest.raises(KeyboardInterrupt) as caught:
-            model.generate([[5] * 8000])
+            model.complete([[5] * 8000])
     finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
     assert caught.traceback[-1].name == "_watch_signals"  # between kernels, not after the last
     assert np.array_equal(model.logits([1, 2]), expected)

@@ -70,15 +70,18 @@ def test_a_users_kernels_are_shared_as_far_as_no_bit_changes(shared, tmp_path, m
 
 
 def test_misuse_moves_no_sequence(library, seeded):
-    with library.model(seeded.path, context=2) as model, library.model(seeded.path) as stranger:
-        with model.sequences(2) as (empty, full):
-            full.feed([1, 2])
-            for others, token, problem in [
-                ([empty], 1, "sequence 1 is given twice"),
-                ([stranger], 1, "sequence 1 has weights of its own"),
-                ([full], 1, "too long"),
-                ([model], 9999, "outside the model's vocabulary"),
-            ]:
-                with pytest.raises(ModelError, match=problem):
-                    model.step_together([empty, *others], [1, token])
-            assert np.array_equal(empty.step([1, 2]), full.logits())
+    with (
+        library.model(seeded.path, context=2) as model,
+        library.model(seeded.path) as stranger,
+        model.sequences(2) as (empty, full),
+    ):
+        full.feed([1, 2])
+        for others, token, problem in [
+            ([empty], 1, "sequence 1 is given twice"),
+            ([stranger], 1, "sequence 1 has weights of its own"),
+            ([full], 1, "too long"),
+            ([model], 9999, "outside the model's vocabulary"),
+        ]:
+            with pytest.raises(ModelError, match=problem):
+                model.step_together([empty, *others], [1, token])
+        assert np.array_equal(empty.step([1, 2]), full.logits())

@@ -5,7 +5,7 @@ weight table: Tensor<W, [V, V]> = "table"
 state history: Tensor<f32, [S, V]>
 
 fn forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]> {
-  var x[t, v] = ((tokens[t] + v) % 7) as f32
+  var x[t, v in 0..V] = ((tokens[t] + v) % 7) as f32
   remember(x, history, position)
   var y = steady(x, table)
   if position % 3 == 0 {
