@@ -2,8 +2,8 @@
 fn attend(
     query: Tensor<f32, [Dh]>, keys: Tensor<f16, [P, Dh]>, values: Tensor<f16, [P, Dh]>,
 ) -> Tensor<f32, [Dh]> {
-  var scores[p] = (sum(i) query[i] * keys[p, i]) / sqrt(Dh)
-  var weights = exp(scores - max(p) scores[p])
+  var scores[p] = sum(i) query[i] * keys[p, i]
+  var weights = exp((scores - max(p) scores[p]) / sqrt(Dh))
   var y[i] = (sum(p) weights[p] * values[p, i]) / sum(p) weights[p]
   return y
 }

@@ -234,9 +234,13 @@ class Dot:
     EXTRAS: ClassVar = 2  # words after those of a rounded step
 
     instruction: str
-    element: Literal["i8", "i16", "bf16"]
+    element: Literal["i8", "i16", "bf16", "f32"]
     # Added to each weight, for an instruction that wants them unsigned.
     offset: int = 0
+
+    @property
+    def is_scaled(self) -> bool:
+        return DTYPES[self.element].kind == "int"
 
     @property
     def words(self) -> int:

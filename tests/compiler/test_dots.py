@@ -37,7 +37,7 @@ SMALL = {
     "PRODUCT_ROWS": 20,
     "PRODUCT_DOT_ROWS": 3,
     "PRODUCT_DOT_COLUMNS": 24,
-    "PRODUCT_DOT_DEPTH": 64,
+    "PRODUCT_DOT_DEPTH": 24,
 }
 
 SOURCE = """
@@ -124,11 +124,12 @@ def silu(x):
 def test_only_what_is_asked_is_rounded_at_every_edge(built, dtype):
     exact, rounding = load(built, "exact"), load(built, "rounding")
     for t, n, k in itertools.product((1, 2, 3, 16, 17, 43), (1, 9, 24, 128, 395), (32, 160)):
-        x, (stored, w) = normal(t, k), weights(dtype, n, k)
+        x, (stored, w), (halves, wide) = normal(t, k), weights(dtype, n, k), weights("bf16", n, k)
         np.testing.assert_allclose(exact(x, stored), silu(x @ w.T), atol=2e-5)
+        np.testing.assert_allclose(exact(x, halves), silu(x @ wide.T), atol=2e-5)
         expected = silu(rounded("x", x, dtype)["x"] @ w.T)
         np.testing.assert_allclose(rounding(x, stored), expected, atol=2e-5)
-    x, (stored, w) = normal(1, 32), weights(dtype, 3 * 4096 + 77, 32)
+    x, (stored, w) = normal(1, 32), weights(dtype, 3 * 256 * 24 + 77, 32)
     expected = silu(rounded("x", x, dtype)["x"] @ w.T)
     np.testing.assert_allclose(rounding(x, stored), expected, atol=2e-5)
 
@@ -161,7 +162,7 @@ def test_the_largest_integers_do_not_overflow(built, dtype, byte):
     ],
 )
 def test_up_to_16_rows_each_get_the_bits_that_they_get_alone(built, name, dtype, depth):
-    x, (stored, _) = normal(16, depth), weights(dtype, 397, depth)
+    x, (stored, _) = normal(16, depth), weights(dtype, 390, depth)
     x[5, 77] = np.nan
     one, three = (load(built, name, threads) for threads in (1, 3))
     alone = np.concatenate([one(row[None], stored) for row in x])

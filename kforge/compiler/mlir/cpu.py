@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.algebra import FALSE, ONE, ZERO
+from kforge.compiler.algebra import FALSE, ONE, TRUE, ZERO
 from kforge.compiler.ir import (
     QUANTIZED,
     Assign,
@@ -20,7 +21,7 @@ from kforge.compiler.ir import (
     Reduce,
     Stmt,
 )
-from kforge.compiler.mlir import maths, memory, register_block, tiles, words
+from kforge.compiler.mlir import maths, memory, register_block, sharing, tiles, words
 from kforge.compiler.mlir.expressions import Lanes, Point
 from kforge.compiler.mlir.memory import ELEMENTS
 from kforge.compiler.mlir.statements import Statements
@@ -151,24 +152,20 @@ class CpuEmitter(Statements):
         threaded = out.arith("arith.andi", several, self.scalar(nest.threaded, point))
         workers = Op("select", (nest.threaded, THREADS, ONE), "int")
         pools = self.with_private(nest, point, lambda: self.scalar(workers, point))
-        with out.region(f"omp.parallel if({threaded})", isolated=True):
-            thread, threads = (
-                self._openmp("omp_get_thread_num"),
-                self._openmp("omp_get_num_threads"),
-            )
-            self.claim_private(pools, thread)
-            first, last = (
-                out.arith("arith.divui", out.arith("arith.muli", count, number), threads)
-                for number in (thread, out.arith("arith.addi", thread, 1))
-            )
-            # Rows with buffers of their own often differ in length, so threads take turns.
-            # Otherwise each keeps to one run, and they share no cache lines.
-            step = out.constant(1)
-            if pools:
+        # Rows with buffers of their own often differ in length.
+        may_differ = bool(pools) and nest.is_even != TRUE
+        with (
+            sharing.counter(out) if may_differ else nullcontext() as taken,
+            out.region(f"omp.parallel if({threaded})", isolated=True),
+        ):
+            team = self._openmp("omp_get_thread_num"), self._openmp("omp_get_num_threads")
+            self.claim_private(pools, team[0])
+            run = partial(self.iterations, nest, point)
+            if taken:
                 is_even = self.scalar(nest.is_even or FALSE, point)
-                pairs = (first, thread), (last, count), (step, threads)
-                first, last, step = (self.apply("select", [is_even, *pair]) for pair in pairs)
-            self.iterations(nest, point, (first, last, step))
+                sharing.as_they_come_free(out, count, team, is_even, taken, run)
+            else:
+                run(sharing.equal_part(out, count, *team))
             out.op("omp.terminator")
         self.release_private(pools)
 

@@ -121,7 +121,7 @@ def _folded(emitter: Expressions, op: str, vectors: Sequence[Value]) -> list[Val
     def combined(a: Value, b: Value, *sides: Sequence[int]) -> Value:
         return emitter.apply(op, [out.shuffle(a, b, lanes) for lanes in sides])
 
-    a, b, c, d = [*vectors, *vectors[:1] * 3][:4]
+    a, b, c, d = [*vectors, *[vectors[0]] * 3][:4]
     halves = combined(combined(a, b, _EVEN, _ODD), combined(c, d, _EVEN, _ODD), _EVEN, _ODD)
     four = combined(halves, halves, range(4), range(4, 8))
     texts = (

@@ -38,7 +38,12 @@ def _round(emitter: Statements, nest: Nest, dot: Dot, point: Point) -> None:
         inside = {**point, steps.index: index, terms.index: out.constant(0)}
         (x,) = emitter.values(store.value, [inside], Lanes(terms.index, Dot.TERMS))
         x, at = out.spread(x, Dot.TERMS), emitter.scalar(_position(store), inside)
-        parts = [memory.narrow(out, x, "bf16")] if dot.element == "bf16" else _integers(out, x, dot)
+        if dot.is_scaled:
+            parts = _integers(out, x, dot)
+        elif dot.element == "bf16":
+            parts = [memory.narrow(out, x, "bf16")]
+        else:
+            parts = [_even_then_odd(out, x, 8)]
         for offset, part in zip((0, dot.words, dot.words + 1), parts, strict=False):
             emitter.store(store.buffer, out.arith("arith.addi", at, offset), _as(out, part, "f32"))
 
@@ -56,13 +61,18 @@ def _integers(out: Writer, x: Value, dot: Dot) -> list[Value]:
     whole = out.convert("arith.fptosi", out.arith("math.roundeven", scaled), "i32")
     unit = out.arith("arith.divf", largest, most)
     if dot.element == "i16":
-        order = [n for first in (0, 1, 16, 17) for n in range(first, first + 16, 2)]
-        return [out.convert("arith.trunci", out.shuffle(whole, whole, order), "i16"), unit]
+        return [out.convert("arith.trunci", _even_then_odd(out, whole, 16), "i16"), unit]
     start = out.arith("arith.muli", _across(out, "add", whole), -dot.offset)
     if dot.instruction == "vpmaddubsw":
         # Its sums have 16 bits. The lower one takes all of this, and ends within 2 * 16 * 8 * 127.
         start = out.arith("arith.andi", start, 0xFFFF)
     return [out.convert("arith.trunci", whole, "i8"), unit, start]
+
+
+def _even_then_odd(out: Writer, step: Value, piece: int) -> Value:
+    """The order in which widening leaves the terms of each 16 bytes of weights."""
+    starts = (first + parity for first in range(0, Dot.TERMS, piece) for parity in (0, 1))
+    return out.shuffle(step, step, [start + n for start in starts for n in range(0, piece, 2)])
 
 
 def _unpack(emitter: Statements, nest: Nest, dot: Dot, point: Point) -> None:
@@ -81,7 +91,7 @@ def _unpack(emitter: Statements, nest: Nest, dot: Dot, point: Point) -> None:
     def step(index: Value, _: list[Value]) -> None:
         memory.prefetch_steps(out, ahead, dtype, index, Dot.LANES)
         vectors = [x for four in weights.fours(index) for x in _transposed(out, four)]
-        vectors += [] if dot.element == "bf16" else [weights.scales(index)]
+        vectors += [weights.scales(index)] if dot.is_scaled else []
         for n, vector in enumerate(vectors):
             at = emitter.scalar(_in_panel(store, n), {**first, steps.index: index})
             emitter.store(store.buffer, at, _as(out, vector, "f32"))
@@ -131,13 +141,13 @@ def _dots(emitter: Statements, nest: Nest, dot: Dot, point: Point) -> None:
 
     def from_panel(index: Value, totals: list[Value]) -> list[Value]:
         inside = at_step(index)
-        sums = totals if dot.element == "bf16" else list(map(start, inside))
+        sums = list(map(start, inside)) if dot.is_scaled else totals
         for n in range(dot.words):
             sums = [
                 _add_products(out, dot, x, _as(out, of_panel(n, at), "i32"), of_row(n, at))
                 for x, at in zip(sums, inside, strict=True)
             ]
-        if dot.element == "bf16":
+        if not dot.is_scaled:
             return sums
         triples = zip(totals, sums, inside, strict=True)
         return [scaled(x, exact, of_panel(dot.words, at), at) for x, exact, at in triples]
@@ -188,6 +198,9 @@ class _Weights:
                     yield [
                         _as(out, out.arith(op, _as(out, x, "i16"), operand), "i32") for x in stored
                     ]
+            elif self._dot.element == "f32":
+                for op, operand in (("arith.shli", 16), ("arith.andi", -65536)):
+                    yield [out.arith(op, x, operand) for x in stored]
             else:
                 yield [out.arith("arith.xori", x, self._dot.offset * 0x01010101) for x in stored]
 
@@ -222,7 +235,9 @@ def _add_sums(out: Writer, dot: Dot, first: Value, second: Value) -> Value:
 
 
 def _add_products(out: Writer, dot: Dot, total: Value, weights: Value, x: Value) -> Value:
-    if dot.instruction == "vpmaddwd":
+    if dot.element == "f32":
+        total = out.arith("math.fma", _as(out, weights, "f32"), _as(out, x, "f32"), total)
+    elif dot.instruction == "vpmaddwd":
         total = _add_sums(out, dot, total, _add_pairs(out, weights, x))
     elif dot.instruction == "vpmaddubsw":
         pairs = _intrinsic(out, "pmadd.ub.sw", _as(out, weights, "i8"), _as(out, x, "i8"), "i16")

@@ -16,6 +16,7 @@ from kforge.compiler.schedule import (
     interchange,
     packing,
     rolling,
+    sliding,
     speculation,
     sums,
     totals,
@@ -56,6 +57,7 @@ def schedule_fused(
         body = totals.among_threads(body, kernel.names)
         body = rolling.roll_stencils(body, kernel.names)
         body = bands.fuse_chains(body, blocking, kernel.names, cpu.THREADS)
+        body = sliding.in_bands(body, blocking, kernel.names)
         body = words.on_dot_instructions(body, rounding, blocking, kernel.names, cpu.THREADS)
         body = packing.pack_products(body, blocking, kernel.names, cpu.THREADS)
         body = divisions.hoist(body, kernel.names)

@@ -22,10 +22,12 @@ class Blocking:
     # Of f32. With their operands, they fill the 16 registers of AVX2, or the 32 of NEON.
     register_rows: int = 6
     register_columns: int = 16
-    # For dot instructions: the sums in registers, and the terms whose weights are unpacked at once.
-    dot_rows: int = 4
+    # For dot instructions: the sums in registers, and the words of a row that are unpacked at once.
+    dot_rows: int = 3
     dot_columns: int = 16
-    dot_depth: int = 640
+    dot_depth: int = 320
+    # The rows with sliding ranges that are multiplied together.
+    sliding_rows: int = 48
 
     @staticmethod
     def of(params: Mapping[str, object], source: str) -> Blocking:

@@ -16,7 +16,7 @@ from kforge.compiler.request import Request
 from kforge.compiler.schedule import fusion
 from kforge.compiler.values import is_marked, may_round, unmarked
 
-_BF16 = Dot("vdpbf16ps", "bf16")
+EXACT = Dot("vfmaddps", "f32")
 # For each type of weight, the best first: the feature of the CPU, and what it then offers.
 _DOTS = {
     "q4_0": (
@@ -30,7 +30,7 @@ _DOTS = {
         # Two products of whole bytes could overflow vpmaddubsw.
         ("avx2", Dot("vpmaddwd", "i16")),
     ),
-    "bf16": (("avx512_bf16", _BF16),),
+    "bf16": (("avx512_bf16", Dot("vdpbf16ps", "bf16")),),
 }
 
 
@@ -53,6 +53,11 @@ class Rounding:
         elif not is_marked(left):
             return None
         return next((dot for needs, dot in _DOTS.get(dtype, ()) if needs in self.features), None)
+
+    def dot_or_exact(self, left: Expr, weight: Load) -> Dot | None:
+        """bf16 weights gain from being unpacked in pairs, even to be multiplied in f32."""
+        widens = weight.buffer.dtype == "bf16" and "avx2" in self.features
+        return self.dot(left, weight) or (EXACT if widens else None)
 
     def settle(self, block: Block) -> Block:
         """Keeps `may_round` only in sums that have a use for it, each as `may_round(x) * weight`.

@@ -1,4 +1,4 @@
-"""Runs a product on the CPU's dot instructions, which multiply several narrow terms in each lane.
+"""Runs a product with weights on the CPU's dot instructions, which sum several terms in each lane.
 
 A word is the 32 bits of one lane, and a step is 32 terms: one block of quantised weights.
 
@@ -7,8 +7,9 @@ A word is the 32 bits of one lane, and a step is 32 terms: one block of quantise
     for each strip of weight rows, among the threads:
         for each tile of the steps:
             panel[step, word, column] = the weights' words, a weight row to each lane
-            sums[row, column] += rounded @ panel, one register tile at a time
-        the nest's own statements, which read `sums`
+            for each band of rows:
+                sums[row, column] += rounded @ panel, in registers
+                after the last tile, the nest's own statements, which read `sums`
 
 A single row has no panel. The sum of a step of integers is exact, and the steps are added in one
 order, so a row's result does not depend on how many rows there are.
@@ -27,11 +28,13 @@ from kforge.compiler.ir import Block, Buffer, Const, Dot, Expr, Load, Loop, Nest
 from kforge.compiler.schedule import cpu, tiling
 from kforge.compiler.schedule.blocking import FEW_ROWS, Blocking
 from kforge.compiler.schedule.contractions import steps
-from kforge.compiler.schedule.rounding import Rounding
+from kforge.compiler.schedule.packing import LEAST_SIDE
+from kforge.compiler.schedule.rounding import EXACT, Rounding
 from kforge.compiler.values import unmarked
 
 _STEP, _LANES = Const(Dot.TERMS), Const(Dot.LANES)
-_CHUNK = Const(4096)  # columns of a single row
+_CHUNK_STRIPS = Const(256)  # that a single row takes at once
+_MOST_FLOATS = Const(1 << 23)  # in the copy of a left factor, which also bounds the tiles of a sum
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,11 @@ def _products(nest: Nest, rounding: Rounding) -> list[_Product]:
         for total in totals
         if walk.reads(total).isdisjoint(changed) and (product := _product(total, nest, rounding))
     ]
-    return [product for product in found if product.columns is found[0].columns]
+    found = [product for product in found if product.columns is found[0].columns]
+    if len(found) < len(totals) or len(nest.loops) < 2:
+        # This may be better packed as a whole, or has one row.
+        return [product for product in found if product.dot != EXACT]
+    return found
 
 
 def _product(total: ir.Reduce, nest: Nest, rounding: Rounding) -> _Product | None:
@@ -85,7 +92,7 @@ def _product(total: ir.Reduce, nest: Nest, rounding: Rounding) -> _Product | Non
             columns = [loop for loop in nest.loops if loop.index in walk.variables(weight)]
         case _:
             return None
-    dot, loads = rounding.dot(left, weight), walk.loads(left)
+    dot, loads = rounding.dot_or_exact(left, weight), walk.loads(left)
     if (
         dot is None
         or total.ordered
@@ -108,7 +115,6 @@ class _Planner:
     ) -> None:
         self._nest, self._products, self._names, self._span = nest, products, names, nest.span
         self._blocking = blocking
-        self._depth = ceil_div(Const(blocking.dot_depth), _STEP)
         self._columns = products[0].columns
         self._rows = [loop for loop in nest.loops if loop is not self._columns]
         self._count = steps(self._rows)
@@ -127,13 +133,17 @@ class _Planner:
                 block += ir.Alloc(copies[key], self._span), self._round(product, copies[key])
             rounded[product] = copies[key]
         several = self._several_rows(rounded, team)
-        depths = [x.total.loop.stop for x in self._products if x.dot.element == "bf16"]
+        depths = [x.total.loop.stop for x in self._products if not x.dot.is_scaled]
         if not depths:
             is_one = Op("eq", (self._count, ONE), "bool")
             return (*block, ir.If(is_one, (self._one_row(rounded, team),), (several,), self._span))
-        # Few rows wait for memory, which pairs of bf16 would not help.
+        # Few rows of floats are best left to read the weights where they are.
         tests: list[Expr] = [Op("gt", (self._count, Const(FEW_ROWS)), "bool")]
-        tests += [Op("eq", (Op("mod", (x, _STEP), "int"), ZERO), "bool") for x in depths]
+        for depth in dict.fromkeys(depths):
+            tests.append(Op("eq", (Op("mod", (depth, _STEP), "int"), ZERO), "bool"))
+            tests.append(Op("le", (mul(self._count, depth), _MOST_FLOATS), "bool"))
+        if all(product.dot == EXACT for product in self._products):
+            tests.append(Op("ge", (steps([self._columns]), Const(LEAST_SIDE)), "bool"))
         suits = reduce(lambda first, second: ir.Select(first, second, FALSE), tests)
         return (ir.If(suits, (*block, several), (self._nest,), self._span),)
 
@@ -149,28 +159,38 @@ class _Planner:
         most, width = Const(self._blocking.rows), Const(self._blocking.dot_columns)
         every_row = self._loop("row", self._count)
         tiles, first_row, height = tiling.strips(every_row, most, self._names.fresh("row_tile"))
-        share, own = self._share(team)
+        # Few rows wait for memory, which delivers one long run fastest. Many wait for the slowest
+        # core, unless the strips go to whichever is free.
+        is_few = Op("le", (self._count, Const(FEW_ROWS)), "bool")
+        shares = Op("select", (is_few, team, ceil_div(steps([self._columns]), width)), "int")
+        share, own = self._share(shares)
         strips, first, length = tiling.strips(own, width, self._names.fresh("strip"))
         sums = {product: self._buffer("sums", most, width) for product in rounded}
         rows, columns = _Range(first_row, height), _Range(first, length)
         buffers, body = list(sums.values()), []
-        for product, into in sums.items():
-            buffers.append(self._buffer("panel", self._depth, Const(product.dot.words + 1), width))
-            body.append(self._on_panel(product, rounded[product], buffers[-1], into, rows, columns))
-        work = ir.For(strips, (*body, self._finish(sums, rows, columns)), self._span)
-        return self._among_threads((tiles, share), buffers, work)
+        for product in sums:
+            buffers.append(
+                self._buffer("panel", self._depth(product), Const(product.dot.words + 1), width)
+            )
+            body.append(self._on_panel(product, rounded[product], buffers[-1], sums, rows, columns))
+        work = ir.For(strips, tuple(body), self._span)
+        return self._among_threads((tiles, share), buffers, work, is_few)
 
     def _on_panel(
         self,
         product: _Product,
         rounded: Buffer,
         panel: Buffer,
-        sums: Buffer,
+        sums: _Buffers,
         rows: _Range,
         columns: _Range,
     ) -> Stmt:
         tiles, step, number = self._tiles(product)
-        width, height = panel.shape[-1], Const(self._blocking.dot_rows)
+        # Sums of floats take fewer registers, and each waits longer for the term before.
+        width, height = (
+            panel.shape[-1],
+            Const(self._blocking.dot_rows + (not product.dot.is_scaled)),
+        )
         vector, lane = self._loop("vector", algebra.div(width, _LANES)), self._loop("lane", _LANES)
         column = add(mul(vector.index, _LANES), lane.index)
         weight = self._weight(product, columns, column, number)
@@ -180,28 +200,44 @@ class _Planner:
             i, j = self._loop("row", count), self._loop("column", width)
             left = Load(rounded, (add(rows.start, first, i.index), number, ZERO))
             term = Op("mul", (left, Load(panel, (step.index, ZERO, j.index))), "f32")
-            body = self._add(Load(sums, (add(first, i.index), j.index)), tiles, step, term)
+            body = self._add(Load(sums[product], (add(first, i.index), j.index)), tiles, step, term)
             return (self._simd("dots", product, (i, j), *body),)
 
-        band = self._loop("band", algebra.div(rows.length, height))
-        rest = Loop(Var(self._names.fresh("row")), mul(band.stop, height), rows.length)
-        body = (
-            ir.For(vector, (self._simd("unpack", product, (step, lane), store),), self._span),
-            ir.For(band, registers(mul(band.index, height), height), self._span),
-            ir.For(rest, registers(rest.index, ONE), self._span),
+        bands, first, count = tiling.strips(
+            self._loop("row", rows.length), height, self._names.fresh("band")
         )
-        return ir.For(tiles, body, self._span)
+        row = self._loop("row", count)
+        singly = ir.For(row, registers(add(first, row.index), ONE), self._span)
+        band = [
+            ir.If(
+                Op("eq", (count, height), "bool"), registers(first, height), (singly,), self._span
+            )
+        ]
+        if product is self._products[-1]:
+            # Its stores go on while the next band is multiplied.
+            is_last = Op("eq", (add(tiles.index, ONE), tiles.stop), "bool")
+            finish = self._finish(
+                sums,
+                (rows.start, columns.start),
+                _Range(first, count),
+                _Range(ZERO, columns.length),
+            )
+            band.append(ir.If(is_last, (finish,), (), self._span))
+        unpack = ir.For(vector, (self._simd("unpack", product, (step, lane), store),), self._span)
+        return ir.For(tiles, (unpack, ir.For(bands, tuple(band), self._span)), self._span)
 
     def _one_row(self, rounded: _Buffers, team: Var) -> Nest:
         """Each lane walks its own long run of the weights, so that many reads are in flight."""
         share, own = self._share(team)
-        chunks, first, length = tiling.strips(own, _CHUNK, self._names.fresh("chunk"))
+        width = Const(self._blocking.dot_columns)
+        chunk = mul(_CHUNK_STRIPS, width)
+        chunks, first, length = tiling.strips(own, chunk, self._names.fresh("chunk"))
         columns, run = _Range(first, length), Var(self._names.fresh("run"))
         # Runs of a round length would all compete for one set of the cache.
         least = ceil_div(length, _LANES)
         is_round = Op("eq", (Op("mod", (least, Const(16)), "int"), ZERO), "bool")
         body: list[Stmt] = [ir.Assign(run, add(least, ir.Cast(is_round, "i64")), self._span)]
-        by_lane = self._buffer("by_lane", add(algebra.div(_CHUNK, _LANES), ONE), _LANES)
+        by_lane = self._buffer("by_lane", add(algebra.div(chunk, _LANES), ONE), _LANES)
         sums = {product: self._buffer("sums", ONE, mul(*by_lane.shape)) for product in rounded}
         for product, into in sums.items():
             tiles, step, number = self._tiles(product)
@@ -213,27 +249,39 @@ class _Planner:
             dots = self._simd("dots", product, loops, *self._add(total, tiles, step, term))
             body += walk.in_loops([i, tiles], (dots,), self._span)
             body.append(cpu.copying((lane, i), ir.Store(into, (ZERO, column), total, self._span)))
-        work = ir.For(chunks, (*body, self._finish(sums, _Range(ZERO, ONE), columns)), self._span)
-        return self._among_threads((share,), [by_lane, *sums.values()], work)
+        # In the strips of several rows, as a function of a vector may differ from a scalar's.
+        strips, *strip = tiling.strips(
+            self._loop("column", length), width, self._names.fresh("strip")
+        )
+        finish = self._finish(sums, (ZERO, first), _Range(ZERO, ONE), _Range(*strip))
+        work = ir.For(chunks, (*body, ir.For(strips, (finish,), self._span)), self._span)
+        return self._among_threads((share,), [by_lane, *sums.values()], work, algebra.TRUE)
 
-    def _share(self, team: Var) -> tuple[Loop, Loop]:
-        """A loop over the threads, and one's columns. They start at a whole strip."""
-        share, width = self._loop("share", team), Const(self._blocking.dot_columns)
+    def _share(self, shares: Expr) -> tuple[Loop, Loop]:
+        """A loop over equal shares of the strips, and one over a share's columns."""
+        share, width = self._loop("share", shares), Const(self._blocking.dot_columns)
         count = ceil_div(steps([self._columns]), width)
         start, stop = (
-            add(self._columns.start, mul(algebra.div(mul(count, number), team), width))
+            add(self._columns.start, mul(algebra.div(mul(count, number), shares), width))
             for number in (share.index, add(share.index, ONE))
         )
         return share, Loop(self._columns.index, start, minimum(stop, self._columns.stop))
 
-    def _among_threads(self, loops: tuple[Loop, ...], own: list[Buffer], work: Stmt) -> Nest:
+    def _among_threads(
+        self, loops: tuple[Loop, ...], own: list[Buffer], work: Stmt, is_even: Expr
+    ) -> Nest:
         body = (*(ir.Alloc(buffer, self._span) for buffer in own), work)
-        return Nest(loops, body, self._span, threaded=cpu.is_worth_threads(self._nest))
+        return Nest(
+            loops, body, self._span, threaded=cpu.is_worth_threads(self._nest), is_even=is_even
+        )
 
     def _tiles(self, product: _Product) -> tuple[Loop, Loop, Expr]:
         """Loops over the tiles of the steps and within one, and the step's number among all."""
         every = self._loop("step", self._steps(product))
-        tiles, first, length = tiling.strips(every, self._depth, self._names.fresh("tile"))
+        tiles, first, length = tiling.strips(every, self._depth(product), self._names.fresh("tile"))
+        tiles = Loop(
+            tiles.index, ZERO, algebra.maximum(tiles.stop, ONE)
+        )  # An empty sum is stored too.
         return tiles, Loop(every.index, ZERO, length), add(first, every.index)
 
     def _weight(self, product: _Product, columns: _Range, column: Expr, step: Expr) -> Expr:
@@ -253,16 +301,19 @@ class _Planner:
             ir.Store(total.buffer, total.indices, new, self._span),
         )
 
-    def _finish(self, sums: _Buffers, rows: _Range, columns: _Range) -> Nest:
-        i, j = self._loop("row", rows.length), self._loop("column", columns.length)
-        totals = {x.total: Load(buffer, (i.index, j.index)) for x, buffer in sums.items()}
+    def _finish(self, sums: _Buffers, corner: tuple[Expr, Expr], *ranges: _Range) -> Nest:
+        """For some rows and columns of `sums`, whose first element is at `corner` of the whole."""
+        loops = tuple(
+            self._loop(name, x.length) for name, x in zip(("i", "j"), ranges, strict=True)
+        )
+        place = tuple(add(x.start, loop.index) for x, loop in zip(ranges, loops, strict=True))
+        totals = {product.total: Load(buffer, place) for product, buffer in sums.items()}
         rest = walk.map_expressions(
             self._nest.body, partial(walk.replace_reductions, values=totals)
         )
-        at = self._row(add(rows.start, i.index)) | {
-            self._columns.index: add(columns.start, j.index)
-        }
-        return Nest((i, j), walk.substitute_in(rest, at), self._span)
+        row, column = map(add, corner, place)
+        at = self._row(row) | {self._columns.index: column}
+        return Nest(loops, walk.substitute_in(rest, at), self._span)
 
     def _buffer(self, name: str, *shape: Expr) -> Buffer:
         return Buffer(self._names.fresh(name), "f32", shape)
@@ -271,6 +322,9 @@ class _Planner:
         self, form: ir.Form, product: _Product, loops: tuple[Loop, Loop], *body: Stmt
     ) -> Nest:
         return Nest(loops, body, self._span, "simd", simd=ir.Simd(None, (1, 1), form, product.dot))
+
+    def _depth(self, product: _Product) -> Expr:
+        return ceil_div(Const(self._blocking.dot_depth), Const(product.dot.words))
 
     def _steps(self, product: _Product) -> Expr:
         return algebra.div(product.total.loop.stop, _STEP)
