@@ -67,9 +67,8 @@ class Claim:
             return True
         slopes = [self._slope(only, step) for step in _COARSE]
         values, claimed = np.array([slope.value for slope in slopes]), self._claimed(only)
-        terms = slopes[0].terms if slopes[0].terms.size else np.abs(self.at_point)
         doubt = 4 * np.ptp(values) + slopes[-1].bend
-        doubt += _ROUNDING_TO_F32 * terms.max(initial=0) / _COARSE[0]
+        doubt += _ROUNDING_TO_F32 * np.linalg.norm(self.at_point) / _COARSE[0]
         measured = values[-1]
         if not np.isfinite(doubt):
             return False

@@ -74,7 +74,7 @@ def _kernel_wheel_impl(ctx):
 
 kernel_wheel = rule(
     implementation = _kernel_wheel_impl,
-    doc = """A library as a platform wheel, with type stubs and PyTorch custom ops. It needs only NumPy.
+    doc = """A library as a platform wheel, with type stubs and ops for PyTorch and JAX. It needs only NumPy.
 
 The file is `DISTRIBUTION-VERSION-py3-none-PLATFORM.whl`.""",
     attrs = BINDING_ATTRS | {

@@ -63,6 +63,11 @@ def elementwise(value, slope):
         ),
         (f"x * ({GAUSS})", f"{GAUSS} + x * np.exp(-x * x / 2) / (2 * np.pi)**0.5", None),
         (f"x * ({GAUSS})", None, f"{TANH} + x * np.exp(-x * x / 2) / (2 * np.pi)**0.5"),
+        (
+            "(lambda v: v / np.sqrt((v * v).mean() + 1))(x.astype('f4'))",
+            "(r := ((x * x).mean() + 1) ** -0.5) - x * r**3 * (d_y * x).mean() / d_y",
+            None,
+        ),
         ("2 * x", "2", "np.where(np.arange(x.size) == 256, 0, 2)"),
     ],
 )

@@ -49,6 +49,17 @@ def test_an_output_that_the_loss_leaves_out_counts_as_zero():
     assert table.grad[:, 0].tolist() == [0, 1, 0, 0, 2]
 
 
+def test_several_outputs_in_a_compiled_graph():
+    def loss(function, *arguments):
+        y, total, *_ = function(*arguments, slope=2.0)
+        return y.sin().sum() * total
+
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True, dynamic=True)
+    arguments = looking_up()
+    ours, theirs = compiled(ops.look_up, *arguments), loss(look_up, *arguments)
+    torch.testing.assert_close(gradients(ours, arguments), gradients(theirs, arguments))
+
+
 def test_narrow_weights_and_leading_dimensions_that_differ():
     gate, up, weight = leaf(2, 3, 4), leaf(6, 4), leaf(4, dtype=torch.bfloat16)
     x = torch.nn.functional.silu(gate) * up.view(2, 3, 4)

@@ -16,6 +16,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import kforge
+from kforge.runtime import native
+from kforge.runtime.abi import CUDA, DLTensor
 from kforge.runtime.library import open_library
 
 ops = torch.ops.every_op
@@ -219,3 +221,47 @@ def test_cuda_tensors_run_on_the_current_stream(monkeypatch):
     kforge.load(path).stream_of(x, out=handle, stream=0)
     assert (ordered, entered) == ([1, 1], [])
     assert not runtime.kfemu_default_stream_is_busy()
+
+
+def test_the_shortcut_takes_the_stream_from_dlpacks_exchange_api(monkeypatch):
+    """With no GPU, a stand-in for that API says that each tensor is in the emulator's memory."""
+    path, pointer = Path(os.environ["EMULATED_LIBRARY"]), ctypes.c_void_p
+    stream_of, runtime, stream, places = (
+        kforge.load(path).stream_of,
+        open_library(path),
+        pointer(),
+        {},
+    )
+    assert runtime.cudaStreamCreate(ctypes.byref(stream)) == 0
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(DLTensor))
+    def describe(tensor, described):
+        address, dtype = pointer(), (2, 32) if tensor.is_floating_point() else (0, 64)
+        runtime.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(16))
+        places[tensor] = described[0] = DLTensor.describe(address.value, tensor.shape, dtype, CUDA)
+        return 0
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(pointer))
+    def current_stream(kind, device, found):
+        found[0] = stream.value
+        return 0
+
+    api = (pointer * 7)(*[None] * 5, *(ctypes.cast(f, pointer) for f in (describe, current_stream)))
+    monkeypatch.setattr(native._frameworks, "exchange", ctypes.addressof(api))
+    handle, written = stream_of(torch.zeros(3)), (ctypes.c_int64 * 2)()
+    assert runtime.kfemu_is_busy_besides(None)
+    assert runtime.cudaStreamSynchronize(stream) == 0
+    assert runtime.cudaMemcpy(written, pointer(places[handle].data), ctypes.c_size_t(16), 4) == 0
+    assert list(written) == [3, stream.value]
+
+
+def test_a_pytorch_without_that_api_takes_the_general_path(monkeypatch):
+    """As before 2.10."""
+    monkeypatch.delattr(torch.Tensor, "__dlpack_c_exchange_api__")
+    known = native._frameworks
+    bare = type(known)(known.header, known.array, known.array_codes, known.array_dtypes)
+    monkeypatch.setattr(native, "_frameworks", bare)
+    library, x = kforge.load(os.environ["EVERY_LIBRARY"]), torch.randn(3)
+    for each in (library, library.torch("older")):
+        torch.testing.assert_close(each.rmsnorm(x, x), rmsnorm(x, x))
+    assert not bare.exchange
