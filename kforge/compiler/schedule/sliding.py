@@ -149,20 +149,18 @@ class _Bands:
 
     def nest(self, products: dict[int, _Product]) -> Nest | None:
         stages: list[list[Stmt]] = [[]]
-        between: list[Nest] = []
+        between: list[Stmt] = []
         for number, stmt in enumerate(self._nest.body):
             if product := products.get(number):
                 contraction, value = self._together(product)
                 between.append(contraction)
                 stages.append([])
-                values = {product.total: value}
-                (stmt,) = walk.map_expressions(
-                    (stmt,), partial(walk.replace_reductions, values=values)
-                )
+                rewrite = partial(walk.replace_reductions, values={product.total: value})
+                (stmt,) = walk.map_expressions((stmt,), rewrite)
             stages[-1].append(stmt)
-        body = [self._each_row(stages[0])]
-        for contraction, stage in zip(between, stages[1:], strict=True):
-            body += contraction, self._each_row(stage)
+        body: list[Stmt] = [self._each_row(stages[0])]
+        for shared, stage in zip(between, stages[1:], strict=True):
+            body += shared, self._each_row(stage)
         kept: Block | None = tuple(body)
         for stmt in reversed(self._nest.body):
             if kept and isinstance(stmt, ir.Alloc):
