@@ -8,7 +8,9 @@ load("//rules/mlir:toolchain.bzl", _mlir_pipeline = "mlir_pipeline")
 load("//rules/model:checkpoint.bzl", _quantized_checkpoint = "quantized_checkpoint")
 load("//rules/model:model.bzl", _model = "model")
 load("//rules/onnx:custom_op.bzl", _onnx_custom_op = "onnx_custom_op", _onnx_custom_op_test = "onnx_custom_op_test")
-load("//rules/onnx:model.bzl", _onnx_model = "onnx_model", _onnx_node = "onnx_node")
+load("//rules/onnx:model.bzl", _onnx_model = "onnx_model")
+load("//rules/onnx:node.bzl", _onnx_node = "onnx_node")
+load("//rules/onnx:rewrite.bzl", _onnx_rewrite = "onnx_rewrite")
 load("//rules/ship:library.bzl", _kernel_library = "kernel_library")
 load("//rules/ship:wheel.bzl", _kernel_wheel = "kernel_wheel")
 load("//rules/tuning:matrix.bzl", _tuning_matrix = "tuning_matrix")
@@ -24,6 +26,7 @@ onnx_custom_op = _onnx_custom_op
 onnx_custom_op_test = _onnx_custom_op_test
 onnx_model = _onnx_model
 onnx_node = _onnx_node
+onnx_rewrite = _onnx_rewrite
 op = _op
 quantized_checkpoint = _quantized_checkpoint
 tuning_matrix = _tuning_matrix

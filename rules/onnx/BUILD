@@ -19,7 +19,7 @@ cc_library(
 # The part of every custom op library that is not generated.
 cc_library(
     name = "runtime",
-    srcs = ["node.c", "register.c", "shapes.c"],
+    srcs = ["node.c", "register.c", "shapes.c", "threads.c"],
     linkopts = ["-lpthread"],
     deps = [":headers"],
     alwayslink = True,

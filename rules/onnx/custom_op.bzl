@@ -25,6 +25,10 @@ CustomOpsInfo = provider(
     },
 )
 
+def files_to_load(libraries):
+    """What a tool needs to use these CustomOpsInfos in ONNX Runtime."""
+    return [file for each in libraries for file in each.described + [each.library] + needed_to_load(each.link)]
+
 def _check_domain(domain):
     if not domain or not is_identifier("_" + domain.replace(".", "_").replace("-", "_")):
         fail('domain: %r is no domain\n  fix: write it like "com.example"' % domain)

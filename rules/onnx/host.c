@@ -72,10 +72,12 @@ EXPORT const char* kfh_start(const char* path) {
   return message(status);
 }
 
-static OrtStatus* configure(OrtSessionOptions* options, const char* const* libraries, bool cuda) {
+static OrtStatus* configure(OrtSessionOptions* options, const char* const* libraries, bool cuda,
+                            bool strict) {
   KFO_TRY(api->SetIntraOpNumThreads(options, 1));
   KFO_TRY(api->SetSessionGraphOptimizationLevel(options, ORT_DISABLE_ALL));
-  KFO_TRY(api->AddSessionConfigEntry(options, "session.strict_shape_type_inference", "1"));
+  KFO_TRY(api->AddSessionConfigEntry(options, "session.strict_shape_type_inference",
+                                     strict ? "1" : "0"));
   for (; *libraries; libraries++) {
     KFO_TRY(cuda ? register_for_cuda(options, *libraries)
                  : api->RegisterCustomOpsLibrary_V2(options, *libraries));
@@ -85,11 +87,11 @@ static OrtStatus* configure(OrtSessionOptions* options, const char* const* libra
 
 // `libraries` ends with NULL.
 EXPORT const char* kfh_open(const void* model, size_t size, const char* const* libraries, bool cuda,
-                            OrtSession** session) {
+                            bool strict, OrtSession** session) {
   OrtSessionOptions* options;
   OrtStatus* status = api->CreateSessionOptions(&options);
   if (status) return message(status);
-  status = configure(options, libraries, cuda);
+  status = configure(options, libraries, cuda, strict);
   if (!status) status = api->CreateSessionFromArray(env, model, size, options, session);
   api->ReleaseSessionOptions(options);
   return message(status);
@@ -104,9 +106,24 @@ EXPORT const char* kfh_wrap(void* data, size_t bytes, const int64_t* shape, size
       api->CreateTensorWithDataAsOrtValue(memory, data, bytes, shape, rank, type, value));
 }
 
+static OrtStatus* view(OrtValue* value, void** data, int64_t* shape, size_t* rank,
+                       ONNXTensorElementDataType* type) {
+  int is_tensor;
+  KFO_TRY(api->IsTensor(value, &is_tensor));
+  if (!is_tensor) return NULL;
+  KFO_TRY(kfo_read_shape(api, value, rank, shape, type));
+  return api->GetTensorMutableData(value, data);
+}
+
+// Describes a result. `shape` has room for KF_MAX_RANK. For a sequence or a map it sets nothing.
+EXPORT const char* kfh_view(OrtValue* value, void** data, int64_t* shape, size_t* rank,
+                            ONNXTensorElementDataType* type) {
+  return message(view(value, data, shape, rank, type));
+}
+
 EXPORT void kfh_release(OrtValue* value) { api->ReleaseValue(value); }
 
-// `names` and `values` hold the inputs, then the outputs.
+// `names` and `values` hold the inputs, then the outputs. The runtime makes those that are NULL.
 EXPORT const char* kfh_run(OrtSession* session, void* on, const char* const* names,
                            OrtValue** values, size_t inputs, size_t outputs) {
   stream = on;

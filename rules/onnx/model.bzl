@@ -1,51 +1,17 @@
 """onnx_model: a graph of standard and custom nodes, as a checked .onnx file."""
 
 load("//rules/backends:table.bzl", "CALLABLE")
-load("//rules/cc:link.bzl", "needed_to_load")
-load(":custom_op.bzl", "CustomOpsInfo")
+load(":custom_op.bzl", "CustomOpsInfo", "files_to_load")
+load(":node.bzl", "are_nodes")
 load(":runtime.bzl", "HOST_ATTRS", "run_in_runtime")
 
-def _names(what, names):
-    names = [names] if type(names) == "string" else names
-    if type(names) not in ("list", "tuple") or any([type(name) != "string" for name in names]):
-        fail('onnx_node: cannot read the %s %r\n  fix: list the names of values, like ["x", "weight"]' % (what, names))
-    return list(names)
-
-def _for_json(value):
-    """JSON has no infinities, which masks and bounds need."""
-
-    def spell(item):
-        return {"float": str(item)} if type(item) == "float" and str(item) in ("+inf", "-inf", "nan") else item
-
-    return [spell(item) for item in value] if type(value) in ("list", "tuple") else spell(value)
-
-def onnx_node(op_type, inputs, outputs, name = "", domain = None, attributes = {}, **more):
-    """One node for an `onnx_model`.
-
-    Args:
-      op_type: A standard operator, or a name from the model's `custom_ops`.
-      inputs: The names of the values that it reads. `""` leaves out an optional one.
-      outputs: The names of the values that it defines.
-      name: For messages and profiles. By default, `op_type` and its place in the list.
-      domain: Needed only if several have `op_type`. The standard one is `""`.
-      attributes: Its attributes: numbers, strings or lists. A type, as for `Cast`, may be `"f16"`.
-      **more: More attributes, such as `axis = 1`.
-    """
-    if type(op_type) != "string" or type(name) != "string" or type(domain or "") != "string" or type(attributes) != "dict":
-        fail('onnx_node: op_type, name and domain must be strings, and attributes a dict\n  fix: write it like onnx_node("Relu", ["x"], ["y"])')
-    return {
-        "op_type": op_type,
-        "inputs": _names("inputs", inputs),
-        "outputs": _names("outputs", outputs),
-        "name": name,
-        "domain": domain,
-        "attributes": {key: _for_json(value) for key, value in (attributes | more).items()},
-    }
-
 def _onnx_model_impl(ctx):
-    nodes, fields = ctx.attr.nodes, sorted(onnx_node("", [], []))
-    if type(nodes) != "list" or not nodes or any([type(node) != "dict" or sorted(node) != fields for node in nodes]):
+    nodes = ctx.attr.nodes
+    if not are_nodes(nodes):
         fail("nodes must be a list of one or more onnx_node(...)")
+    for node in nodes:
+        if any([type(each) != "string" for each in node["inputs"]]):
+            fail("nodes: cannot read the inputs %r of %s\n  fix: list names, and give a number its own Constant node" % (node["inputs"], node["op_type"]))
     initializers = {}
     for name, target in ctx.attr.initializers.items():
         files = target[DefaultInfo].files.to_list()
@@ -68,12 +34,11 @@ def _onnx_model_impl(ctx):
         "libraries": [(each.description.path, each.library.path) for each in libraries],
     }))
     model = ctx.actions.declare_file(ctx.label.name + ".onnx")
-    inputs = [file for each in libraries for file in each.described + [each.library] + needed_to_load(each.link)]
     run_in_runtime(
         ctx,
         ctx.file.runtime,
         {"graph": graph.path, "model": model.path},
-        [graph] + initializers.values() + inputs,
+        [graph] + initializers.values() + files_to_load(libraries),
         executable = ctx.executable._build,
         outputs = [model],
         mnemonic = "OnnxModel",

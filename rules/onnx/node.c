@@ -16,6 +16,7 @@ typedef union {
 typedef struct {
   const OrtApi* api;
   const KfOperator* spec;
+  KfTeam* team;
   Scalar attributes[];  // by parameter
 } Node;
 
@@ -35,17 +36,6 @@ __attribute__((format(printf, 3, 4))) static OrtStatus* refuse(const Node* node,
   return node->api->CreateStatus(code, text);
 }
 
-static OrtStatus* read_shape(const OrtApi* api, const OrtValue* value, size_t* rank, int64_t* shape,
-                             ONNXTensorElementDataType* type) {
-  OrtTensorTypeAndShapeInfo* info;
-  KFO_TRY(api->GetTensorTypeAndShape(value, &info));
-  OrtStatus* status = api->GetDimensionsCount(info, rank);
-  if (!status) status = api->GetDimensions(info, shape, KF_MIN(*rank, KF_MAX_RANK));
-  if (!status) status = api->GetTensorElementType(info, type);
-  api->ReleaseTensorTypeAndShapeInfo(info);
-  return status;
-}
-
 // ---- Attributes
 
 typedef enum { ABSENT, WHOLE, REAL, OTHER } Found;
@@ -63,7 +53,7 @@ static Found read_tensor_attribute(const OrtApi* api, const OrtKernelInfo* info,
   int64_t shape[KF_MAX_RANK];
   ONNXTensorElementDataType type;
   void* data;
-  const bool is_double = kfo_succeeds(api, read_shape(api, value, &rank, shape, &type)) &&
+  const bool is_double = kfo_succeeds(api, kfo_read_shape(api, value, &rank, shape, &type)) &&
                          rank == 0 && type == ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE &&
                          kfo_succeeds(api, api->GetTensorMutableData(value, &data));
   if (is_double) memcpy(&number->real, data, sizeof number->real);
@@ -126,9 +116,15 @@ OrtStatus* kfo_create_node(const OrtCustomOp* op, const OrtApi* api, const OrtKe
   for (int i = 0; i < spec->count && !status; i++) {
     if (spec->parameters[i].role == KF_ATTRIBUTE) status = set_attribute(node, info, i);
   }
+  if (!status) status = kfo_join_team(custom, info, &node->team);
   if (status) free(node);
   *created = status ? NULL : node;
   return status;
+}
+
+void kfo_destroy_node(void* node) {
+  if (node) kfo_leave_team(((Node*)node)->team);
+  free(node);
 }
 
 // ---- Runs
@@ -169,7 +165,7 @@ static OrtStatus* read_input(const Node* node, OrtKernelContext* context, int in
   if (!value) return refuse(node, ORT_INVALID_ARGUMENT, "%s is missing", parameter->name);
   size_t rank;
   ONNXTensorElementDataType given;
-  KFO_TRY(read_shape(api, value, &rank, tensor->shape, &given));
+  KFO_TRY(kfo_read_shape(api, value, &rank, tensor->shape, &given));
   if ((int)given != type->onnx) {
     return refuse(node, ORT_INVALID_ARGUMENT, "%s has ONNX's type %d, and not %d", parameter->name,
                   given, type->onnx);
@@ -256,6 +252,7 @@ OrtStatus* kfo_compute(void* opaque, OrtKernelContext* context) {
     arguments[i].tensor.device = (DLDevice){spec->on_gpu ? kDLCUDA : kDLCPU, device_id};
   }
 
+  KFO_TRY(kfo_team_size(node->team, node->api, context, &call.threads));
   int32_t code = KF_UNSUPPORTED;
   for (const int32_t* kernel = spec->kernels; *kernel >= 0; kernel++) {
     call.kernel = *kernel;

@@ -7,8 +7,9 @@
 
 #include "rules/onnx/custom_op.h"
 
-// Version 16 has errors as statuses, and 17 adds shape inference. Nothing newer is used.
-enum { KF_OLDEST_API = 16, KF_SHAPES_API = 17 };
+// Version 16 has errors as statuses, and 17 adds shape inference and the session's thread pool.
+// Nothing newer is used.
+enum { KF_OLDEST_API = 16, KF_SHAPES_API = 17, KF_THREADS_API = 17 };
 
 #define KFO_TRY(call)                  \
   do {                                 \
@@ -38,9 +39,30 @@ static inline bool kfo_succeeds(const OrtApi* api, OrtStatus* status) {
   return !status;
 }
 
+// `shape` has room for KF_MAX_RANK.
+static inline OrtStatus* kfo_read_shape(const OrtApi* api, const OrtValue* value, size_t* rank,
+                                        int64_t* shape, ONNXTensorElementDataType* type) {
+  OrtTensorTypeAndShapeInfo* info;
+  KFO_TRY(api->GetTensorTypeAndShape(value, &info));
+  OrtStatus* status = api->GetDimensionsCount(info, rank);
+  if (!status) status = api->GetDimensions(info, shape, KF_MIN(*rank, KF_MAX_RANK));
+  if (!status) status = api->GetTensorElementType(info, type);
+  api->ReleaseTensorTypeAndShapeInfo(info);
+  return status;
+}
+
 OrtStatus* kfo_create_node(const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
                            void** node);
+void kfo_destroy_node(void* node);
 OrtStatus* kfo_compute(void* node, OrtKernelContext* context);
 OrtStatus* kfo_infer_shapes(const OrtCustomOp* op, OrtShapeInferContext* context);
+
+// The threads of one session, shared by its nodes. A node that has no use for them gets NULL, whose
+// size is 0.
+typedef struct KfTeam KfTeam;
+OrtStatus* kfo_join_team(const KfCustomOp* op, const OrtKernelInfo* info, KfTeam** team);
+void kfo_leave_team(KfTeam* team);
+OrtStatus* kfo_team_size(KfTeam* team, const OrtApi* api, OrtKernelContext* context,
+                         int32_t* threads);
 
 #endif  // KFORGE_ONNX_ORT_H_

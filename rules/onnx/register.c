@@ -78,7 +78,7 @@ static const OrtCustomOp callbacks = {
     .GetVariadicOutputHomogeneity = one,
     .CreateKernelV2 = kfo_create_node,
     .KernelComputeV2 = kfo_compute,
-    .KernelDestroy = free,
+    .KernelDestroy = kfo_destroy_node,
     .InferOutputShapeFn = kfo_infer_shapes,
 };
 

@@ -13,7 +13,8 @@ import pytest
 from workspace import ROOT, Workspace
 
 from kforge.errors import KforgeError
-from kforge.hosts.onnx.model import Declared, Graph, Node
+from kforge.hosts.onnx.model import Declared, Graph
+from kforge.hosts.onnx.nodes import Node
 from kforge.hosts.onnx.values import type_text
 from kforge.runtime.tensors import q8_0
 

@@ -26,4 +26,6 @@ exports_files(["boot.py", "launcher.sh", "precompile.py"])
     ]
 ]
 
+py_installed_library(name = "onnxscript", distribution = "@onnxscript")
+
 py_installed_library(name = "site_packages", distribution = "@host_site_packages")

@@ -29,10 +29,24 @@ py_binary(
     deps = [":host", "//kforge/checking:harness"],
 )
 
+py_library(
+    name = "nodes",
+    srcs = ["custom_nodes.py", "nodes.py", "standard_nodes.py"],
+    deps = [":host"],
+)
+
+py_binary(
+    name = "rewrite",
+    srcs = ["comparison.py", "pattern.py", "rewrite.py"],
+    isolated = True,
+    main_module = "kforge.hosts.onnx.rewrite",
+    deps = [":nodes", "//toolchains/python:onnxscript", "//toolchains/python:packaging"],
+)
+
 py_binary(
     name = "model",
-    srcs = ["custom_nodes.py", "model.py", "standard_nodes.py"],
+    srcs = ["model.py"],
     isolated = True,
     main_module = "kforge.hosts.onnx.model",
-    deps = [":host"],
+    deps = [":nodes"],
 )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from onnx import NodeProto, TypeProto, helper
+from onnx import AttributeProto, NodeProto, TypeProto, helper
 
 from kforge.contract.dtypes import DTYPES, DType
 from kforge.contract.evaluation import EXTENT
@@ -40,9 +40,7 @@ def complete_custom(
                 f"it has the {what} {list(names)}", fix=f"give one each for: {listed}"
             )
     scalars = _scalars(operator, attributes)
-    node.attribute.extend(
-        attribute(p, scalars[p.name]) for p in operator.attributes if p.name in attributes
-    )
+    node.attribute.extend(custom_attributes(operator, attributes))
     given = [p for p, name in zip(operator.inputs, node.input, strict=False) if name]
     results = [p for p, name in zip(operator.outputs, node.output, strict=False) if name]
     for p in operator.outputs:
@@ -56,6 +54,11 @@ def complete_custom(
         call.result(p) if p in results else TypeProto()
         for p in operator.outputs[: len(node.output)]
     ]
+
+
+def custom_attributes(operator: Operator, given: Mapping[str, Any]) -> list[AttributeProto]:
+    scalars = _scalars(operator, given)
+    return [attribute(p, scalars[p.name]) for p in operator.attributes if p.name in given]
 
 
 def _scalars(operator: Operator, given: Mapping[str, Any]) -> dict[str, Scalar]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,24 +17,18 @@ from kforge.contract.contract import blaming
 from kforge.errors import KforgeError, did_you_mean, run_tool
 from kforge.hosts.onnx.custom_nodes import complete_custom
 from kforge.hosts.onnx.host import Host, Refusal, find_runtime
-from kforge.hosts.onnx.operators import GPU, Operator, read_operators
+from kforge.hosts.onnx.nodes import Node, about, read_declaration
+from kforge.hosts.onnx.operators import GPU, Operator, read_libraries
 from kforge.hosts.onnx.standard_nodes import complete_standard, constant_of, standard_schemas
-from kforge.hosts.onnx.values import parse_type, shape_of, type_name, type_text
+from kforge.hosts.onnx.values import (
+    MOST_BYTES,
+    may_be_equal,
+    parse_type,
+    shape_of,
+    type_text,
+)
 
 OLDEST_OPSET = 7
-MOST_BYTES = 2**31 - 2**24  # of initializers; a protobuf message holds under 2 GiB
-_NOT_FINITE = [{"float": text} for text in ("+inf", "-inf", "nan")]
-
-
-class Node(NamedTuple):
-    """As `onnx_node` gives it."""
-
-    op_type: str
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    name: str
-    domain: str | None
-    attributes: Mapping[str, object]
 
 
 class Declared(NamedTuple):
@@ -61,12 +54,12 @@ class Graph:
             raise KforgeError(f"opset is {self._opset}", fix=f"use {OLDEST_OPSET} to {newest}")
         self._operators: dict[tuple[str, str], Operator | onnx.defs.OpSchema] = {}
         self._operators |= standard_schemas(self._opset)
-        self._add_custom_operators()
+        self._operators |= read_libraries([description for description, _ in declared.libraries])
         self._types: dict[str, TypeProto] = {}
         self._constants: dict[str, TensorProto] = {}
         self._chosen = []
         for number, node in enumerate(declared.nodes):
-            with _about(_title(number, node)):
+            with about(_title(number, node)):
                 self._chosen.append(self._find(node))
         devices = [each.devices for _, each in self._chosen if isinstance(each, Operator)]
         self.backend: str = declared.backend or (GPU if [GPU] in devices else "cpu")
@@ -96,18 +89,6 @@ class Graph:
             producer_name="kforge",
         )
 
-    def _add_custom_operators(self) -> None:
-        owners: dict[str, str] = {}
-        for description, _ in self._declared.libraries:
-            label, operators = read_operators(description)
-            domain = operators[0].domain
-            if owners.setdefault(domain, label) != label:
-                raise KforgeError(
-                    f"custom_ops: {owners[domain]} and {label} both have the domain {domain}",
-                    fix="merge them, or give each a domain of its own",
-                )
-            self._operators |= {(domain, operator.name): operator for operator in operators}
-
     def _find(self, node: Node) -> tuple[str, Operator | onnx.defs.OpSchema]:
         name, domain = node.op_type, "" if node.domain == "ai.onnx" else node.domain
         keys = [key for key in self._operators if domain in (None, key[0])]
@@ -135,12 +116,12 @@ class Graph:
         return self._types[name]
 
     def _input(self, name: str, text: str) -> ValueInfoProto:
-        with _about(f"input {name}"):
+        with about(f"input {name}"):
             self._define(name, parse_type(text))
         return helper.make_value_info(name, self._types[name])
 
     def _initializer(self, name: str, path: str) -> TensorProto:
-        with _about(f"initializer {name}"):
+        with about(f"initializer {name}"):
             try:
                 array = np.lib.format.open_memmap(path, "r")
                 tensor = onnx.numpy_helper.from_array(_in_onnx_terms(array), name)
@@ -162,7 +143,7 @@ class Graph:
             domain=domain or None,
         )
         attributes = dict(sorted(declared.attributes.items()))
-        with _about(_title(number, declared)):
+        with about(_title(number, declared)):
             inputs = [self._type_of(each) for each in node.input if each]
             if isinstance(operator, Operator):
                 types = complete_custom(node, operator, attributes, inputs, self.backend)
@@ -177,13 +158,13 @@ class Graph:
         return node
 
     def _output(self, name: str, text: str) -> ValueInfoProto:
-        with _about(f"output {name}"):
+        with about(f"output {name}"):
             wanted, found = parse_type(text), self._type_of(name)
             inputs = [self._types[each] for each, _ in self._declared.inputs]
             named = {
                 size for each in inputs for size in shape_of(each) or [] if isinstance(size, str)
             }
-            if not _agree(wanted, found, named):
+            if not may_be_equal(wanted, found, named):
                 raise KforgeError(
                     f"it is declared as {text}, but the graph gives {type_text(found)}"
                 )
@@ -199,29 +180,8 @@ def _in_onnx_terms(array: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(array, array.dtype.newbyteorder("="))
 
 
-def _agree(wanted: TypeProto, found: TypeProto, named: Collection[str]) -> bool:
-    """`named` are the inputs' sizes. The runtime takes equal names as a promise of equal sizes."""
-    first, second = shape_of(wanted) or [], shape_of(found)
-    if type_name(wanted) != type_name(found) or second is None:
-        return type_name(wanted) == type_name(found)
-    return len(first) == len(second) and all(
-        a == b
-        for a, b in zip(first, second, strict=True)
-        if (isinstance(a, int) and isinstance(b, int)) or (a in named and b in named)
-    )
-
-
 def _title(number: int, node: Node) -> str:
     return f"node {node.name or number + 1} ({node.op_type})"
-
-
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except KforgeError as error:
-        error.what = f"{subject}: {error.what}"
-        raise
 
 
 def _build(declared: Declared, host: str, runtime: str) -> ModelProto:
@@ -244,14 +204,9 @@ def _build(declared: Declared, host: str, runtime: str) -> ModelProto:
     return model
 
 
-def _with_infinities(value: dict[str, Any]) -> Any:
-    """Undoes what `onnx_node` does for JSON."""
-    return float(value["float"]) if value in _NOT_FINITE else value
-
-
 def main(text: str) -> None:
     job = json.loads(text)
-    graph = json.loads(Path(job["graph"]).read_bytes(), object_hook=_with_infinities)
+    graph = read_declaration(job["graph"])
     declared = Declared(**graph | {"nodes": [Node(**node) for node in graph["nodes"]]})
     with blaming(declared.label):
         model = _build(declared, job["host"], job["runtime"])

@@ -76,6 +76,21 @@ def read_operators(path: str) -> tuple[str, list[Operator]]:
     return data["label"], [_operator(data["domain"], entry) for entry in data["operators"]]
 
 
+def read_libraries(paths: Sequence[str]) -> dict[tuple[str, str], Operator]:
+    """The operators of several `onnx_custom_op`s, by domain and name."""
+    owners: dict[str, str] = {}
+    found: dict[tuple[str, str], Operator] = {}
+    for label, operators in map(read_operators, paths):
+        domain = operators[0].domain
+        if owners.setdefault(domain, label) != label:
+            raise KforgeError(
+                f"custom_ops: {owners[domain]} and {label} both have the domain {domain}",
+                fix="merge them, or give each a domain of its own",
+            )
+        found |= {(domain, operator.name): operator for operator in operators}
+    return found
+
+
 def _operator(domain: str, entry: Mapping[str, Any]) -> Operator:
     found = [(path, route) for path in entry["routes"] for route in Route.read_all(path)]
     numbered = [(path, replace(route, number=n)) for n, (path, route) in enumerate(found, 1)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from onnx import AttributeProto, TensorProto, TypeProto, helper, numpy_helper
@@ -14,6 +14,7 @@ from kforge.errors import KforgeError, did_you_mean
 
 Size = int | str | None  # a number, a name, or unknown
 
+MOST_BYTES = 2**31 - 2**24  # of initializers; a protobuf message holds under 2 GiB
 ELEMENT_TYPES = {dtype.name: dtype.onnx for dtype in DTYPES.values() if dtype.kind != "block"}
 
 
@@ -60,6 +61,18 @@ def type_text(value: TypeProto) -> str:
     shape = shape_of(value)
     sizes = ["..."] if shape is None else ["?" if size is None else str(size) for size in shape]
     return f"{type_name(value)}[{', '.join(sizes)}]"
+
+
+def may_be_equal(wanted: TypeProto, found: TypeProto, named: Collection[str] = ()) -> bool:
+    """`named` are the inputs' sizes. The runtime takes equal names as a promise of equal sizes."""
+    first, second = shape_of(wanted), shape_of(found)
+    if type_name(wanted) != type_name(found) or first is None or second is None:
+        return type_name(wanted) == type_name(found)
+    return len(first) == len(second) and all(
+        a == b
+        for a, b in zip(first, second, strict=True)
+        if (isinstance(a, int) and isinstance(b, int)) or (a in named and b in named)
+    )
 
 
 def attribute(parameter: Parameter, value: Scalar) -> AttributeProto:
