@@ -16,6 +16,7 @@ NAMES = (
     "calls",
     "compiler",
     "contractions",
+    "encoder",
     "engine",
     "gpu",
     "llm",

@@ -24,6 +24,23 @@ filegroup(name = "llama", srcs = ["llama.tl"] + LLAMA_IMPORTS)
     for backend in ["cpu", "cuda"]
 ]
 
+[
+    model(
+        name = "bert_" + backend,
+        srcs = ["bert.tl"] + op_sources(["affine", "matmul", "packed_attention"]),
+        backend = backend,
+        checkpoint = "@minilm_l6",
+        entry_points = ["encode"],
+        kernels = kernels,
+        oracle = "bert.py",
+        task = "embed",
+    )
+    for backend, kernels in {
+        "cpu": ["//kernels/affine:cpu", "//kernels/packed_attention:cpu"],
+        "cuda": ["//kernels/matmul:fast_cuda"],
+    }.items()
+]
+
 cuda_spill_test(name = "spill_test", deps = llama_kernels("cuda") + ["//kernels/%s:cuda" % op for op in ["draw_token", "kv_append", "window_attention"]])
 
 # With no kernels listed, every function is compiled from its body.

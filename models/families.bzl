@@ -26,9 +26,9 @@ FAMILIES = {
     ),
 }
 
-# The family of each `model_type`, as C++ initialises a list of pairs.
+# The family of each `model_type`, as C++ initialises a list of pairs. BERT, which is no decoder, is in BUILD.
 FAMILY_OF_TYPE = ", ".join([
     '{"%s", "%s"}' % (model_type, name)
     for name, family in FAMILIES.items()
     for model_type in family.model_types
-])
+] + ['{"bert", "bert"}'])

@@ -21,6 +21,8 @@ py_library(
     deps = [":abi", "//kforge/contract:vendored", "//toolchains/python:ml_dtypes", "//toolchains/python:numpy"],
 )
 
+py_library(name = "models", srcs = glob(["models/*.py"]) + ["building.py"], deps = [":library"])
+
 filegroup(
     name = "vendored",
     srcs = glob(

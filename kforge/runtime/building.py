@@ -58,7 +58,8 @@ def library_among(built: Sequence[Path], label: str, wanted: str) -> Path:
 
 def checkpoint_among(built: Sequence[Path], label: str) -> Path:
     """A huggingface_model is one folder. Any other checkpoint is a list of files."""
-    folders = [file.parent for file in built if file.name == "config.json"]
+    configs = [file.parent for file in built if file.name == "config.json"]
+    folders = [folder for folder in configs if folder.parent not in configs]  # not its modules'
     folders += [file for file in built if (file / "config.json").exists()]
     if len(folders) != 1:
         raise LoadError(f"{label} has no checkpoint\n  fix: pass checkpoint=FOLDER")

@@ -142,7 +142,7 @@ class Arrays:
     def allocator(self, like: Any, layout: Layout, aligned: bool) -> Allocator:
         """Makes outputs for calls on tensors like this one, to which it holds no reference."""
         empty: Any = aligned_empty if aligned else np.empty
-        shape, dtype = layout.shape, _numpy_type(BY_DLPACK[layout.dtype])
+        shape, dtype = layout.shape, numpy_type(BY_DLPACK[layout.dtype])
 
         def allocate(stream: int | None) -> tuple[Any, bytes]:
             array = empty(shape, dtype)
@@ -160,7 +160,7 @@ def _array_layout(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Layout:
     return layout_of(shape, BY_NUMPY[dtype.name].dlpack, (CPU, 0))
 
 
-def _numpy_type(dtype: DType) -> np.dtype[Any]:
+def numpy_type(dtype: DType) -> np.dtype[Any]:
     if not dtype.in_numpy:
         try:
             import ml_dtypes  # noqa: F401 (importing it teaches NumPy the name)

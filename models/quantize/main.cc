@@ -130,6 +130,10 @@ void write_weights(Checkpoint& checkpoint, DLDataType format, const std::string&
 void run(const std::string& source, std::string_view format, const std::string& folder) {
   Checkpoint checkpoint(source);
   if (same_file(folder_of(source), folder)) fail("%s is the checkpoint's folder", folder.c_str());
+  if (exists(folder_of(source) + "/modules.json")) {
+    fail("%s has a modules.json, whose pooling would be lost; quantise it as it loads",
+         source.c_str());
+  }
   write_weights(checkpoint, quantization_named(format), folder + "/model.safetensors");
   // A build step's outputs are known beforehand, so an absent file becomes one that says nothing.
   auto copy = [&](const char* name, std::string_view nothing) {

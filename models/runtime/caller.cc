@@ -31,12 +31,18 @@ Caller::Caller(Session& session)
 const std::vector<Tensor>& Caller::call(const char* entry,
                                         std::initializer_list<Argument> arguments) {
   const Executor::Running running(executor_);
-  executor_.measure();
-  run(entry, arguments);
+  measure(entry, arguments);
   executor_.allocate();
   run(entry, arguments);
   fetch_results();
   return results_;
+}
+
+const std::vector<Tensor>& Caller::measure(const char* entry,
+                                           std::initializer_list<Argument> arguments) {
+  executor_.measure();
+  run(entry, arguments);
+  return call_.results;
 }
 
 void Caller::run(const char* entry, std::initializer_list<Argument> arguments) {

@@ -23,6 +23,9 @@ class Caller {
   // The results are on the host, and last until the next call.
   const std::vector<Tensor>& call(const char* entry, std::initializer_list<Argument> arguments);
 
+  // Only checks the call. The results have shapes, and no memory.
+  const std::vector<Tensor>& measure(const char* entry, std::initializer_list<Argument> arguments);
+
  private:
   void run(const char* entry, std::initializer_list<Argument> arguments);
   Tensor send(const char* entry, const Input& input);

@@ -30,8 +30,11 @@ template const double& EntryCall::get(size_t) const;
 void EntryCall::require(size_t index, DLDataType dtype, Shape shape) const {
   const Tensor& given = get<Tensor>(index);
   if (given == Tensor(given.data(), {}, dtype, shape)) return;
-  fail("argument %zu of %s must have its declared type, and shape %s", index + 1, name.c_str(),
-       describe(shape).c_str());
+  if (!(given.dtype() == dtype))
+    fail("argument %zu of %s has the wrong type", index + 1, name.c_str());
+  const int64_t* sizes = static_cast<DLTensor*>(given)->shape;
+  fail("argument %zu of %s must have shape %s, not %s", index + 1, name.c_str(),
+       describe(shape).c_str(), describe({sizes, sizes + given.rank()}).c_str());
 }
 
 }  // namespace kf

@@ -7,6 +7,7 @@ py_library(
     # A model's own oracle may build on those of the families.
     srcs = glob(["*.py"]) + ["//models:oracles"],
     deps = [
+        "//kforge/runtime:models",
         "//toolchains/python:ml_dtypes",
         "//toolchains/python:numpy",
         "//toolchains/python:safetensors",

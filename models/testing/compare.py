@@ -1,4 +1,4 @@
-"""The test of every `model`: its logits against its oracle's.
+"""The test of every `model`: its logits, or what its entry points give, against its oracle's.
 
 Its one argument is a JSON object from the rule, with paths relative to the runfiles.
 """
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from models.testing.calls import compare_calls
 from models.testing.checkpoint import (
     Array,
     read_checkpoint,
@@ -23,6 +24,7 @@ from models.testing.checkpoint import (
     stored_types,
     write_checkpoint,
 )
+from models.testing.errors import Mismatch
 from models.testing.library import Library, Model, ModelError
 
 
@@ -49,10 +51,6 @@ TRAINED = {
     # The worst of SmolLM2's logits moves by up to 0.5, mostly because all of them move together.
     "quantized": [Trial(_SHORT, 1.0, typical=0.09)],
 }
-
-
-class Mismatch(Exception):
-    pass
 
 
 def compare(
@@ -157,8 +155,14 @@ def compare_folder(
 
 
 def run(plan: dict[str, str], runfiles: Path) -> dict[str, str]:
-    library = Library(runfiles / plan["library"])
     oracle = runpy.run_path(str(runfiles / plan["oracle"])) if plan["oracle"] else {}
+    if oracle and (plan["task"] != "generate" or "calls" in oracle):
+        checkpoint = runfiles / plan["checkpoint"] if plan["checkpoint"] else None
+        compare_calls(runfiles / plan["library"], oracle, checkpoint)
+    if plan["task"] != "generate":
+        skipped = {"status": "skipped", "reason": "the model has no oracle"}
+        return {"status": "passed"} if oracle else skipped
+    library = Library(runfiles / plan["library"])
     if not oracle and not plan["checkpoint"]:
         reason = "the model has no oracle, and no checkpoint that this device can run"
         return {"status": "skipped", "reason": reason}

@@ -3,6 +3,10 @@
 def checkpoint_folder(files, path_of):
     """The folder of a `checkpoint` attribute's files, with paths as `path_of(file)` gives them."""
     configs = [file for file in files if file.basename == "config.json"]
+
+    # A sentence-transformers checkpoint has another in each module's folder.
+    folders = [file.dirname for file in configs]
+    configs = [file for file in configs if file.dirname.rpartition("/")[0] not in folders]
     if len(configs) == 1:
         return path_of(configs[0]).rpartition("/")[0] or "."
     if len(files) != 1 or files[0].path.rpartition("/")[0] != "external":

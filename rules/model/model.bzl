@@ -82,7 +82,7 @@ model_rule = rule(
     implementation = _model_impl,
     doc = """Links the executable `NAME`, and `libNAME.so` with `NAME.h`. Neither needs Python.
 
-It builds only if no kernel fails its check. `NAME_test` compares its logits with the oracle's.""",
+It builds only if no kernel fails its check. `NAME_test` compares its results with the oracle's.""",
     attrs = MODEL_ATTRS | TASK_ATTRS | BENCHMARK_ATTRS | {
         "checkpoint": attr.label(
             allow_files = True,
@@ -98,7 +98,8 @@ def model(name, oracle = None, **attributes):
 
     Args:
       oracle: For the test, the forward pass in NumPy. Like [llama.py](../models/llama.py), it defines
-        `CONFIGS`, `shapes(config)` and `forward(config, weights, tokens)`.
+        `CONFIGS`, `shapes(config)` and `forward(config, weights, tokens)`. One for `entry_points` is like
+        [bert.py](../models/bert.py).
     """
     model_rule(name = name, oracle = oracle, **attributes)
     shared = {key: attributes[key] for key in ("tags", "visibility") if key in attributes}

@@ -19,6 +19,15 @@ TASKS = {
         headers = [_TOKENIZER, "//models/text:api.h"],
         kernels = ["//kernels/draw_token"],
     ),
+    "embed": struct(
+        entry_points = [
+            "encode(tokens: Tensor<i32, [T]>, types: Tensor<i32, [T]>, positions: Tensor<i32, [T]>) -> Tensor<f32, [T, D]>",
+        ],
+        layer = "//models/embedding",
+        program = "//models/embedding:program",
+        headers = [_TOKENIZER, "//models/embedding:api.h"],
+        kernels = [],
+    ),
     "none": struct(
         entry_points = [],
         layer = "//models/plain",

@@ -1,4 +1,4 @@
-"""The test of a text model."""
+"""The test of a model."""
 
 load("//rules/backends:table.bzl", "BACKENDS", "BACKEND_ATTRS")
 load("//rules/general:runfiles.bzl", "runfiles_path", "write_launcher")
@@ -26,6 +26,7 @@ def _model_test_impl(ctx):
     checkpoint = struct(files = [], path = "") if device.emulated else model.checkpoint
     plan = {
         "device": backend.name if backend.on_host else device.name,
+        "task": model.task,
         "library": runfiles_path(library),
         "oracle": runfiles_path(ctx.file.oracle) if ctx.file.oracle else "",
         "checkpoint": checkpoint.path,

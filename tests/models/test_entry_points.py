@@ -26,8 +26,8 @@ def test_entry_points_are_called_by_name(project, backend):
         *("4", "7"),
         'the model has no entry point "forward" with 2 argument(s)',
         'the model has no entry point "project" with 1 argument(s)',
-        "argument 1 of project must have its declared type, and shape [3, 3]",
-        "argument 1 of project must have its declared type, and shape [1, 3]",
+        "argument 1 of project must have shape [3, 3], not [3, 2]",
+        "argument 1 of project has the wrong type",
         "argument 2 of project must be a float",
     ]
     needed = project.run("query", f"deps(//:{backend})").stdout

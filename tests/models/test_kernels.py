@@ -8,11 +8,15 @@ from workspace import ROOT
 OPS = sorted(path.stem for path in ROOT.glob("kernels/*/*.py") if path.stem == path.parent.name)
 # Their `:cpu` is their `:tl_cpu`.
 COMPILED = ("kv_append", "residual_add", "rmsnorm", "softmax", "swiglu")
+# On CUDA, BERT compiles their bodies, which its own test covers.
+CPU_ONLY = {"affine", "packed_attention"}
 
 
 def test_all_pass_and_a_second_run_executes_nothing(shared):
     tests = shared.json("test", "@kforge//kernels/...", "--fail_on_skip")["tests"]
-    for op, language in product(OPS, ("", "tl_")):
+    for op in CPU_ONLY:
+        assert tests[f"@kforge//kernels/{op}:cpu_test"]["status"] == "passed"
+    for op, language in product(set(OPS) - CPU_ONLY, ("", "tl_")):
         label = f"@kforge//kernels/{op}:"
         on_cpu = tests[f"{label}{'' if op in COMPILED else language}cpu_test"]
         on_gpu = tests[f"{label}{language}cuda_test"]

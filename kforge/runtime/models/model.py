@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from . import interface
+from . import embedding, interface
 from .chat import ChatTemplate, Message
+from .entry_points import EntryPoint, entry_points
 from .generation import Completion, Decoder, Options, Settings
 from .interface import Handle, Interface, ModelError, Quantization, whole_number
 from .tokenizer import Tokenizer
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 Chat = Sequence[Message]
 Text = str | list[str] | Iterator[str] | Iterator[tuple[int, str]]
+
+# By the function of the library that they need.
+_METHODS = {"model_step": {"logits", "generate", "complete", "chat"}, "model_embed": {"embed"}}
 
 
 class ChatOptions(Options, total=False):
@@ -77,6 +81,11 @@ class Model:
             self._c, "model_free", "model_load", os.fsencode(path), c.byref(options)
         )
         self._decoder = Decoder(self._c, self._handle, context)
+        self.entry_points = entry_points(self._c, self._handle)
+        # One may take the name of a method that this model's task does not give.
+        for function, methods in _METHODS.items():
+            for name in () if self._c.has(function) else methods & self.entry_points.keys():
+                setattr(self, name, self.entry_points[name])
         # Read now, as the folder may change. Only what needs a tokenizer fails for want of one.
         self._template = ChatTemplate(self.folder)
         self._tokenizer: Tokenizer | str
@@ -218,6 +227,25 @@ class Model:
     ) -> str:
         """What the checkpoint's template makes of a chat. `variables` are more for the template."""
         return self._template.render(messages, tools, variables or {})
+
+    def embed(
+        self, texts: str | Iterable[str], *, max_tokens: int | None = None
+    ) -> NDArray[np.float32]:
+        """A row for each text, or for a string a vector, pooled as the checkpoint says.
+
+        Each text is cut to `max_tokens`, by default the length that the checkpoint names.
+        """
+        is_one = isinstance(texts, str)
+        rows = embedding.embed(self._c, self._handle, [str(texts)] if is_one else texts, max_tokens)
+        return rows.reshape(-1) if is_one else rows
+
+    def __getattr__(self, name: str) -> EntryPoint:
+        """The entry points that the model declares are its methods too."""
+        declared: dict[str, EntryPoint] = vars(self).get("entry_points", {})
+        if name not in declared:
+            hint = f"; its entry points are {', '.join(declared)}" if declared else ""
+            raise AttributeError(f"the model has no attribute {name!r}{hint}")
+        return declared[name]
 
     def close(self) -> None:
         """Frees the weights now, not when nothing refers to the model any more."""

@@ -1,0 +1,2 @@
+class Mismatch(Exception):
+    """Why a model fails its test."""
