@@ -11,12 +11,14 @@ load("//rules/onnx:custom_op.bzl", _onnx_custom_op = "onnx_custom_op", _onnx_cus
 load("//rules/onnx:model.bzl", _onnx_model = "onnx_model")
 load("//rules/onnx:node.bzl", _onnx_node = "onnx_node")
 load("//rules/onnx:rewrite.bzl", _onnx_rewrite = "onnx_rewrite")
+load("//rules/ship:hub.bzl", _hub_kernel = "hub_kernel")
 load("//rules/ship:library.bzl", _kernel_library = "kernel_library")
 load("//rules/ship:wheel.bzl", _kernel_wheel = "kernel_wheel")
 load("//rules/tuning:matrix.bzl", _tuning_matrix = "tuning_matrix")
 
 cc_compiler = _cc_compiler
 cuda_spill_test = _cuda_spill_test
+hub_kernel = _hub_kernel
 kernel = _kernel
 kernel_library = _kernel_library
 kernel_wheel = _kernel_wheel

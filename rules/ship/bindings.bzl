@@ -35,6 +35,14 @@ def python_package(ctx, folder, ops, library):
         ctx.actions.symlink(output = files[-1], target_file = source)
     return files
 
+def python_members(ctx, folder, library):
+    """The Files of a package that holds its KernelLibraryInfo's library, by their paths in it."""
+    if library.emulated:
+        ctx.warn("its CUDA kernels are emulated, and cannot use a GPU\n  fix: build without --config=emulate")
+    files = python_package(ctx, folder, library.ops, library.shared.basename)
+    start = len(files[0].dirname + "/")
+    return {file.path[start:]: file for file in files} | {library.shared.basename: library.shared}
+
 def dotnet_project(ctx, folder, ops, namespace, library):
     """The Files of the project in `folder`. `library` is the path from there to the shared library."""
     names = {"Kernels.cs": "Kernels.cs", "Tensors.cs": "Tensors.cs", "project.csproj": namespace + ".csproj"}

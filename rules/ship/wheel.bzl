@@ -1,7 +1,7 @@
 """kernel_wheel: a library as a Python wheel."""
 
 load("//rules/cc:toolchain.bzl", "TOOLCHAIN_ATTRS", "toolchain_of")
-load(":bindings.bzl", "BINDING_ATTRS", "python_package")
+load(":bindings.bzl", "BINDING_ATTRS", "python_members")
 load(":library.bzl", "KernelLibraryInfo", "is_made_of")
 
 def _normalised(distribution):
@@ -11,7 +11,7 @@ def _normalised(distribution):
     words = distribution.lower().replace("-", "_").replace(".", "_").split("_")
     return "_".join([word for word in words if word])
 
-def _platform(ctx):
+def platform_tag(ctx):
     """The locked toolchain links against glibc 2.28. The packer holds the library to the tag."""
     if ctx.attr.platform and not is_made_of(ctx.attr.platform, ""):
         fail('platform: cannot use %r\n  fix: write it like "manylinux_2_34_x86_64"' % ctx.attr.platform)
@@ -38,7 +38,7 @@ def module_of(ctx):
 
 def pack_wheel(ctx, library, members, requires = []):
     """The wheel of a rule with WHEEL_ATTRS. `members` maps paths in it to Files, `library` among them."""
-    name, platform = _normalised(ctx.attr.distribution), _platform(ctx)
+    name, platform = _normalised(ctx.attr.distribution), platform_tag(ctx)
     if not is_made_of(ctx.attr.version, ".+!"):
         fail('version: cannot use %r\n  fix: write it like "1.2", "1.2rc1" or "1.2.dev3+cpu"' % ctx.attr.version)
     wheel = ctx.actions.declare_file("%s-%s-py3-none-%s.whl" % (name, ctx.attr.version, platform))
@@ -64,12 +64,8 @@ def pack_wheel(ctx, library, members, requires = []):
 
 def _kernel_wheel_impl(ctx):
     library, module = ctx.attr.library[KernelLibraryInfo], module_of(ctx)
-    if library.emulated:
-        ctx.warn("the wheel's CUDA kernels are emulated, and cannot use a GPU\n  fix: build without --config=emulate")
-    root = "_%s/" % ctx.label.name
-    package = python_package(ctx, root + module, library.ops, library.shared.basename)
-    start = len(package[0].dirname) - len(module)
-    members = {file.path[start:]: file for file in package} | {module + "/" + library.shared.basename: library.shared}
+    package = python_members(ctx, "_%s/%s" % (ctx.label.name, module), library)
+    members = {module + "/" + path: file for path, file in package.items()}
     return [DefaultInfo(files = depset([pack_wheel(ctx, library.shared, members)]))]
 
 kernel_wheel = rule(

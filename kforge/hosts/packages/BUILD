@@ -9,10 +9,18 @@ py_binary(
     deps = ["//kforge/contract", "//kforge/contract:render", "//kforge/hosts"],
 )
 
-py_binary(
-    name = "pack",
+py_library(
+    name = "packing",
     srcs = ["__init__.py", "manylinux.py", "pack.py"],
-    isolated = True,
-    main_module = "kforge.hosts.packages.pack",
     deps = ["//kforge/contract", "//kforge/hosts", "//toolchains/python:packaging", "//toolchains/python:pyelftools"],
+)
+
+py_binary(name = "pack", isolated = True, main_module = "kforge.hosts.packages.pack", deps = [":packing"])
+
+py_binary(
+    name = "hub",
+    srcs = ["hub.py"],
+    isolated = True,
+    main_module = "kforge.hosts.packages.hub",
+    deps = [":packing"],
 )

@@ -89,7 +89,7 @@ def _metadata(job: Job) -> bytes:
         ("Name", job.distribution),
         ("Version", job.version),
         ("Summary", job.summary),
-        ("License-Expression", _license(job.license)),
+        ("License-Expression", spdx_license(job.license)),
         ("Requires-Python", ">=3.10"),
         ("Requires-Dist", "numpy>=1.24"),
         *(("Requires-Dist", requirement) for requirement in job.requires),
@@ -115,7 +115,7 @@ def _require_normal(version: str) -> None:
         )
 
 
-def _license(text: str) -> str:
+def spdx_license(text: str) -> str:
     try:
         return canonicalize_license_expression(text) if text else ""
     except InvalidLicenseExpression:

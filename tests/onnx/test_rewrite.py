@@ -1,0 +1,154 @@
+"""onnx_rewrite: MiniLM's published file, and small models for each way to match or miss."""
+
+import shutil
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import parser
+from tokenizers import Tokenizer
+from workspace import ROOT, Workspace
+
+HEAD = '<ir_version: 8, opset_import: ["": 17]>'
+GELU = """[
+    onnx_node("Div", ["x", 1.414214], ["scaled"]),
+    onnx_node("Erf", ["scaled"], ["erf"]),
+    onnx_node("Add", ["erf", 1], ["gate"]),
+    onnx_node("Mul", ["x", "gate"], ["twice"]),
+    onnx_node("Mul", ["twice", 0.5], ["y"]),
+]"""
+NORM = '[onnx_node("LayerNormalization", ["x", "weight", "bias"], ["y"], epsilon = "eps")]'
+
+# A GELU with its operands swapped, in a function; one whose inner value is an output; layer norms
+# with the default epsilon and another; and three that the op does not compute or take.
+MIXED = """
+<ir_version: 8, opset_import: ["": 17, "local": 1]>
+mixed (float[B, T, 4] x, float[4] w, float[T, 4] wide, double[B, 4] d, double[4] dw)
+    => (float[B, T, 4] y, float[B, T, 4] erf, float[B, T, 4] far, double[B, 4] dy)
+    <float root = {1.4142135}, float one = {1}, float half = {0.5}>
+{
+    a = local.Swapped(x)
+    b = LayerNormalization(a, w, w)
+    c = LayerNormalization<epsilon = 0.25, axis = -1>(b, w, w)
+    scaled = Div(c, root)
+    erf = Erf(scaled)
+    gate = Add(erf, one)
+    twice = Mul(c, gate)
+    y = Mul(twice, half)
+    far = LayerNormalization<axis = 1>(x, wide, wide)
+    dy = LayerNormalization(d, dw, dw)
+}
+<domain: "local", opset_import: ["": 17]>
+Swapped (x) => (y) {
+    root = Constant<value = float {1.4142135}>()
+    one = Constant<value = float[1] {1}>()
+    half = Constant<value_float = 0.5>()
+    scaled = Div(x, root)
+    erf = Erf(scaled)
+    gate = Add(one, erf)
+    twice = Mul(gate, x)
+    y = Mul(half, twice)
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    path = tmp_path_factory.mktemp("rewrite") / "onnx"
+    shutil.copytree(ROOT / "examples/onnx", path, ignore=shutil.ignore_patterns("kforge-*"))
+    with open(path / "minilm/BUILD", "r+") as file:
+        build = file.read().replace('"ort",', '"ort", visibility = ["//visibility:public"],')
+        file.seek(0)
+        file.write(build)
+    return Workspace(path)
+
+
+def declare(example, package, model, **targets):
+    build = 'load("@kforge//rules:defs.bzl", "onnx_node", "onnx_rewrite")\n'
+    build += 'filegroup(name = "files", srcs = glob(["m.onnx*"]))\n'
+    for name, attributes in targets.items():
+        common = f'name = "{name}", model = ":files", custom_ops = ["//minilm:ort"]'
+        build += f"onnx_rewrite({common}, {attributes})\n"
+    example.write({f"{package}/BUILD": build})
+    folder = example.path / package
+    external = {"location": "m.onnx.data", "size_threshold": 1024, "save_as_external_data": True}
+    onnx.save(model, folder / "m.onnx", **external)
+    return folder
+
+
+def test_minilm_gives_the_same_embeddings(example):
+    test = example.json("test", "//minilm:minilm_test")["tests"]["//minilm:minilm_test"]
+    assert (test["status"], test["replaced"]) == ("passed", {"LayerNorm": 13, "Gelu": 6})
+
+    example.run("build", "//minilm")
+    published = example.path / "kforge-out/external/minilm_onnx"
+    rewritten = example.path / "kforge-bin/minilm/minilm.onnx"
+    assert not {"Erf", "Sqrt"} & {node.op_type for node in onnx.load(rewritten).graph.node}
+    tokenizer = Tokenizer.from_file(str(published / "tokenizer.json"))
+    texts = tokenizer.encode_batch(["A kernel is checked.", "Ninja schedules the build. " * 9])
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    inputs = {name: np.array([getattr(t, field) for t in texts]) for name, field in fields.items()}
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(rewritten.with_name("libort.so")))
+    old, new = (
+        onnxruntime.InferenceSession(path, options).run(None, inputs)[0]
+        for path in (published / "onnx/model.onnx", rewritten)
+    )
+    np.testing.assert_allclose(new, old, atol=2e-5)
+
+
+def test_only_what_the_op_computes_is_replaced(example):
+    model = parser.parse_model(MIXED)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(999, "f4"), "outside"))
+    replace = f'replace = {{"Gelu": {GELU}, "com.example.LayerNorm": [{NORM}]}}'
+    folder = declare(example, "mixed", model, new=replace)
+    assert (folder / "m.onnx.data").exists()
+    said = example.run("build", "//mixed:new").stderr
+    assert "LayerNorm: 2 replaced, and 2 left alone" in said
+    nodes = onnx.load(example.path / "kforge-bin/mixed/new.onnx").graph.node
+    counts = Counter(node.op_type for node in nodes)
+    assert [counts[name] for name in ("Gelu", "Erf", "LayerNormalization")] == [1, 1, 2]
+    epsilons = [node.attribute[0].f for node in nodes if node.op_type == "LayerNorm"]
+    assert epsilons == pytest.approx([1e-5, 0.25])
+
+
+def test_each_mistake_is_named_and_writes_no_model(example):
+    model = parser.parse_model(f"""{HEAD}
+        net (float[B, 8] x, int64[1] at) => (float[B, 1] y)
+            <float root = {{1.4142135}}, float one = {{1}}, float half = {{0.49}}, float small = {{1e-9}}>
+        {{
+            scaled = Div(x, root)
+            erf = Erf(scaled)
+            gate = Add(erf, one)
+            twice = Mul(x, gate)
+            almost = Mul(twice, half)
+            faint = Mul(almost, small)
+            hidden = Add(faint, x)
+            y = Gather<axis = 1>(hidden, at)
+        }}""")
+
+    def gelu(old="", new=""):
+        return f'replace = {{"Gelu": {GELU.replace(old, new)}}}'
+
+    almost = gelu("0.5", "0.49")
+    mistakes = {
+        "constant": (gelu(), "it matches nothing; at ", "Mul has the constant 0.49, not 0.5"),
+        "shape": (gelu('"Erf"', '"Tanh"'), "3 of its 5 nodes fit", "expected Tanh, got Erf"),
+        "differs": (almost, "Gelu's result almost has ", "raise `tolerance` from 0.0001"),
+        "sample": (f'{almost}, samples = ["far.npz"]', "the model refuses wrong/far.npz"),
+        "name": (gelu('["erf", 1]', '["erg", 1]'), 'Add reads "erg"', 'did you mean "erf"'),
+        "op": (gelu().replace("Gelu", "Gelo"), "no such op", 'did you mean "Gelu"'),
+    }
+    targets = {name: mistake[0] for name, mistake in mistakes.items()}
+    folder = declare(example, "wrong", model, **targets, allowed=f"{almost}, tolerance = 0.05")
+    np.savez(folder / "far.npz", x=np.ones((1, 8), "f4"), at=np.array([8]))
+    errors = example.json("build", "--keep_going", "//wrong:all", code=1)["errors"]
+    said = {error["label"].partition(":")[2]: error["message"] for error in errors}
+    assert said.keys() == mistakes.keys()
+    for name, (_, *parts) in mistakes.items():
+        assert all(part in said[name] for part in parts) and "Traceback" not in said[name], said[name]
+    assert [file.name for file in (example.path / "kforge-bin/wrong").glob("*.onnx")] == [
+        "allowed.onnx"
+    ]
