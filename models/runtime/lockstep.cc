@@ -1,6 +1,11 @@
+// Passes change stacks by _longjmp(), as swapcontext() makes a system call. The fortified one would
+// refuse to leave its stack.
+#undef _FORTIFY_SOURCE
+
 #include "models/runtime/lockstep.h"
 
 #include <sys/mman.h>
+#include <ucontext.h>
 
 #include <algorithm>
 #include <new>
@@ -12,7 +17,7 @@ namespace {
 // As much as a thread usually has. Only what is touched costs memory.
 constexpr size_t kStack = 8 << 20, kGuard = 1 << 20;
 
-thread_local Company* resumed;  // makecontext() cannot pass a pointer.
+thread_local Company* starting;  // makecontext() cannot pass a pointer.
 
 }  // namespace
 
@@ -69,32 +74,37 @@ void Lockstep::Lane::start(const std::function<void(int)>& pass, int number) {
     if (stack == MAP_FAILED) throw std::bad_alloc();
     mprotect(stack_ = stack, kGuard, PROT_NONE);
   }
-  pass_ = &pass, number_ = number, finished = false, failure = nullptr;
-  getcontext(&own_);
-  own_.uc_stack = {static_cast<char*>(stack_) + kGuard, 0, kStack};
-  own_.uc_link = &caller_;
-  makecontext(&own_, enter, 0);
+  pass_ = &pass, number_ = number, started_ = finished = false, failure = nullptr;
 }
 
 void Lockstep::Lane::resume() {
-  resumed = this;
-  if (!finished) swapcontext(&caller_, &own_);
+  if (finished) return;
+  if (_setjmp(caller_)) return;
+  if (std::exchange(started_, true)) _longjmp(own_, 1);
+  ucontext_t first;
+  getcontext(&first);
+  first.uc_stack = {static_cast<char*>(stack_) + kGuard, 0, kStack};
+  first.uc_link = nullptr;
+  makecontext(&first, enter, 0);
+  starting = this;
+  setcontext(&first);
 }
 
 void Lockstep::Lane::enter() {
-  Lane& lane = static_cast<Lane&>(*resumed);
+  Lane& lane = static_cast<Lane&>(*starting);
   try {
     (*lane.pass_)(lane.number_);
   } catch (...) {
     lane.failure = std::current_exception();
   }
   lane.finished = true;
+  _longjmp(lane.caller_, 1);
 }
 
 bool Lockstep::Lane::join(const SharedCall& call) {
   if (!has_one_row(call)) return false;
   wanted = &call;
-  swapcontext(&own_, &caller_);
+  if (!_setjmp(own_)) _longjmp(caller_, 1);
   return !std::exchange(wanted, nullptr);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ucontext.h>
+#include <setjmp.h>
 
 #include <exception>
 #include <functional>
@@ -43,7 +43,8 @@ class Lockstep {
     static void enter();
     bool join(const SharedCall& call) override;
 
-    ucontext_t own_, caller_;
+    jmp_buf own_, caller_;
+    bool started_;
     void* stack_ = nullptr;
     const std::function<void(int)>* pass_;
     int number_;

@@ -61,6 +61,7 @@ int Merger::merge(const SharedCall* const* calls, int count) noexcept try {
   if (count > trial.most_rows && !trial.more_fail) extend(trial, call, count);
   count = std::min(count, trial.most_rows);
   if (count < 2) return 0;
+  executor_.allocate();
   stage(call, count);
   move_rows(calls, count, false);
   invoke(call);
@@ -117,6 +118,10 @@ Merger::Rows Merger::run_in_groups(const SharedCall& call, Rows rows, int group)
       copy(staged, rows[i].data() + number * staged.elements());
     }
   };
+  executor_.measure();
+  stage(call, group);
+  invoke(call);
+  executor_.allocate();
   stage(call, group);
   for (int number = 0; number < groups; number++) {
     each_argument(
@@ -130,24 +135,17 @@ Merger::Rows Merger::run_in_groups(const SharedCall& call, Rows rows, int group)
   return rows;
 }
 
-// Makes room for the call with this many rows, and for its scratch memory.
+// Gives the call room for this many rows. The arena never shrinks, so what a trial needed is there.
 void Merger::stage(const SharedCall& call, int rows) {
-  auto place_rows = [&] {
-    staged_.assign(call.arguments, call.arguments + strlen(call.roles));
-    for (size_t i = 0; i < staged_.size(); i++) {
-      if (call.roles[i] == kCount) staged_[i] = int64_t{rows};
-      if (!is_rows(call.roles[i])) continue;
-      const DLTensor* one = tensor(call, i);
-      int64_t shape[Tensor::kMaxRank] = {rows};
-      std::copy(one->shape + 1, one->shape + one->ndim, shape + 1);
-      staged_[i] = executor_.temporary(kF32, shape, one->ndim);
-    }
-  };
-  executor_.measure();
-  place_rows();
-  invoke(call);
-  executor_.allocate();
-  place_rows();
+  staged_.assign(call.arguments, call.arguments + strlen(call.roles));
+  for (size_t i = 0; i < staged_.size(); i++) {
+    if (call.roles[i] == kCount) staged_[i] = int64_t{rows};
+    if (!is_rows(call.roles[i])) continue;
+    const DLTensor* one = tensor(call, i);
+    int64_t shape[Tensor::kMaxRank] = {rows};
+    std::copy(one->shape + 1, one->shape + one->ndim, shape + 1);
+    staged_[i] = executor_.temporary(kF32, shape, one->ndim);
+  }
 }
 
 void Merger::invoke(const SharedCall& call) {

@@ -54,6 +54,7 @@ def test_prompts_and_replies_are_those_of_transformers(cpu_files, fetched, seede
             {"name": "tool_use", "template": "Tools! " + TEMPLATE},
         ],
     }
+    seeded.save(max_position_embeddings=400)
     (seeded.path / "tokenizer_config.json").write_text(json.dumps(config))
     newer = shutil.copytree(seeded.path, tmp_path / "newer")
     (newer / "chat_template.jinja").write_text(TEMPLATE + "From its own file")
@@ -78,7 +79,7 @@ def test_prompts_and_replies_are_those_of_transformers(cpu_files, fetched, seede
         options = {"tools": variables.pop("tools", None), "variables": variables}
         assert model.chat_prompt(chat, **options) == expected["prompt"]
         assert expected["ids"].count(1) == 1  # BOS
-        # Half of the seeds start with a space, which this tokenizer takes off a text.
+        # Some replies start with a space, which this tokenizer takes off a text.
         for seed in range(6):
             sampling = {"temperature": 1, "seed": seed}
             (reply,) = model.complete([expected["ids"]], 2, **sampling)
