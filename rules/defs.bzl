@@ -7,6 +7,7 @@ load("//rules/kernel:op.bzl", _op = "op")
 load("//rules/mlir:toolchain.bzl", _mlir_pipeline = "mlir_pipeline")
 load("//rules/model:checkpoint.bzl", _quantized_checkpoint = "quantized_checkpoint")
 load("//rules/model:model.bzl", _model = "model")
+load("//rules/model:wheel.bzl", _model_wheel = "model_wheel")
 load("//rules/onnx:custom_op.bzl", _onnx_custom_op = "onnx_custom_op", _onnx_custom_op_test = "onnx_custom_op_test")
 load("//rules/onnx:model.bzl", _onnx_model = "onnx_model")
 load("//rules/onnx:node.bzl", _onnx_node = "onnx_node")
@@ -23,6 +24,7 @@ kernel = _kernel
 kernel_library = _kernel_library
 kernel_wheel = _kernel_wheel
 model = _model
+model_wheel = _model_wheel
 mlir_pipeline = _mlir_pipeline
 onnx_custom_op = _onnx_custom_op
 onnx_custom_op_test = _onnx_custom_op_test

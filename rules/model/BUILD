@@ -1,1 +1,1 @@
-exports_files(["features.c"])
+exports_files(["features.c", "package.py.in"])

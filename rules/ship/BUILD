@@ -1,3 +1,3 @@
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["config.cmake.in", "library.pc.in", "model.py.in", "version.cmake.in"])
+exports_files(["config.cmake.in", "library.pc.in", "version.cmake.in"])

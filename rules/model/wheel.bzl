@@ -1,8 +1,8 @@
 """model_wheel: a model as a Python wheel."""
 
-load("//rules/model:checkpoint.bzl", "checkpoint_folder")
-load("//rules/model:test.bzl", "ModelInfo")
-load(":wheel.bzl", "WHEEL_ATTRS", "module_of", "pack_wheel")
+load("//rules/ship:wheel.bzl", "WHEEL_ATTRS", "module_of", "pack_wheel")
+load(":checkpoint.bzl", "checkpoint_folder")
+load(":test.bzl", "ModelInfo")
 
 _PACKAGES = ["_kforge", "_kforge/contract", "_kforge/runtime", "_kforge/runtime/models"]
 
@@ -41,7 +41,7 @@ It needs NumPy and Jinja, and no kforge. The model's `targets` say which machine
             allow_files = True,
             doc = "Weights to carry in the wheel, as for `model`. By default it carries none.",
         ),
-        "_package": attr.label(default = "//rules/ship:model.py.in", allow_single_file = True),
+        "_package": attr.label(default = "//rules/model:package.py.in", allow_single_file = True),
         "_runtime": attr.label(default = "//kforge/runtime:vendored_models", allow_files = True),
     } | WHEEL_ATTRS,
 )
