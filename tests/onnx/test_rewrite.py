@@ -87,9 +87,10 @@ def test_minilm_gives_the_same_embeddings(example):
     rewritten = example.path / "kforge-bin/minilm/minilm.onnx"
     assert not {"Erf", "Sqrt"} & {node.op_type for node in onnx.load(rewritten).graph.node}
     tokenizer = Tokenizer.from_file(str(published / "tokenizer.json"))
-    texts = tokenizer.encode_batch(["A kernel is checked.", "Ninja schedules the build. " * 9])
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    inputs = {name: np.array([getattr(t, field) for t in texts]) for name, field in fields.items()}
+    texts = ["A kernel is checked.", "Ninja schedules the build. " * 9]
+    rows = [tokenizer.encode(text, padding=None).ids for text in texts]
+    ids = np.array([row + [0] * (len(rows[1]) - len(row)) for row in rows])
+    inputs = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": ids * 0}
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(str(rewritten.with_name("libort.so")))
     old, new = (
