@@ -5,7 +5,7 @@ from models.testing.checkpoint import Config
 
 _SMALL = {"model_type": "mistral", "num_hidden_layers": 2, "max_position_embeddings": 256}
 _SMALL |= {"hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
-_SMALL |= {"intermediate_size": 96, "vocab_size": 301, "torch_dtype": "float16"}
+_SMALL |= {"intermediate_size": 96, "vocab_size": 301, "torch_dtype": "bfloat16"}
 
 CONFIGS: list[Config] = [
     _SMALL | {"sliding_window": 50},

@@ -2,6 +2,7 @@
 //
 // TILE_QUERIES  queries in a block, 16 for each warp
 // TILE_KEYS     keys, and values, in shared memory at a time
+// WINDOWED      defined for window_attention, whose masks take registers that attention lacks
 //
 // The heads of a group share their keys, so a group's queries are numbered as one list: all its
 // heads for one token, then for the next. Queries and the softmax's weights are rounded to the
@@ -15,6 +16,12 @@ namespace {
 
 constexpr int kThreads = TILE_QUERIES / 16 * kWarp;
 static_assert(TILE_QUERIES % 16 == 0 && TILE_KEYS % 16 == 0);
+
+#ifdef WINDOWED
+constexpr bool kWindowed = true;
+#else
+constexpr bool kWindowed = false;
+#endif
 
 // No tensor has 2^31 elements, so 32 bits count queries and keys, even to the end of a tile.
 struct Problem {
@@ -89,7 +96,7 @@ struct Queries {
 #pragma unroll
     for (int e = 0; e < kKeys / 4; e++) {
       const int key = e / 2 * 8 + threadIdx.x % 4 * 2 + e % 2;
-      if (key >= end || key < end - window) scores[e / 2][2 * r + e % 2] = -INFINITY;
+      if (key >= end || (kWindowed && key < end - window)) scores[e / 2][2 * r + e % 2] = -INFINITY;
     }
   }
 
@@ -142,7 +149,7 @@ constexpr int kMostOut = 128;
 
 // And the scores of TILE_KEYS keys for heads up to this size. Turing copies through registers.
 #if __CUDA_ARCH__ >= 800
-constexpr int kLargestRoomy = 128;
+constexpr int kLargestRoomy = kWindowed ? 64 : 128;
 #else
 constexpr int kLargestRoomy = 64;
 #endif
@@ -157,7 +164,7 @@ __global__ void __launch_bounds__(kThreads, 1) attend_in_tiles(Problem p) {
   const Tile<kOut / 8> values = {value_chunks};
   const unsigned g = blockIdx.x % p.G, tile = (gridDim.x - 1 - blockIdx.x) / p.G;
   const unsigned length = p.length((tile + 1) * TILE_QUERIES - 1);
-  const unsigned begin = max(p.length(tile * TILE_QUERIES), p.window) - p.window;
+  const unsigned begin = kWindowed ? max(p.length(tile * TILE_QUERIES), p.window) - p.window : 0;
   const int first_column = kDim > kOut ? blockIdx.y * kOut : 0;
   auto fill = [&](auto to, const Half* cache, unsigned start, int column) {
     const Lines lines(cache + (int64_t)g * p.S * p.Dh, start, length, p.Dh);
@@ -190,7 +197,7 @@ __global__ void __launch_bounds__(kThreads, 1) attend_in_tiles(Problem p) {
     __syncthreads();
     if (start + kKeys < length) fill(keys, p.keys, start + kKeys, 0);
     if (start >= any_sees) continue;
-    if (start + kKeys > all_see || start + p.window < any_sees) {
+    if (start + kKeys > all_see || (kWindowed && any_sees - start > p.window)) {
       const int seen = all_see - start;
       own.mask(0, seen + further[0], p.window, scores);
       own.mask(1, seen + further[1], p.window, scores);
@@ -228,8 +235,10 @@ void window_attention(const float* q, const kf_f16* keys, const kf_f16* values, 
   kernel<<<grid, kThreads, 0, stream>>>(p);
 }
 
+#ifndef WINDOWED
 void attention(const float* q, const kf_f16* keys, const kf_f16* values, int64_t position, float* y,
                float* partial, int64_t T, int64_t H, int64_t Dh, int64_t G, int64_t S,
                cudaStream_t stream) {
   window_attention(q, keys, values, position, S, y, partial, T, H, Dh, G, S, stream);
 }
+#endif

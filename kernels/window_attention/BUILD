@@ -28,6 +28,7 @@ kernel(
     name = "cuda",
     op = ":window_attention",
     srcs = ["//kernels/attention:flash.cu", "//kernels/attention:attention.cu"],
+    defines = ["WINDOWED"],
     deps = ["//kernels/cuda:headers"],
     params = {"WARPS": 4, "KEYS": 4, "SPLIT": 128, "TILE_QUERIES": 64, "TILE_KEYS": 64},
     precision = "tf32",
