@@ -4,7 +4,7 @@ import "llama.tl"
 
 const F = config("intermediate_size", 14336)
 const G = config("num_key_value_heads", 8)
-const S = context_length(config("max_position_embeddings", 131072))
+const longest_text = config("max_position_embeddings", 131072)
 const window = if config_is("sliding_window", "null") { S } else { config("sliding_window", 4096) }
 
 fn attend_in_layer(

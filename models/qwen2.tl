@@ -3,7 +3,7 @@ import "llama.tl"
 
 const V = config("vocab_size", 151936)
 const F = config("intermediate_size", 22016)
-const S = context_length(config("max_position_embeddings", 32768))
+const longest_text = config("max_position_embeddings", 32768)
 const qkv_bias = true
 const attention_bias = false
 

@@ -4,7 +4,7 @@ import "llama.tl"
 const V = config("vocab_size", 151936)
 const F = config("intermediate_size", 22016)
 const Dh = config("head_dim", 128)
-const S = context_length(config("max_position_embeddings", 32768))
+const longest_text = config("max_position_embeddings", 32768)
 
 weight q_norm[l in 0..L]: Tensor<f32, [Dh]> = "model.layers.{l}.self_attn.q_norm.weight"
 weight k_norm[l in 0..L]: Tensor<f32, [Dh]> = "model.layers.{l}.self_attn.k_norm.weight"

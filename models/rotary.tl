@@ -1,4 +1,5 @@
 # Rotary positions, and the ways to stretch them over a longer context than a model first learnt.
+# The model defines `longest_text`.
 import "kernels/rope_append/rope_append.tl"
 
 # `transformers` 4 writes the first, and 5 the second.
@@ -9,9 +10,10 @@ const default_theta = 10000.0
 
 const is_stretched = config_has(rope_type) && !config_is(rope_type, "default")
 const stretch = config("{rope_settings}.factor", 1.0)
-const first_context = config(
-  "{rope_settings}.original_max_position_embeddings", config("max_position_embeddings", 2048)
-)
+const first_context = config("{rope_settings}.original_max_position_embeddings", longest_text)
+# Qwen has its users turn YaRN on, and leave max_position_embeddings as it was.
+const stretched_context =
+  max(longest_text, if is_yarn { min(stretch * first_context, 2e9) as i64 } else { 0 })
 
 # Caches the rotated keys and the values, and returns the rotated queries.
 fn rotate_and_cache(

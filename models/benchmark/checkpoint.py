@@ -20,7 +20,7 @@ _SHAPES = {
     "small": (576, 1536, 9, 30, 49152, 2048),
     "tiny": (64, 96, 2, 2, 128, 256),
 }
-_AS_IN_LLAMA_2 = ("head_dim", "num_key_value_heads", "quantize", "rope_theta")
+_AS_IN_LLAMA_2 = ("quantize", "rope_theta")
 
 _BYTES_PER_WEIGHT = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _MOST_THREADS = 16  # Each holds a tensor of up to a gigabyte.
@@ -30,6 +30,10 @@ def scaled(config: Config, shape: str) -> Config:
     """One of an oracle's small configurations, at the sizes of that name."""
     kept = {key: value for key, value in config.items() if key not in _AS_IN_LLAMA_2}
     sizes = dict(zip(_SIZES, _SHAPES[shape], strict=True))
+    heads = sizes["num_attention_heads"]
+    # Left out, these would have each family's own defaults.
+    derived = {"num_key_value_heads": heads, "head_dim": sizes["hidden_size"] // heads}
+    sizes |= {key: value for key, value in derived.items() if key in config}
     return kept | sizes | {"torch_dtype": "float16", "tie_word_embeddings": False}
 
 
@@ -53,12 +57,16 @@ def size_in_bytes(shapes: Shapes) -> int:
 
 
 def bytes_per_token(config: Config, shapes: Shapes, format_: str, position: float) -> float:
-    """Every matrix but the embeddings, and the keys and values so far. q4_0 has a q8_0 head."""
+    """Every matrix that it multiplies, and the keys and values so far. q4_0 has a q8_0 head."""
+    chosen = config.get("num_experts_per_tok", 1) / config.get("num_experts", 1)
     head = "q8_0" if format_ == "q4_0" else format_
     weights = sum(
-        math.prod(shape) * _BYTES_PER_WEIGHT[head if name == "lm_head.weight" else format_]
+        math.prod(shape)
+        * _BYTES_PER_WEIGHT[head if name == "lm_head.weight" else format_]
+        * (chosen if ".experts." in name else 1)
         for name, shape in shapes.items()
-        if len(shape) == 2 and "embed_tokens" not in name
+        if len(shape) == 2
+        and not name.endswith(("embed_tokens.weight", "wte.weight", "wpe.weight"))
     )
     cached = 2 * config["num_hidden_layers"] * config["hidden_size"] * position
     return float(weights + cached * _BYTES_PER_WEIGHT["f16"])

@@ -86,6 +86,9 @@ class Loader {
   // How many positions the state must have room for. `most` says how many the model can take.
   virtual int64_t context_length(int64_t most = 0) = 0;
 
+  // The same, with `longest` in place of the limit that config.json states.
+  virtual int64_t context_up_to(int64_t longest) = 0;
+
  protected:
   ~Loader() = default;
 };

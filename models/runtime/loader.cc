@@ -40,7 +40,7 @@ CheckpointLoader::CheckpointLoader(Checkpoint& checkpoint, Device& device,
 void CheckpointLoader::start(int64_t context, std::vector<void*>& state) {
   settings_.leave_sections();
   context_ = context;
-  most_ = 0;
+  most_ = longest_ = 0;
   state_ = &state;
   loadings_++;
 }
@@ -194,9 +194,15 @@ int64_t CheckpointLoader::context_length(int64_t most) {
   return context_ > 0 && context_ < longest ? context_ : longest;
 }
 
+int64_t CheckpointLoader::context_up_to(int64_t longest) {
+  longest_ = longest;
+  return context_length();
+}
+
 int64_t CheckpointLoader::longest_context() {
   const int64_t usual = Loader::size("n_positions", most_ ? most_ : 2048);
-  const int64_t longest = Loader::size("max_position_embeddings", usual);
+  const int64_t stated = Loader::size("max_position_embeddings", usual);
+  const int64_t longest = longest_ > 0 ? longest_ : stated;
   return most_ ? std::min(longest, most_) : longest;
 }
 

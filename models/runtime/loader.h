@@ -52,6 +52,7 @@ class CheckpointLoader final : public Loader {
   }
   Tensor state(DLDataType dtype, Shape shape) override;
   int64_t context_length(int64_t most = 0) override;
+  int64_t context_up_to(int64_t longest) override;
 
  private:
   Json find(std::string_view setting) { return settings_.take(setting); }
@@ -65,7 +66,7 @@ class CheckpointLoader final : public Loader {
   Checkpoint& checkpoint_;
   Device& device_;
   Settings settings_;
-  int64_t context_ = 0, most_ = 0, loadings_ = 0;
+  int64_t context_ = 0, most_ = 0, longest_ = 0, loadings_ = 0;
   int threads_;
   Quantization quantization_;
   bool uses_files_ = true;

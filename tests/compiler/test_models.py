@@ -8,7 +8,7 @@ import pytest
 from compiler.examples import examples
 from workspace import ROOT
 
-from kforge.compiler.model import entry_points
+from kforge.compiler.model import entry_points, routines
 from kforge.compiler.model.checker import ModelChecker
 from kforge.compiler.tl import modules
 from kforge.errors import KforgeError
@@ -176,6 +176,15 @@ def test_a_kernel_never_hides_a_replaced_function(parser, tmp_path, replacement,
         ("  return logits", "  table[0, 0] = 1  return logits", "`table` is read-only"),
         ("Tensor<W, [V, D]>", "Tensor<f16, [V]>", "a vector is loaded as f32"),
         ('config("hidden_size")', "config(3)", 'expected `config("name")`'),
+        ('config("hidden_size")', "config(D)", "`D` is defined in terms of itself"),
+        ('config("hidden_size")', 'config("{nowhere}.size")', "a name in quotes, or `either("),
+        ('config("hidden_size")', 'either("a", "b")', "this names a setting"),
+        ('config("logit_scale", 1.0)', 'config_is("a")', 'expected `config_is("name", "value")`'),
+        ("fn greedy", 'fn supported() { alias("a") }\nfn greedy', "expected `alias("),
+        ("fn greedy", "fn supported() { require(V > 1) }\nfn greedy", "expected `require("),
+        ('= "model.embed', '= 1 + "model.embed', "a string cannot be used here"),
+        ("weight table:", "weight table[l in 0..2, e in 0..2]:", "must hold {l} and {e} once"),
+        ("weight table:", "weight table[a in 0..2, b in 0..2, c in 0..2]:", "counted by layer"),
         (
             "  return logits",
             "  for i in 0..tokens[0] { logits = probabilities(logits, 1.0) }  return logits",
@@ -239,3 +248,11 @@ def test_a_subscript_out_of_range_stops_a_model(project):
         outside = pytest.raises(ModelError, match=r"m\.tl:4: a subscript is outside `table`")
         with library.model(project.path / "weights") as model, outside:
             model.step(tokens)
+
+
+def test_a_list_of_settings_cannot_be_read_inside_a_kernel(parser, tmp_path):
+    listed = 'if config_is("kinds", "a", v) { 0.0 } else { scale } * sum'
+    (path := tmp_path / "model.tl").write_text(BIGRAM.replace("scale * sum", listed))
+    checker = ModelChecker(modules.load_files([str(path)], parser), {}, str(path), [])
+    with pytest.raises(KforgeError, match="can be read only between kernels"):
+        routines.emit(checker.model(TEXT, parser).routines, "cpu", [])

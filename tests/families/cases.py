@@ -82,7 +82,9 @@ CASES = {
     ),
     "qwen2_yarn": Case(
         "qwen2",
-        QWEN | scaling(**YARN) | {"model_type": "qwen2", "sliding_window": 8},
+        QWEN
+        | scaling(**YARN)
+        | {"model_type": "qwen2", "sliding_window": 8, "max_position_embeddings": 48},
         [scaling(**YARN, attention_factor=1.0)],
     ),
     "qwen3": Case("qwen3", QWEN3 | {"tie_word_embeddings": True}, [{"rope_theta": 1e4}]),

@@ -27,6 +27,7 @@ _USAGE = {
     "config_has": '`config_has("name")`',
     "config_is": '`config_is("name", "value")` or `config_is("name", "value", index)`',
     "context_length": "`context_length()` or `context_length(most)`",
+    "context_up_to": "`context_up_to(longest)`",
 }
 
 
@@ -73,9 +74,9 @@ class Settings(Checker):
         match node.function.text, node.arguments:
             case "context_length", ():
                 return self._setting(node, form.Question("context_length"))
-            case "context_length", (most,):
+            case "context_length" | "context_up_to" as name, (most,):
                 limit = self.at_load(self.size(most), most.span)
-                return self._setting(node, form.Question("context_length", argument=limit))
+                return self._setting(node, form.Question(name, argument=limit))
             case "config", (key,):
                 return self._setting(node, form.Question("size", self._keys(key)))
             case "config", (key, default):
