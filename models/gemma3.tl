@@ -58,7 +58,9 @@ fn attend_in_layer(
   normed_q *= sqrt(Dh / query_size)
   var queries: Tensor<f32, [T, H, Dh]>
   if is_local {
-    queries = rope_append(normed_q, normed_k, v, key_cache[l], value_cache[l], position, local_theta)
+    queries = rope_append(
+      normed_q, normed_k, v, key_cache[l], value_cache[l], position, local_theta
+    )
   } else {
     queries = rotate_and_cache(normed_q, normed_k, v, key_cache[l], value_cache[l], position)
   }

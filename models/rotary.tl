@@ -98,6 +98,7 @@ fn supported_rotary() {
   harmless("{rope_settings}.finetuned")
   require(is_stretched || stretch == 1, "RoPE has a factor, but no rope_type that uses it")
   require(
-    !is_stretched || config("{rope_settings}.factor", 0.0) > 0, "RoPE's scaling needs a positive factor"
+    !is_stretched || config("{rope_settings}.factor", 0.0) > 0,
+    "RoPE's scaling needs a positive factor"
   )
 }

@@ -10,6 +10,8 @@ from workspace import ROOT
 
 from kforge.compiler.model import entry_points, routines
 from kforge.compiler.model.checker import ModelChecker
+from kforge.compiler.schedule.blocking import Blocking
+from kforge.compiler.schedule.rounding import Rounding
 from kforge.compiler.tl import modules
 from kforge.errors import KforgeError
 from models.testing.checkpoint import write_checkpoint
@@ -255,4 +257,4 @@ def test_a_list_of_settings_cannot_be_read_inside_a_kernel(parser, tmp_path):
     (path := tmp_path / "model.tl").write_text(BIGRAM.replace("scale * sum", listed))
     checker = ModelChecker(modules.load_files([str(path)], parser), {}, str(path), [])
     with pytest.raises(KforgeError, match="can be read only between kernels"):
-        routines.emit(checker.model(TEXT, parser).routines, "cpu", [])
+        routines.emit(checker.model(TEXT, parser).routines, "cpu", [], Blocking(), Rounding())
