@@ -16,6 +16,7 @@ from elftools.elf.elffile import ELFFile
 from hosts import torch_site
 from workspace import ROOT, Workspace
 
+import kforge
 from models import llama
 from models.testing.checkpoint import seeded_weights, write_checkpoint
 from models.testing.library import Library, ModelError
@@ -96,6 +97,25 @@ def test_graphs_change_no_bit(emulated, checkpoint, monkeypatch):
     monkeypatch.setenv("KFORGE_CUDA_GRAPHS", "0")
     direct, counts = logits()
     assert counts["graph_launches"] == 0 and np.array_equal(direct, replayed)
+
+
+def test_sequences_share_launches_and_keep_their_tokens(emulated, checkpoint, llama2_tokenizer):
+    folder = checkpoint[0]
+    with Library(emulated).model(folder, context=8) as model, model.sequences(4) as sequences:
+        model.step_together(sequences, [1, 2, 3, 4])  # The kernels are tried.
+        since = counting(emulated)
+        model.step_together(sequences, [1, 2, 3, 4])
+        together = since()["launches"]
+        model.step([1])
+        assert together < 4 * since()["launches"]
+
+    # More than fit one call. The last goes on alone, with graphs, when the others have ended.
+    (folder / "tokenizer.json").write_text(llama2_tokenizer)
+    model = kforge.load_model(emulated, folder, context=7)
+    prompts = [[5], [6, 7, 8, 9, 10], [8] * 6, [9] * 5, [3] * 6, [2] * 5]
+    options = {"temperature": 1, "top_k": 20, "seed": 1, "ignore_eos": True}
+    alone = [model.complete([prompt], 6, **options)[0] for prompt in prompts]
+    assert model.complete(prompts, 6, **options) == alone
 
 
 def test_a_seed_draws_the_same_tokens_as_on_the_cpu(emulated, library, checkpoint):
