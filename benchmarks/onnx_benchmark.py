@@ -17,7 +17,13 @@ from harness.rounds import compare, positive, take_turns
 THREADS = 2
 SHAPES = [(1, 16), (1, 128), (1, 512), (8, 64)]  # texts, and tokens in each
 CALLS = 5
-FUSIONS = ["LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2", "GeluFusionL1", "GeluFusionL2"]
+FUSIONS = [
+    "LayerNormFusion",
+    "LayerNormFusionL1",
+    "LayerNormFusionL2",
+    "GeluFusionL1",
+    "GeluFusionL2",
+]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +33,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def measure(options: argparse.Namespace, folder: Path) -> Report:
     ignored = shutil.ignore_patterns("kforge-*")
     shutil.copytree(ROOT / "examples/onnx", folder, ignore=ignored, dirs_exist_ok=True)
-    rewritten = Workspace(folder).build("//minilm", "minilm.onnx")
+    (workspace := Workspace(folder)).kforge("fetch", "//minilm")
+    rewritten = workspace.build("//minilm", "minilm.onnx")
     published = folder / "kforge-out/external/minilm_onnx/onnx/model.onnx"
 
     settings = onnxruntime.SessionOptions()

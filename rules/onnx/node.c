@@ -223,6 +223,23 @@ static OrtStatus* status_of(const Node* node, int32_t code, const KfContext* cal
   return refuse(node, is_machine ? ORT_FAIL : ORT_INVALID_ARGUMENT, "%s", call->error);
 }
 
+typedef struct {
+  const KfOperator* spec;
+  KfContext* call;
+  void* const* packed;
+  int32_t code;
+} Attempt;
+
+static void try_kernels(void* opaque, int threads) {
+  Attempt* attempt = opaque;
+  attempt->call->threads = threads;
+  for (const int32_t* kernel = attempt->spec->kernels; *kernel >= 0; kernel++) {
+    attempt->call->kernel = *kernel;
+    attempt->code = attempt->spec->run(attempt->call, attempt->packed);
+    if (attempt->code != KF_UNSUPPORTED && attempt->code != KF_BAD_DEVICE) break;
+  }
+}
+
 OrtStatus* kfo_compute(void* opaque, OrtKernelContext* context) {
   Node* node = opaque;
   const KfOperator* spec = node->spec;
@@ -252,12 +269,7 @@ OrtStatus* kfo_compute(void* opaque, OrtKernelContext* context) {
     arguments[i].tensor.device = (DLDevice){spec->on_gpu ? kDLCUDA : kDLCPU, device_id};
   }
 
-  KFO_TRY(kfo_team_size(node->team, node->api, context, &call.threads));
-  int32_t code = KF_UNSUPPORTED;
-  for (const int32_t* kernel = spec->kernels; *kernel >= 0; kernel++) {
-    call.kernel = *kernel;
-    code = spec->run(&call, packed);
-    if (code != KF_UNSUPPORTED && code != KF_BAD_DEVICE) break;
-  }
-  return status_of(node, code, &call);
+  Attempt attempt = {spec, &call, packed, KF_UNSUPPORTED};
+  KFO_TRY(kfo_run_on_team(node->team, node->api, context, try_kernels, &attempt));
+  return status_of(node, attempt.code, &call);
 }

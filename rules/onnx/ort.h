@@ -57,12 +57,14 @@ void kfo_destroy_node(void* node);
 OrtStatus* kfo_compute(void* node, OrtKernelContext* context);
 OrtStatus* kfo_infer_shapes(const OrtCustomOp* op, OrtShapeInferContext* context);
 
-// The threads of one session, shared by its nodes. A node that has no use for them gets NULL, whose
-// size is 0.
+// The threads of one session, shared by its nodes. A node that has no use for them gets NULL.
 typedef struct KfTeam KfTeam;
 OrtStatus* kfo_join_team(const KfCustomOp* op, const OrtKernelInfo* info, KfTeam** team);
 void kfo_leave_team(KfTeam* team);
-OrtStatus* kfo_team_size(KfTeam* team, const OrtApi* api, OrtKernelContext* context,
-                         int32_t* threads);
+
+// Calls `work` on this thread, with the team's size, or 0 for no team.
+typedef void (*KfWork)(void* argument, int threads);
+OrtStatus* kfo_run_on_team(KfTeam* team, const OrtApi* api, OrtKernelContext* context, KfWork work,
+                           void* argument);
 
 #endif  // KFORGE_ONNX_ORT_H_

@@ -83,6 +83,7 @@ def test_minilm_gives_the_same_embeddings(example):
     assert (test["status"], test["replaced"]) == ("passed", {"LayerNorm": 13, "Gelu": 6})
 
     example.run("build", "//minilm")
+    example.run("fetch", "//minilm")
     published = example.path / "kforge-out/external/minilm_onnx"
     rewritten = example.path / "kforge-bin/minilm/minilm.onnx"
     assert not {"Erf", "Sqrt"} & {node.op_type for node in onnx.load(rewritten).graph.node}
@@ -118,7 +119,8 @@ def test_only_what_the_op_computes_is_replaced(example):
 def test_each_mistake_is_named_and_writes_no_model(example):
     model = parser.parse_model(f"""{HEAD}
         net (float[B, 8] x, int64[1] at) => (float[B, 1] y)
-            <float root = {{1.4142135}}, float one = {{1}}, float half = {{0.49}}, float small = {{1e-9}}>
+            <float root = {{1.4142135}}, float one = {{1}}, float half = {{0.49}},
+             float small = {{1e-9}}>
         {{
             scaled = Div(x, root)
             erf = Erf(scaled)
@@ -149,7 +151,9 @@ def test_each_mistake_is_named_and_writes_no_model(example):
     said = {error["label"].partition(":")[2]: error["message"] for error in errors}
     assert said.keys() == mistakes.keys()
     for name, (_, *parts) in mistakes.items():
-        assert all(part in said[name] for part in parts) and "Traceback" not in said[name], said[name]
+        assert all(part in said[name] for part in parts) and "Traceback" not in said[name], said[
+            name
+        ]
     assert [file.name for file in (example.path / "kforge-bin/wrong").glob("*.onnx")] == [
         "allowed.onnx"
     ]

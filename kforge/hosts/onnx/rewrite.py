@@ -98,15 +98,12 @@ def main(text: str) -> None:
         model = ir.from_proto(onnx.shape_inference.infer_shapes(before, data_prop=True))
         made = _rewrite(model, declared)
         after = ir.to_proto(model)
-        data = after.SerializeToString(deterministic=True)
-
-        ours = [node for node in model.graph if node in made]
-        inner = {value.name: node.op_type for node in ours for value in node.outputs}
+        replaced = {value.name for node in made for value in node.outputs}
         host = Host(job["host"], find_runtime(job["runtime"]))
         libraries = [path for _, path in declared.libraries]
         comparison = Comparison(host, libraries, declared.samples, declared.tolerance)
-        agreement = comparison.run(before, after, inner)
-    Path(job["model"]).write_bytes(data)
+        agreement = comparison.run(before, after, replaced)
+    Path(job["model"]).write_bytes(after.SerializeToString(deterministic=True))
     verdict = {
         "status": "passed",
         "device": "cpu",
