@@ -22,6 +22,7 @@ NAMES = (
     "llm",
     "mutants",
     "numpy",
+    "onnx",
     "remote",
     "search",
     "sequences",
@@ -34,8 +35,8 @@ def main(name: str = "", *flags: str) -> int:
         usage = "usage: benchmarks/run NAME [FLAG...], where NAME is one of:"
         print(usage, *NAMES, file=sys.stderr)
         return 2
-    # A file called numpy.py would hide NumPy.
-    benchmark = importlib.import_module("numpy_benchmark" if name == "numpy" else name)
+    # A file called numpy.py or onnx.py would hide that package.
+    benchmark = importlib.import_module(f"{name}_benchmark" if name in ("numpy", "onnx") else name)
     parser = argparse.ArgumentParser(f"benchmarks/run {name}", description=benchmark.__doc__)
     benchmark.add_flags(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, not Markdown")

@@ -46,7 +46,7 @@ def main(text: str) -> None:
         "version": job.version,
         "license": license_,
         "python-depends": [],
-        "backend": {},  # any
+        "backend": {"type": "agnostic"},
         "digest": {"algorithm": "sha256", "files": digests},
     }
     Path(job.folder, "metadata.json").write_text(json.dumps(metadata, indent=1) + "\n")
