@@ -187,6 +187,7 @@ class Worker(subprocess.Popen[str]):
         env |= {"PYTHONWARNINGS": "ignore"}
         if tool == "numba":
             env |= {"LD_LIBRARY_PATH": f"{prefix}/lib"}  # for SVML
+            env |= {"NUMBA_CACHE_DIR": f"{prefix}/builds"}
         if tool == "inductor":
             env |= {"TORCHINDUCTOR_CACHE_DIR": f"{prefix}/builds"}
             env |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # or idle compilers stay around

@@ -10,6 +10,7 @@ import os
 import statistics
 import sys
 import time
+import types
 
 import numpy as np
 
@@ -32,8 +33,13 @@ def with_numba(name, arguments, job):
     import numba
     import with_numba as source
 
-    options = {"fastmath": True, "error_model": "numpy"}
-    return [numba.njit(parallel=both, **options)(getattr(source, name)) for both in (False, True)]
+    def compiled(parallel):
+        function = types.FunctionType(getattr(source, name).__code__, vars(source))
+        function.__qualname__ += "_parallel" * parallel  # Its cache goes by name, not by options.
+        options = {"fastmath": True, "error_model": "numpy", "cache": True}
+        return numba.njit(parallel=parallel, **options)(function)
+
+    return [compiled(False), compiled(True)]
 
 
 def with_dace(name, arguments, job):
