@@ -108,15 +108,21 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--peers", nargs="*", choices=PACKAGES, default=list(PACKAGES))
     parser.add_argument("--rounds", type=positive, default=5, help="in each, the tools take turns")
     parser.add_argument("--retime", action="store_true", help="set cached tuning times aside")
+    parser.add_argument("--untuned", action="store_true", help="build only each kernel's defaults")
 
 
 def measure(options: argparse.Namespace, folder: Path) -> Report:
-    winners = tune(folder, options.kernels, options.retime)
+    workspace = Workspace(folder, PEERS, ops=ops_of(KERNELS), source="plain.py")
+    if options.untuned:
+        workspace.kforge("build", *(f"//:{name}_python" for name in options.kernels))
+        winners, kind = dict.fromkeys(options.kernels, "mlir, auto, contract"), "python"
+    else:
+        winners, kind = tune(workspace, options.kernels, options.retime), "fast"
     job = {
         "module": "plain",
         "threads": CORES,
         "inputs": {name: input_shapes(KERNELS, name) for name in winners},
-        "libraries": {name: str(folder / f"kforge-bin/lib{name}_fast.so") for name in winners},
+        "libraries": {name: str(folder / f"kforge-bin/lib{name}_{kind}.so") for name in winners},
     }
     pythons = [(tool, Path(sys.executable)) for tool in ("kforge", "numpy")]
     pythons += [(tool, peers.from_pip(*each)) for tool in options.peers for each in PACKAGES[tool]]
@@ -160,9 +166,8 @@ def input_shapes(kernels: Kernels, name: str) -> list[list[int]]:
     return [[dim(sizes) for dim in each.dims] for each in Signature.parse(signature).arguments]
 
 
-def tune(folder: Path, names: Sequence[str], retime: bool) -> dict[str, str]:
+def tune(workspace: Workspace, names: Sequence[str], retime: bool) -> dict[str, str]:
     """Builds each kernel's library, and gives the winners."""
-    workspace = Workspace(folder, PEERS, ops=ops_of(KERNELS), source="plain.py")
     labels = {name: f"//:{name}_fast" for name in names}
     print(f"Tuning {len(labels)} kernels", file=sys.stderr)
     workspace.kforge("tune", *labels.values(), *["--retime"] * retime)
