@@ -80,7 +80,7 @@ class _Counter:
             for sizes in (buffer.shape, buffer.capacity or buffer.shape)
         )
         room = self._bounds.private(replace(buffer, shape=shape, capacity=capacity))
-        elements = room and _ahead(room.elements, known)
+        elements = _ahead(room.elements, known) if room else None
         return elements and _in_bytes(elements, buffer)
 
     def _private_bytes(self, nest: Nest, known: Mapping[Var, Expr]) -> Expr | None:
