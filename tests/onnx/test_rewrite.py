@@ -11,6 +11,8 @@ from onnx import parser
 from tokenizers import Tokenizer
 from workspace import ROOT, Workspace
 
+from kforge.hosts.onnx.comparison import _errors
+
 HEAD = '<ir_version: 8, opset_import: ["": 17]>'
 GELU = """[
     onnx_node("Div", ["x", 1.414214], ["scaled"]),
@@ -87,7 +89,7 @@ def test_minilm_gives_the_same_embeddings(example):
     published = example.path / "kforge-out/external/minilm_onnx"
     rewritten = example.path / "kforge-bin/minilm/minilm.onnx"
     assert not {"Erf", "Sqrt"} & {node.op_type for node in onnx.load(rewritten).graph.node}
-    tokenizer = Tokenizer.from_file(str(published / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(published / "tokenizer.json")).compile()
     texts = ["A kernel is checked.", "Ninja schedules the build. " * 9]
     rows = [tokenizer.encode(text, padding=None).ids for text in texts]
     ids = np.array([row + [0] * (len(rows[1]) - len(row)) for row in rows])
@@ -118,7 +120,8 @@ def test_only_what_the_op_computes_is_replaced(example):
 
 def test_each_mistake_is_named_and_writes_no_model(example):
     model = parser.parse_model(f"""{HEAD}
-        net (float[B, 8] x, int64[1] at) => (float[B, 1] y)
+        net (float[B, 8] x, int64[1] at, float[8] w, bool flag)
+            => (float[B, 1] y, float[B, 8] normed, float[B, 8] unread)
             <float root = {{1.4142135}}, float one = {{1}}, float half = {{0.49}},
              float small = {{1e-9}}>
         {{
@@ -129,6 +132,10 @@ def test_each_mistake_is_named_and_writes_no_model(example):
             almost = Mul(twice, half)
             faint = Mul(almost, small)
             hidden = Add(faint, x)
+            normed = LayerNormalization<epsilon = 1e-12>(x, w, w)
+            unread = If(flag) <
+                then_branch = a () => (float[B, 8] sine) {{ sine = Sin(x) }},
+                else_branch = b () => (float[B, 8] same) {{ same = Identity(x) }}>
             y = Gather<axis = 1>(hidden, at)
         }}""")
 
@@ -141,12 +148,17 @@ def test_each_mistake_is_named_and_writes_no_model(example):
         "shape": (gelu('"Erf"', '"Tanh"'), "3 of its 5 nodes fit", "expected Tanh, got Erf"),
         "differs": (almost, "Gelu's result almost has ", "raise `tolerance` from 0.0001"),
         "sample": (f'{almost}, samples = ["far.npz"]', "the model refuses wrong/far.npz"),
+        "epsilon": (
+            f'replace = {{"LayerNorm": {NORM}}}'.replace('"eps"', "1e-12"),
+            "scaled by 0.0039",
+        ),
+        "branch": ('replace = {"Gelu": [onnx_node("Sin", "x", "y")]}', "inside an If"),
         "name": (gelu('["erf", 1]', '["erg", 1]'), 'Add reads "erg"', 'did you mean "erf"'),
         "op": (gelu().replace("Gelu", "Gelo"), "no such op", 'did you mean "Gelu"'),
     }
     targets = {name: mistake[0] for name, mistake in mistakes.items()}
     folder = declare(example, "wrong", model, **targets, allowed=f"{almost}, tolerance = 0.05")
-    np.savez(folder / "far.npz", x=np.ones((1, 8), "f4"), at=np.array([8]))
+    np.savez(folder / "far.npz", x=np.ones((1, 8), "f4"), at=[8], w=np.ones(8, "f4"), flag=True)
     errors = example.json("build", "--keep_going", "//wrong:all", code=1)["errors"]
     said = {error["label"].partition(":")[2]: error["message"] for error in errors}
     assert said.keys() == mistakes.keys()
@@ -157,3 +169,15 @@ def test_each_mistake_is_named_and_writes_no_model(example):
     assert [file.name for file in (example.path / "kforge-bin/wrong").glob("*.onnx")] == [
         "allowed.onnx"
     ]
+
+
+def test_a_mask_does_not_widen_what_other_elements_may_differ_by():
+    old = np.array([1, 2, -1e9, -1e9, -np.inf], "f4")
+    assert (_errors(old, old + np.array([0.01, 0, 64, 0, 0], "f4")) > 1e-4).tolist() == [
+        1,
+        0,
+        0,
+        0,
+        0,
+    ]
+    assert _errors(old, np.maximum(old, -1e9))[-1] == np.inf

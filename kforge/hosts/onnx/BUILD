@@ -37,7 +37,7 @@ py_library(
 
 py_binary(
     name = "rewrite",
-    srcs = ["comparison.py", "pattern.py", "rewrite.py"],
+    srcs = ["comparison.py", "pattern.py", "rewrite.py", "samples.py"],
     isolated = True,
     main_module = "kforge.hosts.onnx.rewrite",
     deps = [":nodes", "//toolchains/python:onnxscript", "//toolchains/python:packaging"],

@@ -1,38 +1,61 @@
-"""Runs a model before and after a rewrite, and holds the two to the same results."""
+"""Runs a model before and after a rewrite, and holds the two to the same results.
+
+Later layers can hide a small mistake, and they also add to rounding. So each new node first runs
+beside its subgraph, on the same inputs. The models' outputs are then allowed to differ more.
+"""
 
 from __future__ import annotations
 
-import zipfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from kforge.errors import KforgeError
 from kforge.hosts.onnx.host import Host, Refusal
-from kforge.hosts.onnx.values import shape_of
-
-Arrays = Mapping[str, NDArray[Any]]
-Run = tuple[Arrays, Arrays]  # inputs, and the old model's results
+from kforge.hosts.onnx.samples import GIVE_SAMPLES, Arrays, read_sample, seeded_samples
 
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 _TOLERANCE = 1e-4  # for wider types
 _DRIFT = 10  # how many times more the outputs may differ
-_NEW = "kforge new "
-_OPEN_SIZES = [(2, 32), (1, 5), (3, 224)]  # of an input's first dimension, and of its others
+_SCALES = [
+    1,
+    1 / 256,
+    16,
+]  # of a subgraph's inputs: an epsilon shows at one end, a clamp at the other
 _TYPICAL = 0.9  # the quantile of a tensor's magnitudes that stands for its scale
+_MASKED = -9000  # what is below this says nothing of that scale
 _SEEDED_RUNS = 2
-_GIVE_SAMPLES = "give `samples` that the model takes"
+
+
+@dataclass(frozen=True)
+class Swap:
+    """One subgraph, and the node that has taken its place."""
+
+    old: Sequence[NodeProto]
+    new: NodeProto
+    free: Mapping[str, int]  # the element type of each input that may hold any real number
 
 
 @dataclass(frozen=True)
 class Agreement:
     runs: int
-    worst: float  # the largest error, as a fraction of the tolerance
+    worst: float  # the largest error, as a fraction of what is allowed
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """The names of two values that must agree."""
+
+    subject: str
+    old: str
+    new: str
+    is_scaled: bool
 
 
 @dataclass(frozen=True)
@@ -42,105 +65,117 @@ class Comparison:
     samples: Sequence[str]
     tolerance: float  # 0 lets the types choose
 
-    def run(self, before: ModelProto, after: ModelProto, replaced: Collection[str]) -> Agreement:
-        """`replaced` are the values that custom ops now give.
-
-        Later layers can hide a small mistake, and also add to rounding. So each op first runs
-        beside its subgraph, on the same inputs. The models' outputs are then allowed more.
-        """
-        ours = [node for node in after.graph.node if node.output and node.output[0] in replaced]
-        inner = {name: f"{node.op_type}'s result {name}" for node in ours for name in node.output}
-        outputs = {each.name: f"the output {each.name}" for each in before.graph.output}
-        runs = self._expected(_showing(before, inner), [*(inner | outputs)])
-        arrays = [array for _, results in runs for array in results.values()]
-        coarsest = (_TOLERANCES.get(each.dtype.name, _TOLERANCE) for each in arrays)
-        tolerance = self.tolerance or max(coarsest, default=_TOLERANCE)
-        worst = 0.0
-        for model, prefix, subjects, allowed in [
-            (_beside(before, ours, after), _NEW, inner, tolerance),
-            (after, "", outputs, tolerance * _DRIFT),
-        ]:
-            names = [prefix + name for name in subjects]
-            for (_, old), new in zip(runs, self._actual(model, runs, names), strict=True):
-                for name in (name for name in subjects if name in old):
-                    if prefix and old[name].size and not np.isfinite(old[name].astype(float)).any():
-                        raise KforgeError(f"{inner[name]} was never finite", fix=_GIVE_SAMPLES)
-                    share = _share(
-                        subjects[name], old[name], new[prefix + name], allowed, tolerance
+    def run(self, before: ModelProto, after: ModelProto, swaps: Sequence[Swap]) -> Agreement:
+        outputs = [each.name for each in before.graph.output]
+        runs = self._expected(before, outputs)
+        both, pairs = _side_by_side(before, after, swaps)
+        names = [name for pair in pairs for name in (pair.old, pair.new)]
+        shares, loosest = [], 0.0
+        with self._changed(both) as session:
+            for inputs, _ in runs:
+                values = self.host.evaluate(session, inputs, names)
+                for pair in pairs:
+                    old, new = values[pair.old], values[pair.new]
+                    if old.size and not (pair.is_scaled or np.isfinite(old.astype(float)).any()):
+                        raise KforgeError(f"{pair.subject} was never finite", fix=GIVE_SAMPLES)
+                    loosest = max(loosest, tolerance := self._tolerance_of(old))
+                    shares.append(_share(pair.subject, old, new, tolerance, 1))
+        with self._changed(after) as session:
+            for inputs, expected in runs:
+                for name, new in self.host.evaluate(session, inputs, outputs).items():
+                    tolerance = max(loosest, self._tolerance_of(new))
+                    shares.append(
+                        _share(f"the output {name}", expected[name], new, tolerance, _DRIFT)
                     )
-                    worst = max(worst, share)
-        return Agreement(len(runs), worst)
+        return Agreement(len(runs), max(shares))
 
-    def _actual(self, model: ModelProto, runs: Sequence[Run], names: Sequence[str]) -> list[Arrays]:
-        if not names:
-            return [{} for _ in runs]
+    def _tolerance_of(self, array: NDArray[Any]) -> float:
+        return self.tolerance or _TOLERANCES.get(array.dtype.name, _TOLERANCE)
+
+    @contextmanager
+    def _changed(self, model: ModelProto) -> Iterator[Any]:
         try:
             with self.host.session(model, self.libraries, strict=False) as session:
-                return [self.host.evaluate(session, inputs, names) for inputs, _ in runs]
+                yield session
         except Refusal as refusal:
             raise KforgeError(
                 f"ONNX Runtime cannot run the new model: {refusal}",
                 fix="let the op and its kernels take all that the pattern matches",
             ) from None
 
-    def _expected(self, model: ModelProto, names: Sequence[str]) -> list[Run]:
-        """A model need not take every seeded size."""
-        runs, refused = list[Run](), ""
+    def _expected(self, model: ModelProto, names: Sequence[str]) -> list[tuple[Arrays, Arrays]]:
+        """Inputs that the model takes, and its outputs for them."""
+        runs, refused = list[tuple[Arrays, Arrays]](), ""
+        given = [(path, read_sample(path)) for path in self.samples]
         try:
             with self.host.session(model, self.libraries, strict=False) as session:
-                for path in self.samples:
-                    inputs = _read(path)
+                for path, inputs in given or (("", each) for each in seeded_samples(model)):
                     try:
                         runs.append((inputs, self.host.evaluate(session, inputs, names)))
                     except Refusal as refusal:
-                        raise KforgeError(f"the model refuses {path}: {refusal}") from None
-                for sizes in _OPEN_SIZES:
-                    if self.samples or len(runs) == _SEEDED_RUNS:
-                        break
-                    inputs = _seeded(model, *sizes)
-                    try:
-                        runs.append((inputs, self.host.evaluate(session, inputs, names)))
-                    except Refusal as refusal:
+                        if path:
+                            raise KforgeError(f"the model refuses {path}: {refusal}") from None
                         refused = refused or str(refusal)
+                    if not path and len(runs) == _SEEDED_RUNS:
+                        break
         except Refusal as refusal:
             raise KforgeError(
                 f"ONNX Runtime cannot load the model as it is: {refusal}",
                 fix="name another `runtime`, or add the `custom_ops` that it uses",
             ) from None
         if not runs:
-            raise KforgeError(f"the model refuses seeded inputs: {refused}", fix=_GIVE_SAMPLES)
+            raise KforgeError(f"the model refuses seeded inputs: {refused}", fix=GIVE_SAMPLES)
         return runs
 
 
-def _showing(model: ModelProto, names: Iterable[str]) -> ModelProto:
-    """A copy that also has these values as outputs."""
-    copy, shown = deepcopy(model), {each.name for each in model.graph.output}
-    copy.graph.output.extend(
-        helper.make_empty_tensor_value_info(n) for n in names if n not in shown
-    )
-    return copy
-
-
-def _beside(before: ModelProto, nodes: Sequence[NodeProto], after: ModelProto) -> ModelProto:
-    """The old model with the new nodes added, under other names."""
-    model = _showing(before, [_NEW + name for node in nodes for name in node.output])
-    for node in map(deepcopy, nodes):
-        node.name, node.output[:] = _NEW + node.name, [_NEW + name for name in node.output]
-        model.graph.node.append(node)
+def _side_by_side(
+    before: ModelProto, after: ModelProto, swaps: Sequence[Swap]
+) -> tuple[ModelProto, list[_Pair]]:
+    """The old model, with copies of both halves of each swap at each scale, as further outputs."""
+    model, pairs = deepcopy(before), []
     del model.opset_import[:]
     model.opset_import.extend(after.opset_import)
-    return model
+    for scale in _SCALES:
+        for number, swap in enumerate(swaps):
+            prefix = f"kforge {number} at {scale} "
+            scaled = {name: prefix + name for name in swap.free}
+            for name, element_type in swap.free.items():
+                factor = helper.make_tensor(f"{prefix}factor of {name}", element_type, [], [scale])
+                model.graph.node.extend([
+                    helper.make_node("Constant", [], [factor.name], value=factor),
+                    helper.make_node("Mul", [name, factor.name], [scaled[name]]),
+                ])  # fmt: skip
+            model.graph.node.extend(_renamed(swap.old, scaled, old := f"{prefix}old "))
+            model.graph.node.extend(_renamed([swap.new], scaled, new := f"{prefix}new "))
+            how = f", with its inputs scaled by {scale:g}," * (scale != 1)
+            for name in swap.new.output:
+                subject = f"{swap.new.op_type}'s result {name}{how}"
+                pairs.append(_Pair(subject, old + name, new + name, scale != 1))
+    names = (name for pair in pairs for name in (pair.old, pair.new))
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    return model, pairs
+
+
+def _renamed(
+    nodes: Iterable[NodeProto], inputs: Mapping[str, str], prefix: str
+) -> Iterator[NodeProto]:
+    names = dict(inputs)
+    for node in map(deepcopy, nodes):
+        node.input[:] = [names.get(name, name) for name in node.input]
+        names |= {name: name and prefix + name for name in node.output}
+        node.name, node.output[:] = "", [names[name] for name in node.output]
+        yield node
 
 
 def _share(
-    subject: str, old: NDArray[Any], new: NDArray[Any], allowed: float, tolerance: float
+    subject: str, old: NDArray[Any], new: NDArray[Any], tolerance: float, times: int
 ) -> float:
     """The largest error, as a fraction of what is allowed."""
     fix = "make the pattern and the op compute the same"
     if new.shape != old.shape:
         shapes = f"has the shape {list(new.shape)}, and had {list(old.shape)}"
         raise KforgeError(f"{subject} {shapes}", fix=fix)
-    errors = _errors(old, new) / allowed
+    errors = _errors(old, new) / (tolerance * times)
     if errors.max(initial=0) > 1:
         at = np.unravel_index(errors.argmax(), errors.shape)
         raise KforgeError(
@@ -151,44 +186,12 @@ def _share(
 
 
 def _errors(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.float64]:
-    """Relative to the element's size plus the tensor's scale. A NaN may become anything."""
+    """Relative to the element's size plus the tensor's scale. What overflowed may be anything."""
     if old.dtype.kind in "biu":
         return np.where(old == new, 0, np.inf)
     a, b = old.astype(float), new.astype(float)
-    sizes = np.abs(a[np.isfinite(a) & (a != 0)])
+    sizes = np.abs(a[np.isfinite(a) & (a != 0) & (a > _MASKED)])
     with np.errstate(all="ignore"):
         errors = np.abs(a - b) / (np.abs(a) + (np.quantile(sizes, _TYPICAL) if sizes.size else 0))
-    return np.where((a == b) | np.isnan(a), 0, np.where(np.isnan(errors), np.inf, errors))
-
-
-def _read(path: str) -> Arrays:
-    try:
-        with open(path, "rb") as file:
-            return dict(np.lib.npyio.NpzFile(file))
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        fix = "write it with numpy.savez, with an array for each input"
-        raise KforgeError(f"cannot read {path}: {error}", fix=fix) from None
-
-
-def _seeded(model: ModelProto, first: int, others: int) -> Arrays:
-    """Integers are 0 or 1, which suits ids, masks and indices alike."""
-    random, named = np.random.default_rng(first), dict[object, int]()
-
-    def array(value: ValueInfoProto) -> NDArray[Any]:
-        shape = shape_of(value.type)
-        if shape is None:
-            raise KforgeError(f"the input {value.name} has no declared shape", fix=_GIVE_SAMPLES)
-        sizes = [
-            size
-            if isinstance(size, int) and size >= 0
-            else named.setdefault(
-                size if isinstance(size, str) else axis, others if axis else first
-            )
-            for axis, size in enumerate(shape)
-        ]
-        dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        draw = random.integers(0, 2, sizes) if dtype.kind in "biu" else random.normal(size=sizes)
-        return np.asarray(draw).astype(dtype)
-
-    given = {each.name for each in model.graph.initializer}
-    return {each.name: array(each) for each in model.graph.input if each.name not in given}
+    is_free = np.isnan(a) | np.isposinf(a)  # but not -inf, which masks
+    return np.where((a == b) | is_free, 0, np.where(np.isnan(errors), np.inf, errors))

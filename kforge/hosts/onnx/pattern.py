@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx import AttributeProto, TypeProto, helper
+from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper
 from onnxscript.rewriter import pattern as rewriter
 
 from kforge.errors import KforgeError, did_you_mean
+from kforge.hosts.onnx.comparison import Swap
 from kforge.hosts.onnx.custom_nodes import complete_custom, custom_attributes
 from kforge.hosts.onnx.nodes import Node
 from kforge.hosts.onnx.operators import Operator
@@ -26,6 +27,7 @@ ANYTHING = "?"
 MOST_COMMUTATIVE = 12  # nodes, each of which doubles the number of rules
 
 _COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum"}
+_SCALABLE = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _CLOSE = 1e-5  # so that six digits of a constant are enough
 
 
@@ -35,7 +37,7 @@ class Pattern:
         self._schemas = standard_schemas(model.opset_imports.get("", 1))
         self._attributes = [p.name for p in operator.attributes]
         self._refused: dict[ir.Node, str] = {}
-        self.made: list[ir.Node] = []
+        self.swaps: list[Swap] = []
         self._validate()
 
     def apply(self) -> list[str]:
@@ -43,7 +45,7 @@ class Pattern:
         rules = rewriter.RewriteRuleSet([self._rule(order) for order in self._orders()])
         rules.apply_to_model(self._model)
         left = [f"at {node.name or node.op_type}, {why}" for node, why in self._refused.items()]
-        if not self.made:
+        if not self.swaps:
             nearest = left[0] if left else self._nearest(rules)
             raise KforgeError(
                 f"it matches nothing; {nearest}", fix="write the nodes as the model has them"
@@ -123,22 +125,40 @@ class Pattern:
     def _replace(self, builder: Any, nodes: Sequence[Node], values: Mapping[str, ir.Value]) -> Any:
         operator = self._operator
         scalars = {n: self._scalar(values[n]) for n in self._attributes if n in values}
-        for node in nodes:
-            found = values[node.outputs[0]].producer()
+        matched = [values[node.outputs[0]].producer() for node in nodes]
+        if matched[-1].graph is not self._model.graph:
+            raise KforgeError("it is inside an If or a Loop, where it could not be compared")
+        for node, found in zip(nodes, matched, strict=True):
             self._hold_constants(node, found)
             self._hold_attributes(node, found, scalars)
         inputs = [values.get(p.name) for p in operator.inputs]
-        self._hold_types(inputs, [values[p.name] for p in operator.outputs], scalars)
-        attributes = map(ir.serde.deserialize_attribute, custom_attributes(operator, scalars))
-        outputs = builder.call_op(
-            operator.name,
-            inputs,
-            {each.name: each for each in attributes},
-            domain=operator.domain,
-            outputs=len(operator.outputs),
+        outputs = [values[p.name] for p in operator.outputs]
+        self._hold_types(inputs, outputs, scalars)
+        new = self._node(inputs, outputs)
+        new.attribute.extend(custom_attributes(operator, scalars))
+        old = [ir.serde.serialize_node(each) for each in dict.fromkeys(matched)]
+        self.swaps.append(Swap(old, new, self._free(values)))
+        attributes = {each.name: ir.serde.deserialize_attribute(each) for each in new.attribute}
+        return builder.call_op(
+            operator.name, inputs, attributes, domain=operator.domain, outputs=len(outputs)
         )
-        self.made.append(builder.nodes[-1])
-        return outputs
+
+    def _node(self, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]) -> NodeProto:
+        reads, gives = ([each.name if each else "" for each in some] for some in (inputs, outputs))
+        return helper.make_node(self._operator.name, reads, gives, domain=self._operator.domain)
+
+    def _free(self, values: Mapping[str, ir.Value]) -> dict[str, int]:
+        """Tensors of real numbers that are no constants, and that the op holds to no range."""
+        operator = self._operator
+        ranged = {each.tensor for each in operator.contract.domains if each.to_json() != "finite"}
+        tensors = [
+            values.get(p.name) for p in operator.inputs if p.is_tensor and p.name not in ranged
+        ]
+        return {
+            each.name: int(each.dtype)
+            for each in tensors
+            if each and each.const_value is None and each.dtype in _SCALABLE
+        }
 
     def _constant(self, value: ir.Value | None) -> Any:
         """From IR version 4, an initializer that is also an input is only a default."""
@@ -186,8 +206,7 @@ class Pattern:
         """After a node that ONNX does not know, types are left to the runtime's comparison."""
         given = [each for each in inputs if each is not None]
         if all(each.type for each in (*given, *outputs)):
-            names = [each.name if each is not None else "" for each in inputs]
-            node = helper.make_node(self._operator.name, names, [each.name for each in outputs])
+            node = self._node(inputs, outputs)
             results = complete_custom(node, self._operator, scalars, [*map(_type, given)], "cpu")
             for result, output in zip(results, map(_type, outputs), strict=True):
                 if not may_be_equal(result, output):

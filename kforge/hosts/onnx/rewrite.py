@@ -18,7 +18,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from kforge.contract.contract import blaming
 from kforge.errors import KforgeError, did_you_mean, run_tool
-from kforge.hosts.onnx.comparison import Comparison
+from kforge.hosts.onnx.comparison import Comparison, Swap
 from kforge.hosts.onnx.host import Host, find_runtime, runtime_version
 from kforge.hosts.onnx.nodes import Node, about, read_declaration
 from kforge.hosts.onnx.operators import Operator, read_libraries
@@ -65,10 +65,9 @@ def _find(name: str, operators: Mapping[tuple[str, str], Operator]) -> Operator:
     return found[0]
 
 
-def _rewrite(model: ir.Model, declared: Declared) -> list[ir.Node]:
-    """Returns the new nodes."""
+def _rewrite(model: ir.Model, declared: Declared) -> list[Swap]:
     operators = read_libraries([description for description, _ in declared.libraries])
-    names, made = [name for name, _ in declared.patterns], []
+    names, swaps = [name for name, _ in declared.patterns], []
     for index, (name, nodes) in enumerate(declared.patterns):
         title = f"replace: {name}"
         if names.count(name) > 1:
@@ -77,15 +76,15 @@ def _rewrite(model: ir.Model, declared: Declared) -> list[ir.Node]:
             pattern = Pattern(_find(name, operators), nodes, model)
             left = pattern.apply()
         if left:
-            counts = f"{len(pattern.made)} replaced, and {len(left)} left alone"
+            counts = f"{len(pattern.swaps)} replaced, and {len(left)} left alone"
             print(f"{declared.label}: {title}: {counts}; {left[0]}", file=sys.stderr)
-        made += pattern.made
+        swaps += pattern.swaps
         try:
             model.graph.sort()  # a pattern with several outputs may be read before its last one
         except ValueError:
             raise KforgeError(f"{title}: an input of the op depends on its output") from None
     RemoveUnusedNodesPass()(model)
-    return [node for node in made if node.graph]
+    return swaps
 
 
 def main(text: str) -> None:
@@ -96,20 +95,19 @@ def main(text: str) -> None:
     with blaming(declared.label):
         before = _read(declared.files)
         model = ir.from_proto(onnx.shape_inference.infer_shapes(before, data_prop=True))
-        made = _rewrite(model, declared)
+        swaps = _rewrite(model, declared)
         after = ir.to_proto(model)
-        replaced = {value.name for node in made for value in node.outputs}
         host = Host(job["host"], find_runtime(job["runtime"]))
         libraries = [path for _, path in declared.libraries]
         comparison = Comparison(host, libraries, declared.samples, declared.tolerance)
-        agreement = comparison.run(before, after, replaced)
+        agreement = comparison.run(before, after, swaps)
     Path(job["model"]).write_bytes(after.SerializeToString(deterministic=True))
     verdict = {
         "status": "passed",
         "device": "cpu",
         "cases": agreement.runs,
         "worst": agreement.worst,
-        "replaced": Counter(node.op_type for node in made),
+        "replaced": Counter(swap.new.op_type for swap in swaps),
         "onnxruntime": runtime_version(job["runtime"]),
     }
     Path(job["verdict"]).write_text(json.dumps(verdict, indent=1) + "\n")
