@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kernels/simd.h"
-#include "kernels/threads.h"
 
 namespace simd {
 
@@ -11,15 +10,6 @@ inline void combine_rows(const float* a, const float* b, float* y, int64_t count
   for (int64_t i = 0; i < count; i += kLanes) {
     store(y + i, combine(load(a + i, count - i), load(b + i, count - i)), count - i);
   }
-}
-
-// The same, on all threads.
-template <class Combine>
-inline void elementwise(const float* a, const float* b, float* y, int64_t count, Combine combine) {
-  threads::split(ceil_div(count, kLanes), kLanes, [=](int64_t begin, int64_t end) {
-    const int64_t i = begin * kLanes;
-    combine_rows(a + i, b + i, y + i, min(end * kLanes, count) - i, combine);
-  });
 }
 
 }  // namespace simd

@@ -1,4 +1,5 @@
 #include "kernels/elementwise.h"
+#include "kernels/threads.h"
 
 using namespace simd;
 
