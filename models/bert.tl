@@ -79,7 +79,7 @@ fn supported() {
   expect("is_encoder_decoder", "false")
   expect("position_embedding_type", "absolute")
   expect("quantization_config")
-  harmless("directionality", "num_labels", "problem_type", "tie_word_embeddings")
+  harmless("directionality", "tie_word_embeddings")
   harmless("pooler_fc_size", "pooler_num_attention_heads", "pooler_num_fc_layers")
   harmless("pooler_size_per_head", "pooler_type")
   harmless("sbert_ce_default_activation_function", "sentence_transformers")

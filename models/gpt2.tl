@@ -76,6 +76,6 @@ fn supported() {
   expect("quantization_config")
   expect("scale_attn_weights", "true")
   harmless("intermediate_size", "n_ctx", "n_special", "predict_special_tokens")
-  harmless("reorder_and_upcast_attn")
+  harmless("is_decoder", "is_encoder_decoder", "reorder_and_upcast_attn")
   harmless("summary_activation", "summary_proj_to_labels", "summary_type", "summary_use_proj")
 }

@@ -125,6 +125,7 @@ fn supported_blocks() {
   expect("hidden_act", "silu", "swish")
   expect("is_causal", "true")
   expect("quantization_config")
+  harmless("add_cross_attention", "is_decoder", "is_encoder_decoder")
   harmless("is_llama_config", "max_sequence_length", "pretraining_tp")
   supported_rotary()
 }

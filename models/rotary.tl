@@ -101,4 +101,8 @@ fn supported_rotary() {
     !is_stretched || config("{rope_settings}.factor", 0.0) > 0,
     "RoPE's scaling needs a positive factor"
   )
+  require(
+    !is_stretched || uses("rotate_and_cache", "rope_append", "rope"),
+    "RoPE is scaled, but this model has its own; if that scales, replace `supported_rotary` too"
+  )
 }

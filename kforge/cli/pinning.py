@@ -24,6 +24,7 @@ _BESIDE_WEIGHTS = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
     # How sentence-transformers pools and normalises.
     "modules.json",
     "sentence_bert_config.json",

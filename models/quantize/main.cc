@@ -4,6 +4,7 @@
 
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -145,6 +146,8 @@ void run(const std::string& source, std::string_view format, const std::string& 
     copy(name, "{}\n");
   }
   copy("chat_template.jinja", "");
+  mkdir((folder + "/additional_chat_templates").c_str(), 0777);
+  copy("additional_chat_templates/tool_use.jinja", "");
 }
 
 }  // namespace

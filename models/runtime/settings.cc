@@ -9,17 +9,19 @@ namespace {
 
 // These are about the file, training or sampling, whatever the model.
 constexpr std::string_view kHarmless =
-    " architectures bad_words_ids begin_suppress_tokens bos_token_id cache_implementation"
-    " chunk_size_feed_forward diversity_penalty do_sample dtype early_stopping"
-    " encoder_no_repeat_ngram_size eos_token_id finetuning_task gradient_checkpointing id2label"
-    " initializer_range label2id length_penalty max_length min_length model_type name_or_path"
-    " no_repeat_ngram_size num_beam_groups num_beams num_return_sequences output_attentions"
-    " output_hidden_states output_past output_scores pad_token_id pruned_heads"
+    " architectures attn_implementation bad_words_ids begin_suppress_tokens bos_token_id"
+    " cache_implementation chunk_size_feed_forward decoder_start_token_id diversity_penalty"
+    " do_sample dtype early_stopping encoder_no_repeat_ngram_size eos_token_id eos_token_ids"
+    " exponential_decay_length_penalty finetuning_task forced_bos_token_id forced_eos_token_id"
+    " gradient_checkpointing id2label initializer_range label2id length_penalty max_length"
+    " max_new_tokens min_length model_type name_or_path no_repeat_ngram_size num_beam_groups"
+    " num_beams num_labels num_return_sequences output_attentions output_hidden_states"
+    " output_past output_scores pad_token_id prefix problem_type pruned_heads"
     " remove_invalid_values repetition_penalty return_dict return_dict_in_generate sep_token_id"
     " suppress_tokens task_specific_params temperature tf_legacy_loss tie_encoder_decoder"
     " tokenizer_class top_k top_p torch_dtype torchscript transformers.js_config"
     " transformers_version typical_p unk_token_id unsloth_fixed unsloth_version use_bfloat16"
-    " use_cache ";
+    " use_cache xla_device ";
 
 bool is_harmless(const std::string& name) {
   auto has = [&](const char* part) { return name.find(part) != name.npos; };

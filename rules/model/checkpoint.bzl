@@ -15,6 +15,7 @@ def checkpoint_folder(files, path_of):
 
 _FILES = [
     "model.safetensors",
+    "additional_chat_templates/tool_use.jinja",
     "chat_template.jinja",
     "config.json",
     "generation_config.json",

@@ -163,6 +163,32 @@ def test_a_kernel_never_hides_a_replaced_function(parser, tmp_path, replacement,
     assert all(f"mine.tl:2:4: the kernel for `{dropped}`" in text for text in checker.warnings)
 
 
+OWN_ROPE = """
+fn rope(x: Tensor<f32, [T, H, Dh]>, position: i64, theta: f32) -> Tensor<f32, [T, H, Dh]> {
+  return x
+}"""
+UNSCALED_ATTENTION = """
+fn attend_in_layer(
+    q: Tensor<f32, [T, H, Dh]>, k: Tensor<f32, [T, G, Dh]>, v: Tensor<f32, [T, G, Dh]>,
+    l: i64, position: i64,
+) -> Tensor<f32, [T, H, Dh]> {
+  var queries = rope_append(q, k, v, key_cache[l], value_cache[l], position, theta)
+  return attention(queries, key_cache[l], value_cache[l], position)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("family", "own"),
+    [("llama", OWN_ROPE), ("llama", UNSCALED_ATTENTION), ("llama", ""), ("gemma3", "")],
+)
+def test_only_a_model_with_its_own_rope_refuses_scaling(parser, tmp_path, family, own):
+    (main := tmp_path / "mine.tl").write_text(f'import "models/{family}.tl"\n{own}')
+    files = modules.load_files([str(path) for path in (main, *MODEL_SOURCES)], parser)
+    code = entry_points.emit(ModelChecker(files, {}, str(main), []).model(TEXT, parser))
+    (condition,) = re.findall(r'load\.require\((.*), "RoPE is scaled', code)
+    assert condition.endswith("? true : false" if own else "? true : true")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -184,6 +210,7 @@ def test_a_kernel_never_hides_a_replaced_function(parser, tmp_path, replacement,
         ('config("logit_scale", 1.0)', 'config_is("a")', 'expected `config_is("name", "value")`'),
         ("fn greedy", 'fn supported() { alias("a") }\nfn greedy', "expected `alias("),
         ("fn greedy", "fn supported() { require(V > 1) }\nfn greedy", "expected `require("),
+        ("fn greedy", 'fn supported() { require(uses("a"), "") }\nfn greedy', "name of a function"),
         ('= "model.embed', '= 1 + "model.embed', "a string cannot be used here"),
         ("weight table:", "weight table[l in 0..2, e in 0..2]:", "must hold {l} and {e} once"),
         ("weight table:", "weight table[a in 0..2, b in 0..2, c in 0..2]:", "counted by layer"),

@@ -10,6 +10,8 @@ from hosts import run, site_with, torch_site
 
 import kforge
 from kforge.runtime.models import ModelError
+from models import llama
+from models.testing.checkpoint import seeded_weights
 
 CHATS = [
     [{"role": "user", "content": "What is the capital of France?"}],
@@ -24,7 +26,7 @@ CHATS = [
 # All that published templates ask of Jinja and of `transformers`.
 TEMPLATE = """\
 {{- bos_token }}
-{% set seen = namespace(users=0) %}
+{% set seen = namespace(dict(users=0)) %}
 {% if tools is not none %}
   {{ tools | tojson(indent=1) }} {{ tools[0] | tojson }} {{ documents }}
 {% endif %}
@@ -58,8 +60,12 @@ def test_prompts_and_replies_are_those_of_transformers(cpu_files, fetched, seede
     (seeded.path / "tokenizer_config.json").write_text(json.dumps(config))
     newer = shutil.copytree(seeded.path, tmp_path / "newer")
     (newer / "chat_template.jinja").write_text(TEMPLATE + "From its own file")
+    (newer / "additional_chat_templates").mkdir()
+    (newer / "additional_chat_templates/tool_use.jinja").write_text(TEMPLATE + "With tools")
+    (newer / "special_tokens_map.json").write_text('{"eos_token": "<unk>"}')
     chat = [*CHATS[1], {"role": "user", "content": " x ", "name": None}]
     rendered = [(seeded.path, {}), (seeded.path, {"tools": TOOLS}), (newer, {"mood": "glad"})]
+    rendered += [(newer, {"tools": TOOLS})]
     jobs = [(str(smollm2), each, {}, 24) for each in CHATS]
     jobs += [(str(folder), chat, variables, 0) for folder, variables in rendered]
     env = {
@@ -87,6 +93,18 @@ def test_prompts_and_replies_are_those_of_transformers(cpu_files, fetched, seede
             assert text == reply.text.removeprefix(" ")
 
 
+def test_a_quantised_checkpoint_keeps_its_templates(cpu_files, quantizer, seeded, tmp_path):
+    seeded.config["intermediate_size"] = 128
+    seeded.weights = seeded_weights(seeded.config, llama.shapes(seeded.config))
+    seeded.save()
+    (seeded.path / "additional_chat_templates").mkdir()
+    (seeded.path / "additional_chat_templates/tool_use.jinja").write_text("tools")
+    (seeded.path / "chat_template.jinja").write_text("plain")
+    quantizer.run(seeded.path, "q8_0", tmp_path)
+    model = kforge.load_model(cpu_files["libllama2_cpu.so"], tmp_path)
+    assert [model.chat_prompt(CHATS[0], tools=x) for x in (None, TOOLS)] == ["plain", "tools"]
+
+
 @pytest.mark.parametrize(
     ("template", "problem"),
     [
@@ -95,6 +113,10 @@ def test_prompts_and_replies_are_those_of_transformers(cpu_files, fetched, seede
         ("{% if %}", "fails: Expected an expression"),
         ("{{ messages.__class__.__mro__ }}", "'__class__' of 'list' object is unsafe"),
         ("{{ messages.clear() }}", "'clear' of 'list' object is unsafe"),
+        ("{{ dict.clear(messages[0]) }}", "has no attribute 'clear'"),
+        ("{{ namespace(__html__=1) }}", "'__html__' in a namespace is unsafe"),
+        ("{% set n = namespace() %}{% set n._a = 1 %}", "'_a' in a namespace is unsafe"),
+        ("{{ 1 | tojson(default=range) }}", "unexpected keyword argument 'default'"),
         ("{% include 'config.json' %}", "no loader"),
     ],
 )
@@ -106,3 +128,5 @@ def test_a_template_that_cannot_serve(cpu_files, seeded, template, problem):
         model.chat([{"role": "judge", "content": "Order!"}])
     with pytest.raises(ModelError, match="a chat is a list like"):
         model.chat("Hello")
+    with pytest.raises(ModelError, match="give each tool as its JSON schema"):
+        model.chat(CHATS[0], tools=[print])

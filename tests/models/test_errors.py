@@ -80,6 +80,9 @@ def test_harmless_settings_load(llama2, seeded):
     assert tokens() == before
     seeded.save(repetition_penalty=1.0, chunk_size_feed_forward=0)
     assert tokens() == before
+    # Older versions of `transformers` wrote every default.
+    seeded.save(eos_token_ids=0, num_labels=2, is_decoder=False, is_encoder_decoder=False)
+    assert tokens() == before
     seeded.save(trained_on="stories", notes={"by": "us"})
     assert tokens("--ignore-settings", "trained_on,notes") == before
 

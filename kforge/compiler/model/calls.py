@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from kforge.compiler import values
 from kforge.compiler.tl import syntax as tl
@@ -37,6 +37,13 @@ def reached(function: tl.Function, program: Program) -> list[tl.Function]:
             if not any(callee is known for known in found):
                 found.append(callee)
     return found
+
+
+def uses(callers: Sequence[str], name: str, program: Program, files: Mapping[str, Program]) -> bool:
+    """Whether one of them may call the function of this name, and no file has replaced it."""
+    roots = (x for caller in callers for x in program.get(caller, ()) if isinstance(x, tl.Function))
+    is_called = any(x.name.text == name for root in roots for x in reached(root, program))
+    return is_called and all(own[name] is program[name] for own in files.values() if name in own)
 
 
 def names_weights_or_state(function: tl.Function, program: Program) -> bool:

@@ -42,6 +42,7 @@ class ModelChecker(Globals):
         self._ops = {op["name"]: Signature.parse(op["signature"], op["types"]) for op in ops}
         self._unused = set(self._ops)
         self._in_routine = False
+        self._exported: list[str] = []
         # For each function and choice of types: its kernel, and its dimensions by name.
         self._compiled: dict[tuple[Span, tuple[str, ...]], tuple[ir.Kernel, dict[ir.Var, str]]] = {}
         self._entries: dict[tuple[str, tuple[ir.Buffer | ir.Var, ...]], str] = {}
@@ -52,6 +53,7 @@ class ModelChecker(Globals):
         In a function's own signature, a size that names one of the model's constants has that
         value. A caller knows no such names, but its signatures share the sizes of their results.
         """
+        self._exported = [wanted.partition("(")[0] for wanted in entry_points]
         for function in self.functions("supported"):
             with self.nested([], per_element=False):
                 self.inline(self.choose([function], [], function.name.span), Frame(), [])
@@ -65,6 +67,15 @@ class ModelChecker(Globals):
         for name in sorted(self._unused):
             self.warnings.append(self._why_unused(name))
         return self.result
+
+    def builtin(self, node: tl.Call) -> Value:
+        if node.function.text != "uses":
+            return super().builtin(node)
+        names = [x.text if isinstance(x, tl.String) else "" for x in node.arguments]
+        if not (names and all(map(self.functions, names))):
+            raise CompileError(node.span, 'expected `uses("name of a function", ...)`')
+        used = (calls.uses(self._exported, name, self.program, self._files) for name in names)
+        return ir.Const(int(all(used)), "bool")
 
     def _why_unused(self, name: str) -> str:
         for function in self.functions(name):

@@ -16,18 +16,17 @@ if TYPE_CHECKING:
 
 Message = Mapping[str, Any]
 
-_TEMPLATE, _CONFIG, _TOKENS = (
-    "chat_template.jinja",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-)
+_TEMPLATE = "chat_template.jinja"
+_TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+_CONFIG = "tokenizer_config.json"
+_TOKENS = "special_tokens_map.json"
 
 
 class ChatTemplate:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        paths = (folder / name for name in (_TEMPLATE, _CONFIG, _TOKENS))
-        self._files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+        paths = {name: folder / name for name in (_TEMPLATE, _TOOL_TEMPLATE, _CONFIG, _TOKENS)}
+        self._files = {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
 
     def render(
         self,
@@ -44,15 +43,22 @@ class ChatTemplate:
             "add_generation_prompt": True,
         }
         # The template is a stranger's code, so it gets plain data, with no methods of the caller's.
-        values = json.loads(json.dumps(self._special_tokens() | given | dict(variables)))
-        source = self._source(has_tools=bool(tools))
+        try:
+            values = json.loads(json.dumps(self._special_tokens() | given | dict(variables)))
+        except TypeError as error:
+            raise ModelError(
+                f"a chat may hold only JSON's values: {error}\n"
+                "  fix: give each tool as its JSON schema"
+            ) from None
+        source = self._source(has_tools=tools is not None)
         try:
             return _compiled(source).render(values)
         except Exception as error:  # A template can do anything wrong that an expression can.
             raise ModelError(f"the chat template of {self._folder} fails: {error}") from None
 
     def _source(self, has_tools: bool) -> str:
-        found: Any = self._text(_TEMPLATE) or self._json(_CONFIG).get("chat_template")
+        in_file = (has_tools and self._text(_TOOL_TEMPLATE)) or self._text(_TEMPLATE)
+        found: Any = in_file or self._json(_CONFIG).get("chat_template")
         if isinstance(found, list):
             named = {x.get("name"): x.get("template") for x in found if isinstance(x, dict)}
             found = (has_tools and named.get("tool_use")) or named.get("default")
@@ -66,7 +72,9 @@ class ChatTemplate:
     def _special_tokens(self) -> dict[str, Any]:
         config = self._json(_CONFIG)
         extra = config.get("extra_special_tokens")
-        every = self._json(_TOKENS) | config | (extra if isinstance(extra, dict) else {})
+        # The older file counts only beside an older configuration, and then it wins.
+        older = {} if "added_tokens_decoder" in config else self._json(_TOKENS)
+        every = config | (extra if isinstance(extra, dict) else {}) | older
         texts = {
             name: token.get("content") if isinstance(token, dict) else token
             for name, token in every.items()
@@ -90,9 +98,22 @@ class ChatTemplate:
         return found
 
 
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | str | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own escapes HTML, and sorts keys. Other options would call what a template names."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
 @lru_cache(maxsize=16)
 def _compiled(source: str) -> Template:
-    from jinja2 import TemplateError, ext, nodes, parser, sandbox
+    from jinja2 import TemplateError, ext, nodes, parser, sandbox, utils
 
     class Generation(ext.Extension):
         """It marks the assistant's words for training, and changes no text."""
@@ -104,16 +125,30 @@ def _compiled(source: str) -> Template:
             body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
             return nodes.Scope(body, lineno=line)
 
+    class Namespace(utils.Namespace):
+        """Python's own code trusts attributes such as `__html__`, so a template may set none."""
+
+        def __setitem__(self, name: str, value: Any) -> None:
+            if str(name).startswith("_"):
+                raise sandbox.SecurityError(f"the name {name!r} in a namespace is unsafe")
+            super().__setitem__(name, value)
+
+    def namespace(*pairs: Any, **named: Any) -> Namespace:
+        made = Namespace()
+        for name, value in dict(*pairs, **named).items():
+            made[name] = value
+        return made
+
     def refuse(message: str) -> NoReturn:
         raise TemplateError(message)
 
     environment = sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
     )
-    # Jinja's own escapes HTML, and sorts keys.
-    environment.filters["tojson"] = lambda value, ensure_ascii=False, **options: json.dumps(
-        value, ensure_ascii=ensure_ascii, **options
-    )
+    environment.filters["tojson"] = _to_json
+    # The class itself would lend its methods, which change what they are given.
+    environment.globals["dict"] = lambda *pairs, **named: dict(*pairs, **named)
+    environment.globals["namespace"] = namespace
     environment.globals["raise_exception"] = refuse
     environment.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
     return environment.from_string(source)

@@ -128,6 +128,10 @@ class Decoder:
                 text.sequence.close()
 
     def _longest(self) -> int:
+        if not self._c.has("model_step"):
+            raise ModelError(
+                'this model does not generate text\n  fix: use one with task = "generate"'
+            )
         self._model.require_open()
         longest: int = self._c.call("model_longest_context", self._model)
         return min(longest, self._context or longest)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes as c
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
@@ -260,13 +259,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<kforge model of {self.folder}>"
-
-    @contextmanager
-    def _turn(self) -> Iterator[Handle]:
-        """Stands around any use of the device."""
-        with self._c.lock:
-            self._handle.require_open()
-            yield self._handle
 
 
 def _completions(events: Iterator[tuple[int, str | Completion]]) -> list[Completion]:
