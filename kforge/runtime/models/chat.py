@@ -130,7 +130,7 @@ def _compiled(source: str) -> Template:
 
         def __setitem__(self, name: str, value: Any) -> None:
             if str(name).startswith("_"):
-                raise sandbox.SecurityError(f"the name {name!r} in a namespace is unsafe")
+                refuse(f"the name {name!r} in a namespace is unsafe")
             super().__setitem__(name, value)
 
     def namespace(*pairs: Any, **named: Any) -> Namespace:
