@@ -100,15 +100,18 @@ def test_minilm_gives_the_same_embeddings(example):
         onnxruntime.InferenceSession(path, options).run(None, inputs)[0]
         for path in (published / "onnx/model.onnx", rewritten)
     )
-    np.testing.assert_allclose(new, old, atol=2e-5)
+    np.testing.assert_allclose(new[ids > 0], old[ids > 0], atol=2e-5)
+    # At the padding, the published model is itself 3e-5 from its results in float64.
+    np.testing.assert_allclose(new, old, atol=5e-5)
 
 
-def test_only_what_the_op_computes_is_replaced(example):
+def test_only_what_the_op_computes_is_replaced(example, tmp_path):
     model = parser.parse_model(MIXED)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(999, "f4"), "outside"))
     replace = f'replace = {{"Gelu": {GELU}, "com.example.LayerNorm": [{NORM}]}}'
     folder = declare(example, "mixed", model, new=replace)
-    assert (folder / "m.onnx.data").exists()
+    for name in ("m.onnx", "m.onnx.data"):  # as in the Hub's cache
+        (folder / name).symlink_to((folder / name).rename(tmp_path / f"blob of {name}"))
     said = example.run("build", "//mixed:new").stderr
     assert "LayerNorm: 2 replaced, and 2 left alone" in said
     nodes = onnx.load(example.path / "kforge-bin/mixed/new.onnx").graph.node
@@ -169,6 +172,44 @@ def test_each_mistake_is_named_and_writes_no_model(example):
     assert [file.name for file in (example.path / "kforge-bin/wrong").glob("*.onnx")] == [
         "allowed.onnx"
     ]
+
+
+def test_a_wrong_op_does_not_pass_on_zeros_or_on_nothing(example):
+    model = parser.parse_model(f"""{HEAD}
+        net (float[B, 8] x) => (float[B, 8] y) {{ same = Cast<to = 1>(x) y = Relu(same) }}""")
+    relu = '[onnx_node("Cast", "x", "same", to = "f32"), onnx_node("Relu", "same", "y")]'
+    messages = {"zeros": "with random inputs", "empty": "was always empty"}
+    targets = {n: f'replace = {{"Gelu": {relu}}}, samples = ["{n}.npz"]' for n in messages}
+    targets["outputs"] = 'replace = {"Gelu": [onnx_node("Relu", "x", ["y", "mask"])]}'
+    folder = declare(example, "blind", model, **targets)
+    np.savez(folder / "zeros.npz", x=np.zeros((2, 8), "f4"))
+    np.savez(folder / "empty.npz", x=np.zeros((0, 8), "f4"))
+    errors = example.json("build", "--keep_going", "//blind:all", code=1)["errors"]
+    said = {error["label"].partition(":")[2]: error["message"] for error in errors}
+    for name, message in (messages | {"outputs": "Relu has fewer than 2 outputs"}).items():
+        assert message in said[name]
+
+
+def test_a_broken_model_is_named(example):
+    def text(body):
+        return parser.parse_model(f"{HEAD} net (float[8] x) => (float[8] y) {{ {body} }}")
+
+    partial = text("y = Add(x, w)")
+    partial.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(999, "f4"), "w"))
+    broken = {
+        "blank": (onnx.ModelProto(), "it has no graph"),
+        "twice": (text("y = Relu(x) y = Neg(x)"), "not valid ONNX"),
+        "foreign": (text("y = other.Op(x)"), "No opset import for domain other"),
+        "partial": (partial, "its data is in partial/m.onnx.data, which is not among"),
+    }
+    for name, (model, _) in broken.items():
+        folder = declare(example, name, model, new=f'replace = {{"Gelu": {GELU}}}')
+        (folder / "m.onnx.data").unlink(missing_ok=True)
+    labels = [f"//{name}:new" for name in broken]
+    errors = example.json("build", "--keep_going", *labels, code=1)["errors"]
+    said = {error["label"]: error["message"] for error in errors}
+    for label, (_, message) in zip(labels, broken.values(), strict=True):
+        assert message in said[label] and "Traceback" not in said[label]
 
 
 def test_a_mask_does_not_widen_what_other_elements_may_differ_by():

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from kforge.errors import KforgeError
 from kforge.hosts.onnx.host import Host, Refusal
@@ -23,11 +23,9 @@ from kforge.hosts.onnx.samples import GIVE_SAMPLES, Arrays, read_sample, seeded_
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 _TOLERANCE = 1e-4  # for wider types
 _DRIFT = 10  # how many times more the outputs may differ
-_SCALES = [
-    1,
-    1 / 256,
-    16,
-]  # of a subgraph's inputs: an epsilon shows at one end, a clamp at the other
+# Of a subgraph's inputs: an epsilon shows at one end, a clamp at the other. None puts noise in
+# their place, as the model's own may be all zeros, or all of one sign.
+_SCALES = [1, 1 / 256, 16, None]
 _TYPICAL = 0.9  # the quantile of a tensor's magnitudes that stands for its scale
 _MASKED = -9000  # what is below this says nothing of that scale
 _SEEDED_RUNS = 2
@@ -55,7 +53,7 @@ class _Pair:
     subject: str
     old: str
     new: str
-    is_scaled: bool
+    is_altered: bool  # the inputs are not the model's own
 
 
 @dataclass(frozen=True)
@@ -70,16 +68,21 @@ class Comparison:
         runs = self._expected(before, outputs)
         both, pairs = _side_by_side(before, after, swaps)
         names = [name for pair in pairs for name in (pair.old, pair.new)]
-        shares, loosest = [], 0.0
+        shares, loosest, unseen = [], 0.0, dict.fromkeys(pairs)
         with self._changed(both) as session:
             for inputs, _ in runs:
                 values = self.host.evaluate(session, inputs, names)
                 for pair in pairs:
                     old, new = values[pair.old], values[pair.new]
-                    if old.size and not (pair.is_scaled or np.isfinite(old.astype(float)).any()):
+                    if old.size and not (pair.is_altered or np.isfinite(old.astype(float)).any()):
                         raise KforgeError(f"{pair.subject} was never finite", fix=GIVE_SAMPLES)
+                    if old.size:
+                        unseen.pop(pair, None)
                     loosest = max(loosest, tolerance := self._tolerance_of(old))
                     shares.append(_share(pair.subject, old, new, tolerance, 1))
+        if unseen:
+            fix = "give `samples` for which it has elements"
+            raise KforgeError(f"{next(iter(unseen)).subject} was always empty", fix=fix)
         with self._changed(after) as session:
             for inputs, expected in runs:
                 for name, new in self.host.evaluate(session, inputs, outputs).items():
@@ -140,20 +143,35 @@ def _side_by_side(
             prefix = f"kforge {number} at {scale} "
             scaled = {name: prefix + name for name in swap.free}
             for name, element_type in swap.free.items():
-                factor = helper.make_tensor(f"{prefix}factor of {name}", element_type, [], [scale])
-                model.graph.node.extend([
-                    helper.make_node("Constant", [], [factor.name], value=factor),
-                    helper.make_node("Mul", [name, factor.name], [scaled[name]]),
-                ])  # fmt: skip
+                seed = len(model.graph.node)
+                model.graph.node.extend(_altered(name, scaled[name], element_type, scale, seed))
             model.graph.node.extend(_renamed(swap.old, scaled, old := f"{prefix}old "))
             model.graph.node.extend(_renamed([swap.new], scaled, new := f"{prefix}new "))
-            how = f", with its inputs scaled by {scale:g}," * (scale != 1)
+            how = f", with its inputs scaled by {scale:g}," if scale else ", with random inputs,"
             for name in swap.new.output:
-                subject = f"{swap.new.op_type}'s result {name}{how}"
+                subject = f"{swap.new.op_type}'s result {name}{how * (scale != 1)}"
                 pairs.append(_Pair(subject, old + name, new + name, scale != 1))
     names = (name for pair in pairs for name in (pair.old, pair.new))
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     return model, pairs
+
+
+def _altered(
+    name: str, result: str, element_type: int, scale: float | None, seed: int
+) -> list[NodeProto]:
+    step = f"{result} step"
+    if scale is None:
+        return [
+            helper.make_node(
+                "RandomNormalLike", [name], [step], dtype=TensorProto.FLOAT, seed=float(seed)
+            ),
+            helper.make_node("Cast", [step], [result], to=element_type),
+        ]
+    factor = helper.make_tensor(step, element_type, [], [scale])
+    return [
+        helper.make_node("Constant", [], [step], value=factor),
+        helper.make_node("Mul", [name, step], [result]),
+    ]
 
 
 def _renamed(

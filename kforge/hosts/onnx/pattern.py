@@ -20,7 +20,7 @@ from kforge.hosts.onnx.comparison import Swap
 from kforge.hosts.onnx.custom_nodes import complete_custom, custom_attributes
 from kforge.hosts.onnx.nodes import Node
 from kforge.hosts.onnx.operators import Operator
-from kforge.hosts.onnx.standard_nodes import standard_schemas
+from kforge.hosts.onnx.standard_nodes import standard_schemas, type_as_number
 from kforge.hosts.onnx.values import may_be_equal, type_text
 
 ANYTHING = "?"
@@ -111,6 +111,12 @@ class Pattern:
             return [values[p.name] for p in self._operator.outputs]
 
         def replacement(builder: Any, /, **values: ir.Value) -> Any:
+            # The rewriter stops at a node with too few outputs, and calls that a match.
+            for node in nodes:
+                if node.outputs[0] in values and node.outputs[-1] not in values:
+                    why = f"{node.op_type} has fewer than {len(node.outputs)} outputs"
+                    self._refused.setdefault(values[node.outputs[0]].producer(), why)
+                    return None
             last = values[self._operator.outputs[0].name].producer()
             try:
                 outputs = self._replace(builder, nodes, values)
@@ -190,7 +196,7 @@ class Pattern:
         }
         actual = {k: _value(ir.serde.serialize_attribute(v)) for k, v in found.attributes.items()}
         for name in sorted({*node.attributes, *actual}):
-            wanted = node.attributes.get(name, defaults.get(name))
+            wanted = type_as_number(name, node.attributes.get(name, defaults.get(name)))
             given = actual.get(name, defaults.get(name))
             if wanted in self._attributes:
                 wanted = scalars.setdefault(str(wanted), given)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import onnx
 import onnx.inliner
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from onnx import ModelProto, external_data_helper
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from kforge.contract.contract import blaming
@@ -24,6 +26,9 @@ from kforge.hosts.onnx.nodes import Node, about, read_declaration
 from kforge.hosts.onnx.operators import Operator, read_libraries
 from kforge.hosts.onnx.pattern import Pattern
 from kforge.hosts.onnx.values import MOST_BYTES
+
+_UNREADABLE = (DecodeError, onnx.checker.ValidationError, ValueError, OSError)
+_INVALID = (onnx.shape_inference.InferenceError, ir.serde.SerdeError)
 
 
 class Declared(NamedTuple):
@@ -44,14 +49,44 @@ def _read(paths: Sequence[str]) -> ModelProto:
     if len(models) != 1:
         listed = "".join(f"\n  {file}" for file in models)
         raise KforgeError(f"model must have one .onnx file, but has {len(models)}{listed}")
-    if sum(file.stat().st_size for file in files if ".onnx" in file.name) > MOST_BYTES:
-        raise KforgeError("the model passes ONNX's limit of 2 GiB for one file")
     try:
-        model = onnx.load(models[0].resolve())
-    except (DecodeError, onnx.checker.ValidationError, ValueError, OSError) as error:
+        model = onnx.load(models[0], load_external_data=False)
+        if not model.HasField("graph"):
+            raise ValueError("it has no graph")
+        _load_external_data(model, models[0], files)
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except _UNREADABLE as error:
         fix = "give an ONNX model, in a filegroup with any external data"
         raise KforgeError(f"cannot read {models[0]}: {error}", fix=fix) from None
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def _load_external_data(model: ModelProto, path: Path, files: Sequence[Path]) -> None:
+    """From copies of the declared files, as ONNX refuses links, like those of the Hub's cache."""
+    wanted = {
+        path.parent / external_data_helper.ExternalDataInfo(tensor).location
+        for tensor in external_data_helper._get_all_tensors(model)
+        if external_data_helper.uses_external_data(tensor)
+    }
+    if missing := wanted - set(files):
+        raise ValueError(f"its data is in {min(missing)}, which is not among its files")
+    if sum(file.stat().st_size for file in {path, *wanted}) > MOST_BYTES:
+        raise KforgeError("the model passes ONNX's limit of 2 GiB for one file")
+    with TemporaryDirectory() as folder:
+        for file in wanted:
+            copy = folder / file.relative_to(path.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        onnx.load_external_data_for_model(model, folder)
+
+
+def _with_types(model: ModelProto) -> ir.Model:
+    try:
+        return ir.from_proto(onnx.shape_inference.infer_shapes(model, data_prop=True))
+    except _INVALID as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise KforgeError(f"the model is not valid ONNX: {cause}") from None
 
 
 def _find(name: str, operators: Mapping[tuple[str, str], Operator]) -> Operator:
@@ -94,7 +129,7 @@ def main(text: str) -> None:
     declared = Declared(**fields | {"patterns": patterns})
     with blaming(declared.label):
         before = _read(declared.files)
-        model = ir.from_proto(onnx.shape_inference.infer_shapes(before, data_prop=True))
+        model = _with_types(before)
         swaps = _rewrite(model, declared)
         after = ir.to_proto(model)
         host = Host(job["host"], find_runtime(job["runtime"]))

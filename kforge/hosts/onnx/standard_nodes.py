@@ -67,6 +67,12 @@ def constant_of(node: NodeProto) -> TensorProto | None:
     return None if "string" in node.attribute[0].name else _tensor(value)
 
 
+def type_as_number(name: str, value: Any) -> Any:
+    """The value of an attribute, where a type may be written like "f16"."""
+    is_type = isinstance(value, str) and name in ("to", "dtype")
+    return ELEMENT_TYPES.get(value, value) if is_type else value
+
+
 def _infer_in_graph(
     node: NodeProto, inputs: Mapping[str, TypeProto], known: Mapping[str, TensorProto], opset: int
 ) -> dict[str, TypeProto]:
@@ -93,8 +99,8 @@ def _attribute(schema: defs.OpSchema, name: str, value: Any) -> AttributeProto:
         raise KforgeError(f'there is no attribute "{name}"', fix=fix)
     kind = str(schema.attributes[name].type).removeprefix("AttrType.")
     item = kind.removesuffix("S")
-    if kind == "INT" and isinstance(value, str) and name in ("to", "dtype"):
-        value = ELEMENT_TYPES.get(value, value)
+    if kind == "INT":
+        value = type_as_number(name, value)
     items = value if item != kind else [value]
     try:
         if kind == "TENSOR":
