@@ -48,6 +48,8 @@ def test_they_are_methods_that_take_any_size(model):
 def test_a_name_that_models_already_have(model):
     assert model.logits(model=[1, 255]).tolist() == [0.5, 127.5]
     assert model.entry_points["close"]([0, 0], [0, 0.5], True).tolist() == [True, False]
+    with pytest.raises(ModelError, match="this model takes no text"):
+        model.generate("a")
     scores = model.scores
     model.close()
     with pytest.raises(ModelError, match="closed"):
@@ -66,6 +68,7 @@ def test_a_name_that_models_already_have(model):
         ("scores", ([[0.0]], [1, 1], 1), "ids must be int32, not float64"),
         ("scores", ([[0]], np.ones(2), 1), "query must be float32, not float64"),
         ("scores", ([[2**32]], [1, 1], 1), "holds 4294967296, which does not fit int32"),
+        ("scores", ([[0]], [np.inf, 1e39], 1), r"holds 1e\+39, which does not fit float32"),
         ("scores", ([[0]], [1, 1], [1]), "scale must be a scalar"),
         ("scores", ([[0]], [1, 1], "1"), "scale must be float32"),
         ("scores", ([[0, 3]], [1, 1], 1), r"tagger\.tl:9"),

@@ -126,7 +126,7 @@ def test_a_template_that_cannot_serve(cpu_files, seeded, template, problem):
     model = kforge.load_model(cpu_files["libllama2_cpu.so"], seeded.path)
     with pytest.raises(ModelError, match=problem):
         model.chat([{"role": "judge", "content": "Order!"}])
-    with pytest.raises(ModelError, match="a chat is a list like"):
+    with pytest.raises(ModelError, match="a chat must be a list like"):
         model.chat("Hello")
     with pytest.raises(ModelError, match="give each tool as its JSON schema"):
         model.chat(CHATS[0], tools=[print])

@@ -129,6 +129,35 @@ def test_sequences_give_their_memory_back(model):
     assert mappings() - before < 2000  # pages; one sequence maps more
 
 
+def test_an_iterator_counts_in_full(cpu_files, seeded):
+    (seeded.path / "chat_template.jinja").write_text("{{ messages|join(attribute='content') }}")
+    model = kforge.load_model(cpu_files["libllama2_cpu.so"], seeded.path, threads=1)
+    options = {"steps": 9, "seed": 1, **SAMPLING}
+    free = model.generate("a", stop=None, **options)
+    assert model.generate(iter("aa"), stop=iter([free[4:]]), **options) == [free[:4]] * 2
+    chat = [{"role": "user", "content": word} for word in ("Once", " upon")]
+    assert model.chat_prompt(iter(chat)) == "Once upon"
+    reply = model.chat(chat, **options)
+    assert model.chat(iter(chat), **options) == reply
+    assert model.chat(iter([chat, chat]), **options) == [reply] * 2
+
+
+def test_an_argument_of_the_wrong_kind_is_named(model):
+    for call, problem in [
+        (lambda: model.generate({"prompt": "a"}), "prompt must be a string or a list, not dict"),
+        (lambda: model.generate(None), "prompt must .* not NoneType"),
+        (lambda: model.embed({"key": "text"}), "texts must .* not dict"),
+        (lambda: model.complete("Hi"), "prompts must be a list, not str"),
+        (lambda: model.complete([5, 6]), "tokens must be a list, not int"),
+        (lambda: model.generate("a", 2.0), "steps must be a whole number, not float"),
+        (lambda: model.generate("a", top_p=None), "top_p must be a number, not NoneType"),
+        (lambda: model.generate("a", max_tokens=2), "no keyword 'max_tokens'\n  fix: use steps, "),
+    ]:
+        with pytest.raises(ModelError, match=problem) as caught:
+            call()
+        assert isinstance(caught.value, TypeError)
+
+
 def test_mistakes(model, cpu_files, seeded):
     library = cpu_files["libllama2_cpu.so"]
     for call, problem in [
@@ -149,6 +178,11 @@ def test_mistakes(model, cpu_files, seeded):
             call()
     with pytest.raises(LoadError, match="not a shared library"):
         kforge.load_model(seeded.path / "config.json", seeded.path)
+    with pytest.raises(LoadError, match="No such file"):
+        kforge.load_model("libnone.so", seeded.path)
+    for weights in seeded.path, "owner/name":
+        with pytest.raises(LoadError, match="name the weights second"):
+            kforge.load_model(weights)
     assert model.generate([]) == [] and model.generate("a", 0) == ""
     (seeded.path / "tokenizer.json").unlink()
     bare = kforge.load_model(library, seeded.path)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 
 from .. import building
+from ..errors import LoadError
 from .generation import Completion
 from .interface import ModelError, Quantization
 from .model import Model
@@ -40,6 +42,11 @@ def load_model(
         label, target = target, building.library_among(files, target, "model")
         if checkpoint is None:
             checkpoint = building.checkpoint_among(files, label)
+    elif _is_meant_as_weights(Path(target)):
+        raise LoadError(
+            f"{target} is neither a model's label nor its library\n"
+            '  fix: name the weights second, as in load_model("@kforge//models:llama2_cpu", FOLDER)'
+        )
     return Model(
         target,
         checkpoint,
@@ -49,3 +56,8 @@ def load_model(
         quantize=quantize,
         ignore_settings=ignore_settings,
     )
+
+
+def _is_meant_as_weights(path: Path) -> bool:
+    """A folder, a file of weights, or a name on the Hub."""
+    return path.suffix in (".gguf", ".safetensors") or not (path.suffix == ".so" or path.is_file())

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .interface import ModelError
+from .interface import ModelError, listed
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -20,6 +20,7 @@ _TEMPLATE = "chat_template.jinja"
 _TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 _CONFIG = "tokenizer_config.json"
 _TOKENS = "special_tokens_map.json"
+CHAT_FORM = 'a list like [{"role": "user", "content": "Hi"}]'
 
 
 class ChatTemplate:
@@ -34,8 +35,9 @@ class ChatTemplate:
         tools: Sequence[Message] | None,
         variables: Mapping[str, Any],
     ) -> str:
+        messages = listed("a chat", messages, CHAT_FORM)
         if not messages or not all(isinstance(message, Mapping) for message in messages):
-            raise ModelError('a chat is a list like [{"role": "user", "content": "Hi"}]')
+            raise ModelError(f"a chat must be {CHAT_FORM}")
         given = {
             "messages": [{k: v for k, v in each.items() if v is not None} for each in messages],
             "tools": tools,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ...contract.dtypes import DTYPES, DType
 from ..abi import DLTensor
 from ..tensors import numpy_type
-from .interface import Handle, Interface, ModelError
+from .interface import Handle, Interface, ModelError, ModelTypeError
 
 _SCALARS: dict[str, Any] = {"int": c.c_int64, "bool": c.c_int32, "float": c.c_double}
 
@@ -65,7 +65,7 @@ class EntryPoint:
     def _in_order(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         rest = [parameter.name for parameter in self._parameters[len(positional) :]]
         if len(positional) > len(self._parameters) or set(rest) != set(named):
-            raise TypeError(f"expected the arguments of {self._signature}")
+            raise ModelTypeError(f"expected the arguments of {self._signature}")
         return [*positional, *(named[name] for name in rest)]
 
     def _array(self, parameter: _Value, given: Any) -> NDArray[Any]:
@@ -82,8 +82,9 @@ class EntryPoint:
         if array.dtype != wanted and array.size:
             if is_typed or array.dtype.kind not in _ACCEPTED[dtype.kind]:
                 raise ModelError(f"{what} must be {wanted}, not {array.dtype}")
-            ends = (array.min().item(), array.max().item())
-            if outside := [x for x in ends if np.isfinite(x) and not dtype.holds(x)]:
+            finite = array[np.isfinite(array)]
+            ends = (finite.min(initial=0).item(), finite.max(initial=0).item())
+            if outside := [x for x in ends if not dtype.holds(x)]:
                 raise ModelError(f"{what} holds {outside[0]}, which does not fit {wanted}")
         return np.asarray(array, wanted, order="C")
 

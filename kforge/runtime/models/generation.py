@@ -6,14 +6,25 @@ import ctypes as c
 import math
 import secrets
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from numbers import Real
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .interface import INTERRUPTED, Handle, Interface, ModelError, token_array, whole_number
+from .interface import (
+    INTERRUPTED,
+    Handle,
+    Interface,
+    ModelError,
+    ModelTypeError,
+    one_or_more,
+    token_array,
+    whole_number,
+    wrong_type,
+)
 from .tokenizer import Tokenizer, utf8
 
 Stop = Literal["steps", "eos", "context", "string"]
@@ -33,7 +44,7 @@ class Options(TypedDict, total=False):
     top_k: int
     top_p: float
     seed: int | None
-    stop: str | Sequence[str]
+    stop: str | Iterable[str] | None
     ignore_eos: bool
     together: int
 
@@ -45,9 +56,21 @@ class Settings:
     top_k: int = 0
     top_p: float = 1
     seed: int | None = None
-    stop: str | Sequence[str] = ()
+    stop: tuple[bytes, ...] = ()
     ignore_eos: bool = False
     together: int = 16
+
+    @classmethod
+    def of(cls, steps: int, options: Options) -> Settings:
+        known = Options.__annotations__
+        if unknown := [name for name in options if name not in known]:
+            raise ModelTypeError(
+                f"there is no keyword {unknown[0]!r}\n  fix: use steps, stream, {', '.join(known)}"
+            )
+        stop = options.get("stop")
+        stops = () if stop is None else tuple(map(utf8, one_or_more("stop", stop)))
+        given: dict[str, Any] = {**options, "stop": stops}
+        return cls(steps, **given)
 
     def __post_init__(self) -> None:
         whole_number("steps", self.steps, 63)
@@ -55,15 +78,15 @@ class Settings:
         whole_number("seed", self.seed or 0, 64)
         if not whole_number("together", self.together, 31):
             raise ModelError("together must be 1 or more")
+        for name, value in ("temperature", self.temperature), ("top_p", self.top_p):
+            if not isinstance(value, Real):
+                raise wrong_type(name, "a number", value)
         if not (self.temperature >= 0 and math.isfinite(self.temperature)):
             raise ModelError(f"temperature must be 0 or more, not {self.temperature}")
         if not 0 < self.top_p <= 1:
             raise ModelError(f"top_p must be above 0 and at most 1, not {self.top_p}")
-        if not all(stop and b"\0" not in stop for stop in self.stops()):
+        if not all(stop and b"\0" not in stop for stop in self.stop):
             raise ModelError("a stop string must not be empty, nor hold a zero byte")
-
-    def stops(self) -> list[bytes]:
-        return [utf8(stop) for stop in ([self.stop] if isinstance(self.stop, str) else self.stop)]
 
 
 class Decoder:
@@ -200,7 +223,7 @@ class _Text:
         self._room, self._at_start = room, new
         self._pieces: list[str] = []
         self._random = c.c_uint64(secrets.randbits(64) if settings.seed is None else settings.seed)
-        stops = settings.stops()
+        stops = settings.stop
         array = (c.c_char_p * len(stops))(*stops)
         self._builder = Handle(interface, "text_free", "text_new", array, len(stops))
 

@@ -7,15 +7,16 @@ import operator
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ..abi import read_manifest
 from ..errors import LoadError
 from ..library import open_library
 
 Quantization = Literal["q8_0", "q4_0"]
+_T = TypeVar("_T")
 
 _POINTER, _TEXT, _I32, _I64 = c.c_void_p, c.c_char_p, c.c_int32, c.c_int64
 INTERRUPTED = c.CFUNCTYPE(_I32, _POINTER)
@@ -51,6 +52,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 class ModelError(ValueError):
     """The model refused a checkpoint or a call, or its device failed."""
+
+
+class ModelTypeError(ModelError, TypeError):
+    """An argument is missing, unknown, or of the wrong kind."""
 
 
 class Options(c.Structure):
@@ -127,15 +132,38 @@ class Handle:
         return _POINTER(self.address if self.close.alive else None)
 
 
+def wrong_type(name: str, wanted: str, value: object) -> ModelTypeError:
+    return ModelTypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def listed(name: str, values: Iterable[_T], wanted: str = "a list") -> list[_T]:
+    """Reads an iterator once, and refuses what would give its letters, bytes or keys."""
+    if isinstance(values, str | bytes | Mapping):
+        raise wrong_type(name, wanted, values)
+    try:
+        items = iter(values)
+    except TypeError:
+        raise wrong_type(name, wanted, values) from None
+    return list(items)
+
+
+def one_or_more(name: str, texts: str | Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else listed(name, texts, "a string or a list")
+
+
 def whole_number(name: str, value: int, bits: int) -> int:
     """Refuses what ctypes would silently wrap around."""
-    if not 0 <= (number := operator.index(value)) < 2**bits:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise wrong_type(name, "a whole number", value) from None
+    if not 0 <= number < 2**bits:
         raise ModelError(f"{name} must be from 0 to {2**bits - 1}, not {number}")
     return number
 
 
 def token_array(tokens: Iterable[int]) -> c.Array[c.c_int32]:
     if isinstance(tokens, str | bytes):
-        raise TypeError("expected tokens, not text\n  fix: pass model.tokenizer.encode(text)")
-    numbers = [whole_number("a token", token, 31) for token in tokens]
+        raise ModelTypeError("expected tokens, not text\n  fix: pass model.tokenizer.encode(text)")
+    numbers = [whole_number("a token", token, 31) for token in listed("tokens", tokens)]
     return (_I32 * len(numbers))(*numbers)

@@ -6,16 +6,24 @@ import ctypes as c
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import embedding, interface
-from .chat import ChatTemplate, Message
+from .chat import CHAT_FORM, ChatTemplate, Message
 from .entry_points import EntryPoint, entry_points
 from .generation import Completion, Decoder, Options, Settings
-from .interface import Handle, Interface, ModelError, Quantization, whole_number
+from .interface import (
+    Handle,
+    Interface,
+    ModelError,
+    Quantization,
+    listed,
+    one_or_more,
+    whole_number,
+)
 from .tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -64,7 +72,7 @@ class Model:
             raise ModelError(f"{checkpoint}: no such file or folder")
         self.folder = path if path.is_dir() else path.parent
         self.manifest: dict[str, Any] = self._c.manifest
-        ignored = [ignore_settings] if isinstance(ignore_settings, str) else ignore_settings
+        ignored = one_or_more("ignore_settings", ignore_settings)
         # Each text gets state of its own size, so only declared entry points need the model's.
         is_idle = self._c.has("model_step") and self._c.call("model_entry_points") == b"[]"
         whole_number("context", context, 63)
@@ -73,7 +81,7 @@ class Model:
             whole_number("threads", threads, 31),
             whole_number("cuda_device", cuda_device, 31),
             1 if is_idle else context,
-            None if quantize is None else quantize.encode(),
+            None if quantize is None else str(quantize).encode(),
             ",".join(ignored).encode(),
         )
         self._handle = Handle(
@@ -87,9 +95,12 @@ class Model:
                 setattr(self, name, self.entry_points[name])
         # Read now, as the folder may change. Only what needs a tokenizer fails for want of one.
         self._template = ChatTemplate(self.folder)
-        self._tokenizer: Tokenizer | str
+        self._tokenizer: Tokenizer | str = (
+            'this model takes no text\n  fix: use one with task = "generate" or "embed"'
+        )
         try:
-            self._tokenizer = Tokenizer(self._c, self.folder)
+            if self._c.has("tokenizer_load"):
+                self._tokenizer = Tokenizer(self._c, self.folder)
         except ModelError as error:
             self._tokenizer = str(error)
 
@@ -146,20 +157,20 @@ class Model:
 
         With `stream` it gives pieces of text, or for a list (the prompt's index, a piece).
         """
-        prompts = [prompt] if isinstance(prompt, str) else prompt
-        tokens = [self.tokenizer.encode(each) for each in prompts]
-        events = self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=False)
+        tokens = [self.tokenizer.encode(each) for each in one_or_more("prompt", prompt)]
+        events = self._decoder.run(tokens, self.tokenizer, Settings.of(steps, options), new=False)
         return _as_text(events, isinstance(prompt, str), stream)
 
     def complete(
         self, prompts: Sequence[str | Sequence[int]], steps: int = 128, **options: Unpack[Options]
     ) -> list[Completion]:
         """As `generate` of a list, with the tokens, and why each ended. Prompts may be tokens."""
-        if isinstance(prompts, str):
-            raise TypeError("expected a list of prompts, not a string")
-        tokens = [self.tokenizer.encode(x) if isinstance(x, str) else x for x in prompts]
+        tokens = [
+            self.tokenizer.encode(each) if isinstance(each, str) else interface.token_array(each)[:]
+            for each in listed("prompts", prompts)
+        ]
         return _completions(
-            self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=False)
+            self._decoder.run(tokens, self.tokenizer, Settings.of(steps, options), new=False)
         )
 
     @overload
@@ -209,12 +220,13 @@ class Model:
         **options: Unpack[Options],
     ) -> Text:
         """The reply to a chat, or a list of each chat's. Otherwise it is as `generate`."""
-        is_one = not (messages and all(isinstance(each, list | tuple) for each in messages))
-        chats = cast(Sequence[Chat], [messages] if is_one else messages)
+        given: list[Any] = listed("a chat", messages, CHAT_FORM)
+        is_one = not (given and all(isinstance(each, list | tuple) for each in given))
+        chats: list[Chat] = [given] if is_one else given
         prompts = (self.chat_prompt(chat, tools=tools, variables=variables) for chat in chats)
         # The template writes any BOS itself.
         tokens = [self.tokenizer.encode(prompt, bare=True) for prompt in prompts]
-        events = self._decoder.run(tokens, self.tokenizer, Settings(steps, **options), new=True)
+        events = self._decoder.run(tokens, self.tokenizer, Settings.of(steps, options), new=True)
         return _as_text(events, is_one, stream)
 
     def chat_prompt(
@@ -234,9 +246,8 @@ class Model:
 
         Each text is cut to `max_tokens`, by default the length that the checkpoint names.
         """
-        is_one = isinstance(texts, str)
-        rows = embedding.embed(self._c, self._handle, [str(texts)] if is_one else texts, max_tokens)
-        return rows.reshape(-1) if is_one else rows
+        rows = embedding.embed(self._c, self._handle, one_or_more("texts", texts), max_tokens)
+        return rows.reshape(-1) if isinstance(texts, str) else rows
 
     def __getattr__(self, name: str) -> EntryPoint:
         """The entry points that the model declares are its methods too."""

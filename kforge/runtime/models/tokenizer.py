@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from .interface import Handle, Interface, token_array, whole_number
+from .interface import Handle, Interface, ModelTypeError, token_array, whole_number
 
 
 def utf8(text: str) -> bytes:
     if not isinstance(text, str):
-        raise TypeError(f"expected a string, not {type(text).__name__}")
+        raise ModelTypeError(f"expected a string, not {type(text).__name__}")
     return text.encode(errors="surrogatepass")  # The library says where it is not UTF-8.
 
 
