@@ -41,15 +41,21 @@ def measure(options: argparse.Namespace, folder: Path) -> Report:
     sites = [hosts.site_with(hosts.TVM_FFI), *([hosts.torch_site()] if options.torch else [])]
     sys.path += map(str, sites)
 
-    library = kforge.load(Workspace(folder, PEER).build("//:ops", "libops.so"))
+    built = Workspace(folder, PEER).build("//:ops", "libops.so")
+    library = kforge.load(built)
     by_tvm = extension("with_tvm_ffi.cc", sites[0] / "tvm_ffi", "-ltvm_ffi")
-    theirs = importlib.import_module("tvm_ffi").load_module(str(by_tvm)).add
+    load_module = importlib.import_module("tvm_ffi").load_module
+    exported, theirs = (load_module(str(path)).add for path in (built, by_tvm))
     arrays = np.random.default_rng(0).standard_normal((3, ELEMENTS), np.float32)
     pairs = direct_pairs("NumPy", library.add, theirs, np.empty_like, *arrays)
     if options.torch:
         torch = importlib.import_module("torch")
         a, b, y = map(torch.tensor, arrays)
         pairs |= direct_pairs("PyTorch", library.add, theirs, torch.empty_like, a, b, y)
+        pairs["PyTorch, through tvm_ffi.load_module", "tvm-ffi"] = (
+            lambda: exported(a, b, 2.0, y) or y,
+            lambda: theirs(a, b, 2.0, y) or y,
+        )
         torch.ops.load_library(
             extension("with_torch.cc", sites[1] / "torch", "-ltorch_cpu", "-lc10")
         )
@@ -89,11 +95,16 @@ def direct_pairs(kind: str, ours: Any, theirs: Any, empty_like: Any, *tensors: A
 
 
 def dispatched_pairs(ours: Any, theirs: Any, a: Any, b: Any) -> Pairs:
+    leaf = a.clone().requires_grad_()
     return {
         ("torch.ops", "C++ extension"): (lambda: ours.add(a, b), lambda: theirs.add(a, b)),
         ("torch.ops", "C++ extension without autograd"): (
             lambda: ours.add(a, b),
             lambda: theirs.bare(a, b),
+        ),
+        ("torch.ops, requires_grad", "C++ extension"): (
+            lambda: ours.add(leaf, b),
+            lambda: theirs.add(leaf, b),
         ),
     }
 
@@ -102,6 +113,6 @@ def race(name: str, ours: Call, theirs: Call, rounds: int) -> Comparison:
     def microseconds(call: Call) -> float:
         return timeit.timeit(call, number=CALLS) / CALLS * 1e6
 
-    np.testing.assert_allclose(np.asarray(ours()).copy(), np.asarray(theirs()), atol=1e-6)
+    np.testing.assert_allclose(ours().tolist(), theirs().tolist(), atol=1e-6)
     tools = {"kforge": partial(microseconds, ours), "peer": partial(microseconds, theirs)}
     return compare(*take_turns(name, tools, rounds).values())

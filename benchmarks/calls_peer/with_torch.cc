@@ -18,13 +18,17 @@ static Tensor on_cpu(const Tensor& a, const Tensor& b, double scale) {
   return y;
 }
 
+static Tensor below_autograd(const Tensor& a, const Tensor& b, double scale) {
+  static const auto op =
+      c10::Dispatcher::singleton().findSchemaOrThrow("theirs::add", "").typed<decltype(on_cpu)>();
+  at::AutoDispatchBelowADInplaceOrView below;
+  return op.call(a, b, scale);
+}
+
 struct Add : torch::autograd::Function<Add> {
   static Tensor forward(AutogradContext* ctx, const Tensor& a, const Tensor& b, double scale) {
-    static const auto op =
-        c10::Dispatcher::singleton().findSchemaOrThrow("theirs::add", "").typed<decltype(on_cpu)>();
-    at::AutoDispatchBelowADInplaceOrView below;
     ctx->saved_data["scale"] = scale;
-    return op.call(a, b, scale);
+    return below_autograd(a, b, scale);
   }
 
   static variable_list backward(AutogradContext* ctx, variable_list d_y) {
@@ -38,6 +42,9 @@ TORCH_LIBRARY(theirs, library) {
   library.impl("add", c10::kCPU, on_cpu);
   library.impl("bare", c10::kCPU, on_cpu);
   library.impl("add", c10::kAutograd, [](const Tensor& a, const Tensor& b, double scale) {
-    return Add::apply(a, b, scale);
+    const bool is_followed =
+        (at::GradMode::is_enabled() && (a.requires_grad() || b.requires_grad())) ||
+        a._fw_grad(0).defined() || b._fw_grad(0).defined();
+    return is_followed ? Add::apply(a, b, scale) : below_autograd(a, b, scale);
   });
 }

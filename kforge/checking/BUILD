@@ -27,7 +27,7 @@ py_binary(
     srcs = DERIVATIVE,
     isolated = True,
     main_module = "kforge.checking.derivative",
-    deps = [":references"],
+    deps = [":references", "//kforge/contract:backward_domain"],
 )
 
 py_library(

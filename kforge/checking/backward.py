@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kforge.contract.backward_domain import require_no_narrower
 from kforge.contract.contract import Contract
 from kforge.contract.evaluation import EXTENT
 from kforge.contract.signature import Parameter
@@ -51,6 +52,7 @@ def require_fit(forward: Contract, backward: Contract) -> None:
                 fix=f"return some of {', '.join(outgoing)}" if outgoing else "remove `backward`",
             )
         _require_like(backward, p, outgoing[p.name], _is_float(backward, p))
+    require_no_narrower(forward, backward, backward.name)
 
 
 def accepts(backward: Contract, forward: Mapping[str, Any], given: Mapping[str, Any]) -> bool:

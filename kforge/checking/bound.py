@@ -54,7 +54,12 @@ def derive_bounds(
     if not wanted:
         return [None] * len(dtypes)
     probe = _Probe(oracle, inputs, references, effort)
-    with oracle.perturbing(_SENSITIVE, lambda value: probe.jitter(value, 4 * _ROUNDOFF)):
+
+    def inexact(value: Any) -> Any:
+        is_count = np.ndim(value) == 0 and value == np.round(value)  # as in int(np.exp2(bits))
+        return value if is_count else probe.jitter(value, 4 * _ROUNDOFF)
+
+    with oracle.perturbing(_SENSITIVE, inexact):
         conditioning = probe.spread(np.float64, _ROUNDOFF)
     rounding = probe.spread(np.float32, 2 * _ROUNDOFF)
     lengths, floors = probe.reduction_lengths(), probe.floors()
@@ -92,8 +97,8 @@ def second_opinion(
     probe = _Probe(oracle, inputs, references, effort)
     longest = max((max(v.shape) for v in probe.tensors.values()), default=1)
     rounded_sums = _ROUNDOFF * min(4 + longest**0.5, 32)
-    with oracle.perturbing(("sqrt",), lambda value: probe.jitter(value, 8 * _ROUNDOFF)):
-        reach = probe.reach(lambda value: probe.jitter(value, rounded_sums))
+    reach = probe.reach(lambda value: probe.jitter(value, rounded_sums))
+    reach = list(map(np.maximum, reach, probe.root_noise()))
     factor = np.expm1(min(probe.exponent_noise(), 80))
     scales = [_F64_NOISE if dtype.name == "f64" else 1 for dtype in dtypes]
     return [
@@ -189,13 +194,14 @@ class _Probe:
         self.tensors = {k: v for k, v in self.floats.items() if np.ndim(v) and v.size}
         self.trials = int(8 * effort)
         self.overflowed = [np.zeros(np.shape(reference), bool) for reference in references]
+        self._has_roots = False
 
     def run(self, changed: Inputs) -> list[Array] | None:
         results = self.oracle.rerun({**self.inputs, **changed}, self.references)
         return results and [np.asarray(result, np.float64) for result in results]
 
-    def jitter(self, value: Any, size: float) -> Any:
-        start, count = self.rng.integers(_POOL), np.size(value)
+    def jitter(self, value: Any, size: float, rng: np.random.Generator | None = None) -> Any:
+        start, count = (rng or self.rng).integers(_POOL), np.size(value)
         factors = _factors(size)[start : start + min(count, _POOL)]
         return value * (np.resize(factors, count) if count > _POOL else factors).reshape(
             np.shape(value)
@@ -220,6 +226,31 @@ class _Probe:
             ):
                 most[i] = np.maximum(most[i], _finite(np.abs(result - self.references[i])))
         return most
+
+    def root_noise(self) -> list[Array]:
+        """The most that each element follows a few roundings of the square roots.
+
+        They move twice by the same amount, and the lesser change counts. A jump, as that of
+        int(np.sqrt(64)) to 7, is in only one of the two, and so allows nothing.
+        """
+        most = [np.zeros(reference.shape) for reference in self.references]
+        for trial in range(self.trials):
+            near, far = (self._with_roots_off(trial, n * _ROUNDOFF) for n in (8, 16))
+            for i, (a, b) in enumerate(zip(near or (), far or (), strict=False)):
+                lesser = np.minimum(np.abs(a - self.references[i]), np.abs(b - a))
+                most[i] = np.maximum(most[i], _finite(lesser))
+            if not self._has_roots:
+                break
+        return most
+
+    def _with_roots_off(self, seed: int, size: float) -> list[Array] | None:
+        def change(value: Any) -> Any:
+            self._has_roots = True
+            return self.jitter(value, size, rng)
+
+        rng = np.random.default_rng(seed)
+        with self.oracle.perturbing(("sqrt",), change):
+            return self.run({})
 
     def exponent_noise(self) -> float:
         """How far one rounding of the inputs moves the exponents of a softmax."""

@@ -1,7 +1,8 @@
 """The action that checks that a backward op's oracle is the derivative of its forward op's.
 
 With random gradients for the outputs, the loss is the sum of each output times its gradient. The
-backward oracle must give that loss's gradient. All floats are float64, so none tie by chance.
+backward oracle must give that loss's gradient. All floats are float64, so none tie by chance:
+ties and rows of zeros are made on purpose.
 """
 
 from __future__ import annotations
@@ -9,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from kforge.checking.backward import accepts, require_fit
 from kforge.checking.cases import Case, Theme
-from kforge.checking.draw import draw
+from kforge.checking.draw import Draw, draw
 from kforge.checking.oracle import Inputs, Oracle
 from kforge.checking.plan import op_cases, restrict
 from kforge.checking.slopes import Claim, Wrong
@@ -27,8 +28,13 @@ from kforge.errors import KforgeError, run_tool
 
 _THEMES = (Theme.ORDINARY, Theme.SCALAR)
 _MOST_ELEMENTS, _MOST_WORK, _LEAST_CASES = 1 << 14, 1 << 16, 4
+_MOST_FOR_CORNERS = 1 << 11  # elements
+_SINGULAR = 1e6  # Results that ties make this much larger are only rounding errors.
 # A missing epsilon shows only at a small scale, and a missing clamp only at a large one.
 _OTHER_STYLES = (Style(0.01), Style(8.0), Style(1.0, 2.0), Style(0.3), Style(40.0))
+_CANCELLED = 1e-8  # what is left of gradients that sum to zero, at most
+
+Finding = Literal["confirmed", "flat", "unknown"]
 
 
 def main(forward_path: str, backward_path: str, stamp: str) -> None:
@@ -41,17 +47,22 @@ def main(forward_path: str, backward_path: str, stamp: str) -> None:
 def require_derivative(forward: Contract, backward: Contract, root: str | Path = ".") -> None:
     require_fit(forward, backward)
     pair = _Pair(forward, backward, Oracle(forward, root), Oracle(backward, root))
-    confirmed = set()
+    findings: dict[str, set[Finding]] = {p.name: set() for p in backward.signature.outputs}
     for number, case in enumerate(_cases(forward, backward)):
         other = replace(_OTHER_STYLES[number % len(_OTHER_STYLES)], defaults=False)
         for run, style in enumerate([Style(), other]):
-            confirmed |= set(pair.confirmed(case, run, style))
-    for name in (p.name for p in backward.signature.outputs if p.name not in confirmed):
-        raise KforgeError(
-            f"backward: no case could confirm {name} of {backward.name}",
-            fix=f"let the oracle of {forward.name} compute in float64 without rounding, and let "
-            "`where`, `domain` and inputs() give calls that both ops accept and answer",
-        )
+            for name, finding in pair.findings(case, run, style):
+                findings[name].add(finding)
+        if number < _LEAST_CASES or elements(forward, case.sizes) <= _MOST_FOR_CORNERS:
+            pair.try_corners(case)
+    for name, found in findings.items():
+        if "confirmed" not in found and found != {"flat"}:
+            raise KforgeError(
+                f"backward: no case could confirm {name} of {backward.name}",
+                fix=f"let the oracle of {forward.name} compute in float64 without rounding, and "
+                "let `where`, `domain` and inputs() give calls that both ops accept and answer. "
+                "Leave out a gradient that is zero between steps",
+            )
 
 
 def _cases(forward: Contract, backward: Contract) -> list[Case]:
@@ -82,11 +93,10 @@ class _Loss:
     inputs: Inputs
     outputs: Mapping[str, Array]
     weights: Mapping[str, Array]
+    gradients: Mapping[str, Array]  # as claimed, by the inputs' names
 
     @np.errstate(all="ignore")
-    def judge(
-        self, name: str, gradient: Array, reach: Array, rng: np.random.Generator
-    ) -> Wrong | bool:
+    def claim(self, name: str, reach: Array, rng: np.random.Generator) -> Claim:
         point, results = self.inputs[name], list(self.outputs.values())
 
         def moved(flat: Array) -> Array:
@@ -95,9 +105,17 @@ class _Loss:
 
         reach = reach * rng.choice([-1, 1], point.shape) * rng.uniform(0.5, 1, point.shape)
         if not all(weight.all() for weight in self.weights.values()):
-            reach = reach * np.isfinite(gradient)  # It may be 0 times an infinity.
-        flat = np.ravel(gradient).astype(np.float64)
-        return Claim(moved, point.ravel(), np.ravel(reach), flat, self._terms(results)).judge(rng)
+            reach = reach * np.isfinite(self.gradients[name])  # It may be 0 times an infinity.
+        flat = np.ravel(self.gradients[name]).astype(np.float64)
+        return Claim(moved, point.ravel(), np.ravel(reach), flat, self._terms(results))
+
+    @property
+    def is_finite_somewhere(self) -> bool:
+        return any(weight.any() for weight in self.weights.values())
+
+    @property
+    def size(self) -> float:
+        return float(np.abs(self._terms(list(self.outputs.values()))).sum())
 
     def _terms(self, results: list[Array]) -> Array:
         found = dict(zip(self.outputs, results, strict=True))
@@ -112,15 +130,82 @@ class _Pair:
     oracle: Oracle
     backward_oracle: Oracle
 
-    def confirmed(self, case: Case, run: int, style: Style) -> Iterator[str]:
-        """The gradients that are right in this run. One that is wrong is an error."""
+    def findings(self, case: Case, run: int, style: Style) -> Iterator[tuple[str, Finding]]:
+        """What this run tells of each gradient. One that is wrong is an error."""
         rng = np.random.default_rng([case.seed, run, 1])
+        drawn = self._draw(case, run, style)
+        if not (loss := drawn and self._loss(case, drawn.values, rng)):
+            return
+        for name in loss.gradients:
+            claim = self._claim(case, loss, name, rng)
+            if isinstance(verdict := claim.judge(rng), Wrong):
+                raise self._error(name, verdict, case, f"inputs at {style}", loss.inputs)
+            if verdict:
+                yield f"d_{name}", "confirmed"
+            elif claim.reach.any() and loss.is_finite_somewhere:
+                yield f"d_{name}", "flat" if claim.is_flat() else "unknown"
+
+    def try_corners(self, case: Case) -> None:
+        """Gives ties, and then a row of zeros, to each tensor that may hold any values."""
+        rng = np.random.default_rng([case.seed, 2, 1])
+        drawn = self._draw(case, 2, Style())
+        if not (drawn and (usual := self._loss(case, drawn.values, rng))):
+            return
+        for name in usual.gradients:
+            if name not in drawn.given and usual.inputs[name].size:
+                self._try_ties(case, usual, name, rng)
+                self._try_zeros(case, usual, name, rng)
+
+    def _try_ties(self, case: Case, usual: _Loss, name: str, rng: np.random.Generator) -> None:
+        """Neighbours are equal, and move together. So it is free how they share a gradient."""
+        point = usual.inputs[name]
+        if point.size == 1:
+            return
+        tied = point[np.ix_(*(np.arange(extent) // 2 * 2 for extent in point.shape))]
+        loss = self._loss(case, {**usual.inputs, name: tied}, rng)
+        if not loss or loss.size > _SINGULAR * usual.size:
+            return
+        apart = self._claim(case, loss, name, rng)
+        values, first, group = np.unique(apart.point, return_index=True, return_inverse=True)
+        together = Claim(
+            lambda moved: apart.terms(moved[group]),
+            values,
+            apart.reach[first] * (np.bincount(group, apart.reach == 0) == 0),
+            np.bincount(group, apart.gradient),
+            apart.at_point,
+        )
+        wrong, gradients = together.judge(rng), [apart.gradient, usual.gradients[name]]
+        noise = _CANCELLED * max(np.abs(g[np.isfinite(g)]).max(initial=0) for g in gradients)
+        if isinstance(wrong, Wrong) and not abs(wrong.claimed - wrong.measured) <= noise:
+            wrong = wrong._replace(element=int(first[wrong.element]))
+            raise self._error(name, wrong, case, "summed over the elements that tie", loss.inputs)
+
+    def _try_zeros(self, case: Case, usual: _Loss, name: str, rng: np.random.Generator) -> None:
+        sizes = {**case.sizes, **usual.inputs}
+        ranges = [domain.range(sizes) for domain in self.forward.domains_of(name)]
+        if not all(low <= 0 <= high for low, high in ranges):
+            return
+        cleared = np.array(usual.inputs[name])
+        cleared[(0,) * (cleared.ndim - 1)] = 0
+        loss = self._loss(case, {**usual.inputs, name: cleared}, rng)
+        if not loss or not all(np.isfinite(each).all() for each in loss.outputs.values()):
+            return
+        for each in loss.gradients:
+            if wrong := self._claim(case, loss, each, rng).needlessly_infinite(rng):
+                raise self._error(each, wrong, case, f"a row of zeros in {name}", loss.inputs)
+
+    def _draw(self, case: Case, run: int, style: Style) -> Draw | None:
         try:
-            inputs = draw(self._widened(case), self.oracle, case, run, style).values
+            return draw(self._widened(case), self.oracle, case, run, style)
+        except KforgeError:
+            return None
+
+    def _loss(self, case: Case, inputs: Inputs, rng: np.random.Generator) -> _Loss | None:
+        try:
             names = [p.name for p in self.forward.signature.outputs]
             outputs = dict(zip(names, self.oracle(inputs), strict=True))
         except KforgeError:
-            return  # The op has no answer here. If it must have one, its own suite says so.
+            return None  # The op has no answer here. If it must have one, its own suite says so.
         defaults = {p.name: p.default for p in self.backward.signature.arguments}
         weights = {
             name: np.asarray(rng.standard_normal(result.shape) * np.isfinite(result))
@@ -130,19 +215,20 @@ class _Pair:
         known = inputs | outputs | {f"d_{name}": weight for name, weight in weights.items()}
         given = {name: known.get(name, default) for name, default in defaults.items()}
         if not accepts(self.backward, inputs, given):
-            return
+            return None
 
-        loss = _Loss(self.oracle, inputs, outputs, weights)
         claims = self.backward_oracle({name: v for name, v in given.items() if v is not None})
+        gradients = {}
         for p, gradient in zip(self.backward.signature.outputs, claims, strict=True):
             name = p.name.removeprefix("d_")
             if name in inputs and name in self._floats(case):
                 self._require_shape(p.name, gradient, inputs[name])
-                reach = self._reach(name, inputs[name], {**case.sizes, **inputs})
-                verdict = loss.judge(name, gradient, reach, rng)
-                if isinstance(verdict, Wrong):
-                    raise self._error(p.name, inputs[name], verdict, case, style, inputs)
-                yield from [p.name] * verdict
+                gradients[name] = gradient
+        return _Loss(self.oracle, inputs, outputs, weights, gradients)
+
+    def _claim(self, case: Case, loss: _Loss, name: str, rng: np.random.Generator) -> Claim:
+        reach = self._reach(name, loss.inputs[name], {**case.sizes, **loss.inputs})
+        return loss.claim(name, reach, rng)
 
     def _require_shape(self, name: str, gradient: Array, tensor: Array) -> None:
         if gradient.shape != tensor.shape:
@@ -175,21 +261,19 @@ class _Pair:
             reach = np.minimum(reach, np.minimum(point - low, high - point).clip(0))
         return np.asarray(reach * finite)
 
-    def _error(
-        self, name: str, point: Array, wrong: Wrong, case: Case, style: Style, inputs: Inputs
-    ) -> KforgeError:
+    def _error(self, name: str, wrong: Wrong, case: Case, how: str, inputs: Inputs) -> KforgeError:
+        point = inputs[name]
         place = [int(index) for index in np.unravel_index(wrong.element, point.shape)] or ""
         scalars = {p.name: inputs[p.name] for p in self.forward.signature.scalars}
         sizes = " ".join(f"{key}={value}" for key, value in {**case.sizes, **scalars}.items())
         ratio = f" (ratio {wrong.claimed / wrong.measured:.5g})" if wrong.measured else ""
         return KforgeError(
             f"the oracle of {self.backward.label} is not the derivative of {self.forward.name}'s\n"
-            f"  {name}{place} is {wrong.claimed:.6g}, but finite differences give "
+            f"  d_{name}{place} is {wrong.claimed:.6g}, but finite differences give "
             f"{wrong.measured:.6g}{ratio}\n"
-            f"  case: {sizes} (inputs at {style}; "
-            f"{name.removeprefix('d_')}{place} = {point.flat[wrong.element]:.6g})",
+            f"  case: {sizes} ({how}; {name}{place} = {point.flat[wrong.element]:.6g})",
             where=self.backward.oracle[0],
-            fix=f"correct the formula of {name}",
+            fix=f"correct the formula of d_{name}",
         )
 
 

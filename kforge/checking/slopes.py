@@ -18,6 +18,7 @@ _CLOSE = 1e-5
 _ROUGHLY = 5e-3
 _ROUNDING = 2.0**-49
 _ROUNDING_TO_F32 = 2.0**-23
+_FLAT = 2.0**-40  # of the loss's size
 _SPARE_ELEMENTS = 6
 
 
@@ -45,7 +46,7 @@ class Claim:
 
     @np.errstate(all="ignore")
     def judge(self, rng: np.random.Generator) -> Wrong | bool:
-        """False if nothing here tells.
+        """False if nothing here tells. Zeros do not: an oracle that rounds is flat at fine steps.
 
         All elements move at once. If that does not confirm the claim, halving finds an element to
         blame. Only then is it known whether the claim is at fault, or a kink or rounding is.
@@ -58,8 +59,33 @@ class Claim:
             return True
         while suspects.size > 1:
             suspects = max(np.array_split(suspects, 2), key=self._gap)
-        verdicts = [self._judge_one(element) for element in dict.fromkeys([suspects[0], *spare])]
-        return next((each for each in verdicts if isinstance(each, Wrong)), all(verdicts))
+        chosen = list(dict.fromkeys([suspects[0], *spare]))
+        verdicts = [self._judge_one(element) for element in chosen]
+        is_confirmed = all(verdicts) and bool(self.gradient[chosen].any())
+        return next((each for each in verdicts if isinstance(each, Wrong)), is_confirmed)
+
+    @np.errstate(all="ignore")
+    def is_flat(self) -> bool:
+        """Whether the claim is zero, and even a coarse step changes nothing."""
+        every, step = np.flatnonzero(self.reach), _COARSE[0]
+        slope = self._slope(every, step)
+        moved = abs(slope.value) + slope.bend + abs(self._claimed(every))
+        return bool(moved * step <= _FLAT * np.linalg.norm(self.at_point))
+
+    @np.errstate(all="ignore")
+    def needlessly_infinite(self, rng: np.random.Generator) -> Wrong | None:
+        """An element that is claimed to be NaN or infinite, between two finite slopes."""
+        for element in rng.permutation(np.flatnonzero(~np.isfinite(self.gradient)))[
+            :_SPARE_ELEMENTS
+        ]:
+            wide, narrow = (self._slope(np.array([element]), step) for step in _COARSE[1:])
+            rounding = _FLAT * np.linalg.norm(self.at_point) / _COARSE[-1]
+            # An infinite slope shows as one that grows while the step shrinks.
+            steep, steeper = (abs(slope.value) + slope.bend for slope in (wide, narrow))
+            if self.reach[element] and steeper <= 1.02 * steep + rounding < np.inf:
+                measured = narrow.value / self.reach[element]
+                return Wrong(int(element), self.gradient[element], measured)
+        return None
 
     def _judge_one(self, element: int) -> Wrong | bool:
         only, reach = np.array([element]), self.reach[element]
@@ -88,7 +114,8 @@ class Claim:
         slope = self._slope(elements, step)
         rounding = _ROUNDING * np.linalg.norm(slope.terms) / step
         allowed = _CLOSE * abs(slope.value) + min(rounding, _ROUGHLY * abs(slope.value))
-        return bool(abs(slope.value - self._claimed(elements)) <= allowed < np.inf)
+        gap = abs(slope.value - self._claimed(elements))
+        return bool(slope.value and gap <= allowed < np.inf)
 
     def _slope(self, elements: Array, step: float) -> _Slope:
         move = np.zeros_like(self.point)

@@ -20,6 +20,8 @@ py_library(
     deps = [":vendored", "//kforge:errors"],
 )
 
+py_library(name = "backward_domain", srcs = ["backward_domain.py"], deps = [":contract"])
+
 py_library(
     name = "render",
     srcs = ["render.py"],
@@ -32,7 +34,7 @@ py_binary(
     srcs = ["entry.py", "generate.py", "glue.py", "manifest.py", "require.py"],
     isolated = True,
     main_module = "kforge.contract.generate",
-    deps = [":contract", ":render"],
+    deps = [":backward_domain", ":contract", ":render"],
 )
 
 py_binary(

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kforge.contract.backends import Backend
+from kforge.contract.backward_domain import require_no_narrower
 from kforge.contract.contract import Contract, blaming
 from kforge.contract.entry import Entry
 from kforge.contract.glue import Recipe, glue
@@ -42,6 +43,7 @@ def main(kind: str, path: str) -> None:
                 )
                 for op in job["ops"]
             ]
+            _require_trainable(entries)
             if job["checked"]:
                 entries = _cleared(label, entries, job["allowed"])
             texts = _entry_points(label, entries, abi) | {"record": _record(entries)}
@@ -54,6 +56,15 @@ def _kernel(contract: Contract, recipe: Recipe, route: Route, abi: str) -> Texts
     prelude, caller = glue(contract, recipe)
     entry = Entry(contract, [route], [recipe.backend])
     return {"prelude": prelude, "glue": caller} | _entry_points(recipe.label, [entry], abi)
+
+
+def _require_trainable(entries: Sequence[Entry]) -> None:
+    by_name = {entry.name: entry for entry in entries}
+    for entry in (each for each in entries if each.backward):
+        forward = entry.contract.for_all(route.domain for route in entry.kernels)
+        backward = by_name[entry.backward]
+        for route in backward.kernels:
+            require_no_narrower(forward, backward.contract.narrowed(route.domain), route.kernel)
 
 
 def _cleared(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -16,6 +17,9 @@ from .kinds import has_tangent
 torch: Any = importlib.import_module("torch")  # kforge is type-checked without it
 
 _SYMBOLIC = {**OPERATIONS, "min": torch.sym_min, "max": torch.sym_max}
+_DEVICES = ("CPU", "CUDA")
+
+Kernel = Callable[..., Any]
 
 
 def register(namespace: str, functions: Mapping[str, Function]) -> dict[str, Any]:
@@ -30,7 +34,7 @@ def register(namespace: str, functions: Mapping[str, Function]) -> dict[str, Any
             _add_gradient(namespace, definitions[name], Gradient(op, ops[op.backward]))
         elif op.infers and not op.with_role("inout"):
             definitions[name].register_autograd(_refusing(lack))
-        _add_shortcuts(namespace, definitions[name], functions[name], lack)
+        _put_in_front(namespace, definitions[name], functions[name], lack)
     return definitions
 
 
@@ -116,7 +120,7 @@ def _add_gradient(namespace: str, definition: Any, gradient: Gradient) -> None:
             return given.to(getattr(torch, name)) if name else given
 
         needs = list(zip(inputs_named, ctx.needs_input_grad, strict=False))
-        found = gradient(
+        found = gradient.pull_back(
             _overload(namespace, gradient.backward),
             ctx.scalars | dict(zip(tensors, ctx.saved_tensors, strict=True)),
             _given(dict(zip(outputs_named, gradients, strict=True))),
@@ -151,17 +155,34 @@ class _Overwritten(torch.autograd.Function):  # type: ignore[misc]
         raise NoGradient(ctx.message)
 
 
-def _add_shortcuts(namespace: str, definition: Any, function: Function, lack: str) -> None:
-    """Puts the library's native code before the definition's own two kernels, which are Python."""
-    op, keys = function.op, torch._C.DispatchKey
-    call_kernel = _overload(namespace, op)._op_dk
-    roles = ("input", "inout") if op.infers else ("input", "inout", "output")
-    written = [i for i, p in enumerate(op.with_role(*roles)) if p.role != "input"]
+def _put_in_front(namespace: str, definition: Any, function: Function, lack: str) -> None:
+    """Gives every op its guard, and a shortcut if this PyTorch has what that needs."""
+    op, overload = function.op, _overload(namespace, function.op)
+    if not (hasattr(definition, "_lib") and hasattr(overload, "_op_dk")):
+        _guard_by_public_means(namespace, op, lack)
+        return
+    keys = torch._C.DispatchKey
+    guarded = _guarded(op, lack, partial(overload._op_dk, keys.Autograd))
+    kernels = {f"Autograd{device}": guarded for device in _DEVICES}
+    if op.infers and native.takes_torch():
+        compute = partial(overload._op_dk, keys.CompositeExplicitAutograd)
+        _add_shortcuts(definition, function, kernels | dict.fromkeys(_DEVICES, compute))
+    else:
+        for key, kernel in kernels.items():
+            definition._lib.impl(op.name, kernel, key)  # and so ends with the op
 
-    def differentiate(*arguments: Any, **named: Any) -> Any:
-        """On its own, a custom op would silently drop these two kinds of derivative."""
+
+def _guarded(op: shapes.Op, lack: str, kernel: Kernel, skipped: int = 0) -> Kernel:
+    """On its own, a custom op silently drops tangents, and gradients through what it writes.
+
+    The op's arguments follow `skipped` others.
+    """
+    roles = ("input", "inout") if op.infers else ("input", "inout", "output")
+    written = [i for i, p in enumerate(op.with_role(*roles), skipped) if p.role != "input"]
+
+    def guarded(*arguments: Any, **named: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(differentiate)(*arguments, **named)
+            return torch.compiler.disable(guarded)(*arguments, **named)
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         if any(map(has_tangent, tensors)):
             raise NoGradient(f"{op.name} has no forward-mode derivative")
@@ -169,13 +190,43 @@ def _add_shortcuts(namespace: str, definition: Any, function: Function, lack: st
             for tensor in (each for i, each in enumerate(arguments) if i in written):
                 if tensor is not None and tensor.is_floating_point():
                     _Overwritten.apply(tensor, lack, *(t for t in tensors if t is not tensor))
-        return call_kernel(keys.Autograd, *arguments, **named)
+        return kernel(*arguments, **named)
 
-    compute = partial(call_kernel, keys.CompositeExplicitAutograd)
-    for prefix, general in (("Autograd", differentiate), ("", compute)):
-        kernel = native.in_front_of(function, general) if op.infers else general
-        for device in ("CPU", "CUDA"):
-            definition._lib.impl(op.name, kernel, prefix + device)  # and so ends with the op
+    return guarded
+
+
+def _guard_by_public_means(namespace: str, op: shapes.Op, lack: str) -> None:
+    """The guards last until the op is registered again, by any copy of this module."""
+    holder, name = vars(getattr(torch.ops, namespace)), f"_kforge_guards_{op.name}"
+    holder.pop(name, None)
+    library = holder[name] = torch.library.Library(namespace, "FRAGMENT")
+    for key in (f"Autograd{device}" for device in _DEVICES):
+        own = torch.library.get_kernel(_overload(namespace, op), key)
+        library.impl(op.name, _guarded(op, lack, own.call_boxed, 1), key, with_keyset=True)
+
+
+def _add_shortcuts(definition: Any, function: Function, kernels: Mapping[str, Kernel]) -> None:
+    """Puts the library's native code before these kernels, until the user registers another."""
+    put, register_kernel = (
+        partial(definition._lib.impl, function.op.name),
+        definition.register_kernel,
+    )
+    for key, kernel in kernels.items():
+        put(native.in_front_of(function, kernel), key)
+    shortened = dict(kernels)
+
+    def register_instead(devices: Any, kernel: Kernel | None = None, /) -> Any:
+        def register(kernel: Kernel) -> Any:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Warning only once for all operators")
+                while shortened:
+                    key, general = shortened.popitem()
+                    put(general, key, allow_override=True)
+                return register_kernel(devices, kernel)
+
+        return register if kernel is None else register(kernel)
+
+    definition.register_kernel = register_instead
 
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Gradient(NamedTuple):
         own = {p.name for p in self.forward.parameters}
         return [p.name for p in self.backward.parameters if p.role != "output" and p.name in own]
 
-    def __call__(
+    def pull_back(
         self,
         backward: Callable[..., Any],
         saved: Mapping[str, Any],

@@ -123,7 +123,7 @@ class JaxFunction:
                 )
 
             saved |= {name: scalars[name] for name in gradient.saved if name in scalars}
-            found = gradient(self._ops[op.backward], saved, incoming, wanted, as_gradient)
+            found = gradient.pull_back(self._ops[op.backward], saved, incoming, wanted, as_gradient)
             return (
                 {
                     name: found[name].reshape(shape).astype(dtype) if name in found else None

@@ -178,6 +178,8 @@ class TorchTensors(Arrays):
             address = tensor.data_ptr()
         except RuntimeError as error:
             raise CallError(f"is not a dense tensor in memory: {error}") from None
+        if tensor.numel() and address <= tensor.storage_offset() * tensor.element_size():
+            raise CallError("has no memory of its own; under torch.func, use the op in torch.ops")
         if written:
             self._mark_changed(tensor)  # Autograd may have saved it.
         if stream is not None and self.stream(tensor) not in (stream, None):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_char_p, c_void_p, py_object
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +20,7 @@ from .tensors import aligned_empty, q4_0, q8_0
 
 _SYMBOL = "kf_host1_python"  # Its number changes with the structures below.
 _FASTCALL_WITH_KEYWORDS = 0x82
+_EXCHANGE_MAJOR = 1
 
 _new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -36,7 +38,7 @@ class _Frameworks(ctypes.Structure):
         ("exchange", c_void_p),
         *_objects("tensor parameter tensor_dtypes empty_on_cpu empty_beside mark_changed"),
         *_objects("is_neg is_grad_enabled is_tracing count_modes count_threads forward_ad"),
-        *_objects("level_name requires_grad_name"),
+        *_objects("level_name requires_grad_name storage_offset"),
     )
 
 
@@ -50,6 +52,17 @@ class _Plan(ctypes.Structure):
     )
 
 
+class _Exchange(ctypes.Structure):  # DLPackExchangeAPI
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("older", c_void_p),  # Only the fields up to here are the same in every major version.
+        ("unused", c_void_p * 3),
+        ("describe", c_void_p),
+        ("current_stream", c_void_p),
+    )
+
+
 class _Method(ctypes.Structure):  # PyMethodDef
     _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", ctypes.c_int), ("doc", c_char_p))
 
@@ -57,7 +70,7 @@ class _Method(ctypes.Structure):  # PyMethodDef
 class Op(bytes):
     """A built-in function's `self`: the bytes of its plan."""
 
-    owned: tuple[_Plan, _Method]  # all that the function points to
+    plan: _Plan  # keeps all that the bytes point to
 
 
 def code_of(dtype: DType) -> int:
@@ -88,11 +101,24 @@ def in_front_of(function: Function, in_dispatcher: Callable[..., Any] | None = N
         in_dispatcher is not None,
     )
     doc = f"{function.op.name}{inspect.signature(function)}\n--\n\n{function.__doc__}"
-    code = ctypes.cast(function.library[_SYMBOL], c_void_p)
-    method = _Method(function.op.name.encode(), code, _FASTCALL_WITH_KEYWORDS, doc.encode())
+    code = ctypes.cast(function.library[_SYMBOL], c_void_p).value
     op = Op(bytes(plan))
-    op.owned = plan, method
-    return _new_builtin(ctypes.addressof(method), op, None)
+    op.plan = plan
+    return _new_builtin(_method(function.op.name, code, doc), op, None)
+
+
+def takes_torch() -> bool:
+    """Whether the built-in functions can read this PyTorch's tensors."""
+    _notice_imports()
+    return bool(_frameworks.exchange)
+
+
+@cache
+def _method(name: str, code: int, doc: str) -> int:
+    """The address of one that is never freed, as a function reads it even while it is collected."""
+    method = _Method(name.encode(), code, _FASTCALL_WITH_KEYWORDS, doc.encode())
+    ctypes.pythonapi.Py_IncRef(py_object(method))
+    return ctypes.addressof(method)
 
 
 def _refuse(message: bytes, status: int) -> NoReturn:
@@ -118,12 +144,24 @@ def _notice_imports() -> None:
                 _frameworks.array_codes[np.dtype(name)] = code_of(dtype)
                 _frameworks.array_dtypes[code_of(dtype)] = np.dtype(name)
     if not _frameworks.exchange and (torch := sys.modules.get("torch")):
-        with suppress(AttributeError):  # A PyTorch without one of these gets no shortcut.
+        with suppress(AttributeError, ValueError):  # Another kind of PyTorch gets no shortcut.
             _describe_torch(torch)
 
 
+def usable_exchange(address: int | None) -> int | None:
+    """The table in this chain that python.c can call, if there is one."""
+    while address:
+        table = _Exchange.from_address(address)
+        if table.major == _EXCHANGE_MAJOR:
+            return address if table.describe and table.current_stream else None
+        address = table.older
+    return None
+
+
 def _describe_torch(torch: Any) -> None:
-    exchange = capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    capsule = torch.Tensor.__dlpack_c_exchange_api__
+    if not (exchange := usable_exchange(capsule_pointer(capsule, b"dlpack_exchange_api"))):
+        return
     fields = {
         "tensor_dtypes": {code_of(t): getattr(torch, name) for name, t in BY_NUMPY.items()},
         "empty_on_cpu": torch._C._dynamo.guards._empty_strided_cpu,  # as compiled graphs allocate
@@ -137,6 +175,7 @@ def _describe_torch(torch: Any) -> None:
         "forward_ad": torch.autograd.forward_ad,
         "level_name": "_current_level",
         "requires_grad_name": "requires_grad",
+        "storage_offset": torch.Tensor.storage_offset,
         "exchange": exchange,
         # Last, as they let calls in.
         "tensor": torch.Tensor,

@@ -1,10 +1,15 @@
 """A backward op must fit its op, and its oracle must be the derivative of that op's."""
 
 import textwrap
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 
+from kforge.checking.bound import second_opinion
 from kforge.checking.derivative import require_derivative
+from kforge.checking.oracle import Oracle
+from kforge.contract.dtypes import DTYPES
 from kforge.errors import KforgeError
 
 VECTOR = "(x: f32[N]) -> (y: f32[N])", "(x: f32[N], d_y: f32[N]) -> (d_x: f32[N])"
@@ -68,6 +73,11 @@ def elementwise(value, slope):
             "(r := ((x * x).mean() + 1) ** -0.5) - x * r**3 * (d_y * x).mean() / d_y",
             None,
         ),
+        ("(x * x).astype('f2')", None, "0"),
+        ("(1000 + np.tanh(x)).astype('f4')", None, "0"),
+        ("np.ones_like(x)", "0", "1"),
+        ("np.sqrt(abs(x))", "0.5 * np.sign(x) / np.sqrt(abs(x))", None),
+        ("np.abs(x)", None, "x / abs(x)"),
         ("2 * x", "2", "np.where(np.arange(x.size) == 256, 0, 2)"),
     ],
 )
@@ -77,6 +87,57 @@ def test_kinks_gaps_and_rounding_neither_fail_a_formula_nor_hide_one(check, valu
     if wrong:
         with pytest.raises(KforgeError, match=r"is not the derivative|no case could confirm d_x"):
             check(VECTOR, elementwise(value, wrong))
+
+
+@pytest.mark.parametrize(
+    ("value", "right", "wrong", "how"),
+    [
+        ("x.max()", "(x == x.max()) / (x == x.max()).sum()", "x == x.max()", "elements that tie"),
+        ("x.max()", "np.arange(x.size) == x.argmax()", "x == x.max()", "elements that tie"),
+        ("np.hypot.reduce(abs(x))", "x / (np.sqrt(x @ x) or 1)", "x / np.sqrt(x @ x)", "of zeros"),
+    ],
+)
+def test_ties_and_rows_of_zeros(check, value, right, wrong, how):
+    signatures = "(x: f32[N]) -> (y: f32[])", "(x: f32[N], d_y: f32[]) -> (d_x: f32[N])"
+    check(signatures, elementwise(value, right))
+    with pytest.raises(KforgeError, match=f"(?s)is not the derivative.*{how}"):
+        check(signatures, elementwise(value, wrong))
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "fits"),
+    [
+        ({}, {"d_y": [0, 1]}, False),
+        ({}, {"x": "finite"}, False),
+        ({"x": [0, 2]}, {"x": [0, 1]}, False),
+        ({"x": [0, None]}, {"x": [0, 1]}, False),
+        ({"x": [0, "N"]}, {"x": [0, "M - 1"]}, False),
+        ({"x": [0, 1]}, {"x": "given"}, False),
+        ({"x": [0, 1]}, {"x": [-1, None]}, True),
+        ({"x": [0, "N+1"]}, {"x": [0, "M + 1"]}, True),
+    ],
+)
+def test_the_backward_op_has_no_narrower_domain(check, forward, backward, fits):
+    signatures = VECTOR[0], VECTOR[1].replace("N", "M")
+    with nullcontext() if fits else pytest.raises(KforgeError, match="autograd may give it other"):
+        check(signatures, elementwise("x * x", "2 * x"), {"domain": backward}, domain=forward)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "np.roll(x, int(np.sqrt(len(x))))",
+        "np.roll(x, int(2 * np.sqrt(12.25)))",
+        "np.roll(x, int(np.exp2(3)))",
+        "x * np.floor(np.sqrt(np.arange(len(x))))",
+        "x * (np.sqrt(x * x) >= abs(x))",
+    ],
+)
+def test_the_allowance_for_an_inexact_root_crosses_no_step(contract, tmp_path, value):
+    (tmp_path / "f.py").write_text(f"import numpy as np\ndef f(x): return {value}")
+    oracle, inputs = Oracle(contract(VECTOR[0]), tmp_path), {"x": np.linspace(-2, 2, 64)}
+    (bound,) = second_opinion(oracle, inputs, oracle(inputs), [DTYPES["f32"]], 6)
+    assert bound.max() < 1e-3
 
 
 def test_optional_inputs_narrow_types_and_a_saved_output(check):
@@ -165,6 +226,8 @@ def test_a_wrong_formula_does_not_build_though_its_kernel_agrees(project):
         [kernel(name = op + "_cpu", op = op, srcs = [op + ".c"]) for op in ["f", "g"]]
         kernel_library(name = "trainable", kernels = [":f_cpu", ":g_cpu"])
         kernel_library(name = "inference", kernels = [":f_cpu"])
+        kernel(name = "g_narrow", op = "g", srcs = ["g.c"], domain = {{"d_y": [0, 1]}})
+        kernel_library(name = "narrow", kernels = [":f_cpu", ":g_narrow"])
     """
     loop = "float* y, long N) {{ for (long i = 0; i < N; i++) y[i] = {}; }}"
     files = {
@@ -180,3 +243,5 @@ def test_a_wrong_formula_does_not_build_though_its_kernel_agrees(project):
         assert "g.py: the oracle of //:g is not the derivative of f's" in error
         assert "(ratio 1.01)" in error and "Traceback" not in error
     assert not (project.path / "kforge-bin/libtrainable.so").exists()
+    error = project.run("build", "--norun_validations", "//:narrow", code=1).stderr
+    assert "//:g_narrow needs that d_y is finite and at least 0" in error

@@ -106,6 +106,7 @@ def test_xlas_stream_and_device_reach_a_cuda_kernel(libraries, tmp_path):
     library, headers = Path(libraries["EMULATED_LIBRARY"]), site_with(JAX) / "jaxlib/include"
     command = ["c++", "-std=c++20", "-fpermissive", "-w", f"-I{headers}", PROGRAMS / "xla_gpu.cc"]
     run(*command, library, f"-Wl,-rpath,{library.parent}", "-o", tmp_path / "xla")
-    ran, absent, other = run(tmp_path / "xla").splitlines()
+    ran, absent, other, old = run(tmp_path / "xla").splitlines()
     assert ran == "3 elements, on XLA's stream: 1" and "invalid device" in absent
     assert other == "probe: x is on the device cuda, but the kernels are for cpu"
+    assert "use a later JAX" in old

@@ -21,13 +21,15 @@ def describe(contracts: Sequence[Contract], module: str, library: str) -> dict[s
             fix="choose an identifier that is no keyword and no module of Python or a framework",
         )
     for contract in contracts:
-        if contract.name.startswith("_") or contract.name in ("CallError", "LoadError", "jax"):
+        if contract.name.startswith("_") or contract.name in ("CallError", "LoadError"):
             raise KforgeError(
                 f'{contract.label} would be "{contract.name}" in Python, '
                 "which the package keeps for itself",
                 fix="rename the op, and start with a letter",
             )
-    return {"module": module, "library": library, "ops": [_op(contract) for contract in contracts]}
+    ops = [_op(contract) for contract in contracts]
+    has_jax = all(contract.name != "jax" for contract in contracts)  # An op keeps that name.
+    return {"module": module, "library": library, "ops": ops, "has_jax": has_jax}
 
 
 def _op(contract: Contract) -> dict[str, object]:

@@ -46,7 +46,7 @@ typedef struct {
   int flags;
 } Array;
 
-// ---- DLPack's exchange API
+// ---- DLPack's exchange API. native.py has seen to its version, and that it has both functions.
 
 typedef struct {
   uint32_t major, minor;
@@ -64,7 +64,7 @@ typedef struct {
   const Exchange* exchange;
   Object *tensor, *parameter, *tensor_dtypes, *empty_on_cpu, *empty_beside, *mark_changed;
   Object *is_neg, *is_grad_enabled, *is_tracing, *count_modes, *count_threads, *forward_ad;
-  Object *level_name, *requires_grad_name;
+  Object *level_name, *requires_grad_name, *storage_offset;
 } Frameworks;
 
 typedef struct {
@@ -188,6 +188,15 @@ static bool is_watched(const Call* call) {
          !(call->plan->in_dispatcher || is_false(PyObject_CallNoArgs(torch->is_tracing)));
 }
 
+// A wrapper, as under `functionalize`, or a view of freed storage, lies at its offset from NULL.
+// Asking takes time, so an address that is too high for an offset is believed.
+static bool has_memory(const Call* call, Object* object, const DLTensor* tensor) {
+  const uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
+  if (address >> 44) return true;
+  Object* offset = PyObject_CallFunctionObjArgs(call->frameworks->storage_offset, object, NULL);
+  return offset && address > (uint64_t)integer(offset) * (tensor->dtype.bits / 8);
+}
+
 static bool read_tensor(Call* call, Object* object, KfArgument* argument) {
   const Frameworks* torch = call->frameworks;
   if (!call->has_torch && is_watched(call)) return false;
@@ -197,7 +206,7 @@ static bool read_tensor(Call* call, Object* object, KfArgument* argument) {
     return false;
   }
   return is_false(PyObject_CallFunctionObjArgs(torch->is_neg, object, NULL)) &&
-         describe_tensor(call, object, argument);
+         describe_tensor(call, object, argument) && has_memory(call, object, &argument->tensor);
 }
 
 static bool read_parameter(Call* call, int i) {

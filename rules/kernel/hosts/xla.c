@@ -146,6 +146,9 @@ KF_EXPORT void* kf_host1_xla_cpu(const Frame* frame) {
 
 KF_EXPORT void* kf_host1_xla_cuda(const Frame* frame) {
   if (answered_query(frame)) return NULL;
+  if (frame->api->head.size < sizeof(Api) + (GET_DEVICE + 1) * sizeof(void*)) {
+    return new_error(frame, "this XLA cannot name a call's GPU; use a later JAX");
+  }
   intptr_t stream, device;
   void* error = ask(frame, GET_STREAM, &stream);
   if (!error) error = ask(frame, GET_DEVICE, &device);

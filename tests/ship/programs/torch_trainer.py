@@ -1,5 +1,7 @@
 """Gradients under PyTorch. test_hosts.py runs this in the process of torch_user.py."""
 
+import ctypes
+import gc
 import os
 
 import pytest
@@ -7,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 import kforge
+from kforge.runtime import custom_ops, native
 
 library = kforge.load(os.environ["TRAINABLE_LIBRARY"])
 library.torch("trainable")
@@ -136,3 +139,62 @@ def test_the_dispatchers_other_features_see_a_call():
         torch.testing.assert_close(ops.softmax(x.T), x.T.softmax(1))
     with torch.device("meta"):
         assert ops.softmax(x).is_cpu and library.softmax(x).is_cpu
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_tensors_without_memory_are_refused(row):
+    x, freed = torch.randn(2, 3), torch.randn(2, 3)[row]
+    for transform in (torch.func.functionalize, torch.vmap, torch.func.grad):
+        with pytest.raises(ValueError, match="softmax: x "):
+            transform(lambda x: library.softmax(x[row]).sum())(x)
+    freed.untyped_storage().resize_(0)
+    for softmax in (library.softmax, ops.softmax):
+        with pytest.raises((ValueError, RuntimeError), match="memory"):
+            softmax(freed)
+
+
+@pytest.mark.parametrize("device", ["cpu", None])
+def test_a_kernel_of_the_users_own_replaces_the_librarys(device):
+    softmax, x = library.torch("own_kernel").softmax, torch.ones(2)
+    softmax.register_kernel(device)(lambda x, **_: 7 * x)
+    softmax.register_kernel("cuda", lambda x, **_: 8 * x)
+    with torch.inference_mode():
+        assert softmax(x).tolist() == [7, 7]
+    assert softmax(x).tolist() == softmax(x.clone().requires_grad_()).tolist() == [7, 7]
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(softmax, (x,), (x,))
+
+
+@pytest.mark.parametrize("lacking", ["_lib", "_op_dk", "exchange"])
+@pytest.mark.filterwarnings("ignore")
+def test_the_guards_need_no_private_name_and_no_exchange_api(monkeypatch, lacking):
+    def has(thing, name):
+        return name != lacking and hasattr(thing, name)
+
+    monkeypatch.setattr(custom_ops, "hasattr", has, raising=False)
+    monkeypatch.setattr(native, "takes_torch", lambda: lacking != "exchange")
+    library.torch(f"without_{lacking}")
+    plain, x, total = library.torch(f"without_{lacking}"), leaf(3), torch.zeros(3)
+    torch.testing.assert_close(*(gradients(y[0], [x]) for y in (plain.softmax(x), x.softmax(0))))
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(plain.softmax, (total,), (total,))
+    plain.add_into(total, x)
+    with pytest.raises(RuntimeError, match="add_into has no autograd formula"):
+        (total + x).sum().backward()
+
+
+def test_only_a_whole_exchange_api_of_the_known_version_is_used():
+    def table(major, older=0, describe=1):
+        return (ctypes.c_uint64 * 7)(major, older, 1, 1, 1, describe, 1)
+
+    known = table(1)
+    tables = known, table(2, ctypes.addressof(known)), table(2), table(1, describe=0)
+    found = [native.usable_exchange(ctypes.addressof(each)) for each in tables]
+    assert found == [ctypes.addressof(known)] * 2 + [None] * 2 and native.takes_torch()
+
+
+def test_a_function_keeps_its_definition_in_a_cycle():
+    softmax = library.threads(3).softmax
+    vars(softmax.__self__).clear()  # as the collector may, before it frees the function
+    gc.collect()
+    assert softmax.__name__ == "softmax" and softmax.__doc__.startswith("softmax(")

@@ -13,7 +13,7 @@ static void* stream;
 static int32_t device;
 
 int main() {
-  XLA_FFI_Api api = {};
+  XLA_FFI_Api api = {.struct_size = XLA_FFI_Api_STRUCT_SIZE};
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args* args) -> XLA_FFI_Error* {
     args->stream = stream;
     return nullptr;
@@ -43,5 +43,7 @@ int main() {
   device = 5;
   if (!kf_host1_xla_cuda(&frame)) return 1;
   words[0] = 1, three = 3, two = 4, device = 0;  // probe, which has only a CPU kernel
+  if (!kf_host1_xla_cuda(&frame)) return 1;
+  api.struct_size = offsetof(XLA_FFI_Api, XLA_FFI_DeviceOrdinal_Get);
   return !kf_host1_xla_cuda(&frame);
 }
