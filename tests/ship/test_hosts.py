@@ -110,3 +110,27 @@ def test_xlas_stream_and_device_reach_a_cuda_kernel(libraries, tmp_path):
     assert ran == "3 elements, on XLA's stream: 1" and "invalid device" in absent
     assert other == "probe: x is on the device cuda, but the kernels are for cpu"
     assert "use a later JAX" in old
+
+
+def test_an_op_may_be_called_jax(project):
+    build = """
+        load("@kforge//rules:defs.bzl", "kernel", "kernel_library", "op")
+        op(name = "jax", signature = "(x: f32[1]) -> (y: f32[1])", oracle = "jax.py")
+        kernel(name = "cpu", op = ":jax", srcs = ["jax.c"])
+        kernel_library(name = "ops", kernels = [":cpu"], bindings = ["python"])
+    """
+    source = "void jax(const float* x, float* y) { *y = -*x; }"
+    project.write({"BUILD": build, "jax.py": "def jax(x): return -x", "jax.c": source})
+    project.run("build", "--norun_validations", "//:ops")
+    script = """if True:
+        import importlib, numpy, ops
+        try:
+            import ops.jax
+        except ImportError as error:
+            print(error)
+        print(importlib.reload(ops).jax(numpy.ones(1, "f4")))
+    """
+    refusal, result = run(
+        sys.executable, "-Bc", script, cwd=project.path / "kforge-bin"
+    ).splitlines()
+    assert "ops.jax is an op" in refusal and result == "[-1.]"
