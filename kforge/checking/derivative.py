@@ -212,7 +212,7 @@ class _Pair:
             for name, result in outputs.items()
             if f"d_{name}" in defaults.keys() - inputs.keys() - outputs.keys()
         }
-        known = inputs | outputs | {f"d_{name}": weight for name, weight in weights.items()}
+        known = {**inputs, **outputs} | {f"d_{name}": weight for name, weight in weights.items()}
         given = {name: known.get(name, default) for name, default in defaults.items()}
         if not accepts(self.backward, inputs, given):
             return None

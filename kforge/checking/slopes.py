@@ -75,16 +75,15 @@ class Claim:
     @np.errstate(all="ignore")
     def needlessly_infinite(self, rng: np.random.Generator) -> Wrong | None:
         """An element that is claimed to be NaN or infinite, between two finite slopes."""
-        for element in rng.permutation(np.flatnonzero(~np.isfinite(self.gradient)))[
-            :_SPARE_ELEMENTS
-        ]:
+        suspects = rng.permutation(np.flatnonzero(~np.isfinite(self.gradient)))
+        for element in map(int, suspects[:_SPARE_ELEMENTS]):
             wide, narrow = (self._slope(np.array([element]), step) for step in _COARSE[1:])
             rounding = _FLAT * np.linalg.norm(self.at_point) / _COARSE[-1]
             # An infinite slope shows as one that grows while the step shrinks.
             steep, steeper = (abs(slope.value) + slope.bend for slope in (wide, narrow))
             if self.reach[element] and steeper <= 1.02 * steep + rounding < np.inf:
                 measured = narrow.value / self.reach[element]
-                return Wrong(int(element), self.gradient[element], measured)
+                return Wrong(element, self.gradient[element], measured)
         return None
 
     def _judge_one(self, element: int) -> Wrong | bool:

@@ -10,8 +10,10 @@ from typing import Any, NoReturn
 
 from ..contract.evaluation import OPERATIONS
 from . import native, shapes
+from .abi import Status
+from .errors import CallError
 from .function import Function
-from .gradients import Gradient, NoGradient, no_backward
+from .gradients import Gradient, NoGradient, are_empty, no_backward
 from .kinds import has_tangent
 
 torch: Any = importlib.import_module("torch")  # kforge is type-checked without it
@@ -49,6 +51,11 @@ def _define(namespace: str, function: Function) -> Any:
     on_threads = cache(function.on_threads)
 
     def allocate(*arguments: Any, **named: Any) -> Any:
+        # One meta tensor brings a whole call here, whose real results would stay unwritten.
+        devices = {str(each.device) for each in arguments if isinstance(each, torch.Tensor)}
+        if len(devices) > 1:
+            places = " and ".join(sorted(devices))
+            raise CallError(f"{op.name}: its tensors are on {places}", Status.BAD_DEVICE)
         if not returned:
             return None
         values = (
@@ -114,16 +121,22 @@ def _add_gradient(namespace: str, definition: Any, gradient: Gradient) -> None:
         ctx.set_materialize_grads(False)  # Zeros would hide which outputs the loss depends on.
 
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        def zeros(name: str) -> Any:
+            shape, dtype, device = ctx.layouts[name]
+            return torch.zeros(shape, dtype=dtype, device=device)
+
         def as_gradient(output: str, given: Any, name: str | None) -> Any:
-            shape, dtype, device = ctx.layouts[output]
-            given = torch.zeros(shape, dtype=dtype, device=device) if given is None else given
+            given = zeros(output) if given is None else given
             return given.to(getattr(torch, name)) if name else given
 
         needs = list(zip(inputs_named, ctx.needs_input_grad, strict=False))
+        incoming = _given(dict(zip(outputs_named, gradients, strict=True)))
+        if are_empty(incoming):
+            return tuple(zeros(name) if needed else None for name, needed in needs)
         found = gradient.pull_back(
             _overload(namespace, gradient.backward),
             ctx.scalars | dict(zip(tensors, ctx.saved_tensors, strict=True)),
-            _given(dict(zip(outputs_named, gradients, strict=True))),
+            incoming,
             [name for name, needed in needs if needed],
             as_gradient,
         )

@@ -26,6 +26,12 @@ def no_backward(op: Op, ops: Collection[Op]) -> str:
     )
 
 
+def are_empty(gradients: Mapping[str, Any]) -> bool:
+    """Then the inputs' gradients are zero, and the backward op may not take an empty batch."""
+    # A symbolic size is not asked, as a compiler would have to guard the answer.
+    return all(any(type(n) is int and n == 0 for n in each.shape) for each in gradients.values())
+
+
 class Gradient(NamedTuple):
     forward: Op
     backward: Op

@@ -15,7 +15,7 @@ from ..contract.dtypes import BY_NUMPY
 from .abi import CPU
 from .errors import ArgumentTypeError, CallError, LoadError
 from .function import Function, Values, c_type
-from .gradients import Gradient, NoGradient, no_backward
+from .gradients import Gradient, NoGradient, are_empty, no_backward
 from .native import code_of
 from .tensors import as_blocks, layout_of, pack_address, q4_0, q8_0, unknown_type
 
@@ -111,7 +111,7 @@ class JaxFunction:
             arrived = dict(zip(names, gradients, strict=True))
             incoming = {name: each for name, each in arrived.items() if not _is_zero(each)}
             wanted = [name for name in wanted if BY_NUMPY[layouts[name][1].name].kind == "float"]
-            if not (incoming and wanted):
+            if are_empty(incoming) or not wanted:
                 return (dict.fromkeys(layouts),)
             if not gradient:
                 raise NoGradient(no_backward(op, [each._op for each in self._ops.values()]))

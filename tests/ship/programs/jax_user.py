@@ -129,3 +129,8 @@ def test_an_op_without_a_gradient_may_stand_where_none_flows():
 def test_a_released_library_says_that_it_has_no_handler():
     with pytest.raises(LoadError, match="no handler for JAX"):
         kforge.load(Path(__file__).parents[2] / "released/stored/libops.so").jax()
+
+
+def test_an_empty_batch_gives_gradients_of_zero():
+    gradient = jax.grad(lambda weight: trainable.rmsnorm(normal(0, 4), weight).sum())
+    assert gradient(normal(4)).tolist() == [0] * 4

@@ -198,3 +198,17 @@ def test_a_function_keeps_its_definition_in_a_cycle():
     vars(softmax.__self__).clear()  # as the collector may, before it frees the function
     gc.collect()
     assert softmax.__name__ == "softmax" and softmax.__doc__.startswith("softmax(")
+
+
+def test_a_meta_tensor_among_real_ones_is_refused():
+    real, meta = torch.ones(3), torch.ones(3, device="meta")
+    for op in (ops.rmsnorm, ops.add_into):
+        with pytest.raises(ValueError, match="its tensors are on cpu and meta"):
+            op(real, meta)
+    assert ops.rmsnorm(meta, meta).is_meta
+
+
+def test_an_empty_batch_gives_gradients_of_zero():
+    x, weight = leaf(0, 4), leaf(4)
+    ops.rmsnorm(x, weight).sum().backward()
+    assert x.grad.shape == (0, 4) and weight.grad.tolist() == [0] * 4
