@@ -78,6 +78,9 @@ MISTAKES = [
     ("return x[::0]  #", "the step is zero"),
     ("return np.einsum('ij->ik', x)  #", '"ik" cannot be the result of "ij"'),
     ("return np.einsum('ijk', x)  #", '"ijk" cannot subscript'),
+    ("return np.tensordot(x, x, 3)  #", "cannot sum over 3 axes"),
+    ("return np.tensordot(x, x, ([0, 1], 0))  #", "as many axes of one array"),
+    ("return np.tensordot(x, x[:, None], (0, 1))  #", "do not match"),
     ("if x > 0:  #\n  pass", "neither true nor false"),
     ("return x * ((len(x) > 1) + (len(x) > 2))  #", "`+` of two bools"),
     ("return x & x  #", "bitwise operators take integers"),
@@ -148,6 +151,12 @@ def test_a_gpu_has_room_for_a_selection_but_not_for_any_size_from_data(to_c):
     assert "gpu." in to_c(function(body % "x[x > 0]"), via="mlir", backend="cuda")
     with pytest.raises(KforgeError, match=r"f.py:4:5: on a GPU, the size of this tensor needs"):
         to_c(function(body % "x[int(x[0, 0]):]"), via="mlir", backend="cuda")
+
+
+def test_an_optimised_einsum_is_a_chain_of_products(to_c):
+    chain = function("return np.einsum('ij,kj,kl->il', x, x, x, optimize=%s)")
+    loops = to_c(function("return x @ x.T @ x")).count("for (")
+    assert to_c(chain % True).count("for (") == loops != to_c(chain % False).count("for (")
 
 
 def test_where_supplies_what_shapes_need(to_c):

@@ -224,6 +224,7 @@ _NUMPY: dict[str, Builtin] = {
     "issubdtype": _issubdtype,
     "matmul": reductions.matmul,
     "nonzero": masks.nonzero,
+    "tensordot": reductions.tensordot,
     "vectorize": _vectorize,
     "where": _where,
 }

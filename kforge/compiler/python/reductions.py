@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import combinations
 from string import ascii_letters
 from typing import Literal
 
@@ -12,13 +13,14 @@ from kforge.compiler import walk
 from kforge.compiler.algebra import FALSE, ONE, ZERO, sub
 from kforge.compiler.ir import Const, Expr, Loop, Op, Reduce, Var
 from kforge.compiler.python import arithmetic, layout
-from kforge.compiler.python.builder import Builder, Shape, aligned, unwrapped
+from kforge.compiler.python.builder import Builder, Shape, aligned, as_tuple, unwrapped
 from kforge.compiler.python.objects import describe
 from kforge.compiler.values import Tensor, Value
 
 Combine = Literal["add", "max", "min"]
 
 _NAMES = {"add": "total", "max": "largest", "min": "smallest"}
+_TWO = Const(2)
 _TERM = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 
 
@@ -105,7 +107,54 @@ def einsum(out: Builder, subscripts: object, *operands: object, optimize: object
     result = right.replace("...", batch)
     if len(set(result)) < len(result) or not set(batch) <= set(result) <= set("".join(terms)):
         raise out.error(f'"{right}" cannot be the result of "{left}"')
+    if optimize not in (None, FALSE):
+        while pair := _first_pair(out, arrays, terms, result):
+            places, kept = pair
+            inner = _contract(out, [arrays[n] for n in places], [terms[n] for n in places], kept)
+            arrays = [out.array(inner), *(x for n, x in enumerate(arrays) if n not in places)]
+            terms = [kept, *(x for n, x in enumerate(terms) if n not in places)]
     return _contract(out, arrays, terms, result)
+
+
+def _first_pair(
+    out: Builder, arrays: Sequence[Tensor], terms: Sequence[str], result: str
+) -> tuple[tuple[int, int], str] | None:
+    """Two operands whose own product saves the rest a loop, and the letters that it keeps."""
+    # Narrower types would round or wrap between the steps.
+    if len(arrays) < 3 or any(out.dtype(array) != out.real for array in arrays):
+        return None
+    dimensions = walk.variables(*(size for x in out.parameters for size in x.shape))
+    if walk.variables(*(size for x in arrays for size in x.shape)) - dimensions:
+        return None  # A GPU has no room for a temporary of such a size.
+    found = []
+    for places in combinations(range(len(terms)), 2):
+        own = dict.fromkeys("".join(terms[n] for n in places))
+        others = result + "".join(x for n, x in enumerate(terms) if n not in places)
+        kept = "".join(letter for letter in own if letter in others)
+        is_small = len(kept) <= max(map(len, (result, *terms)))
+        if is_small and len(kept) < len(own) < len(set("".join(terms))):
+            found.append((places, kept))
+    return min(found, key=lambda pair: len(pair[1]), default=None)
+
+
+def tensordot(out: Builder, a: object, b: object, axes: object = _TWO) -> Value:
+    arrays = [out.array(a), out.array(b)]
+    first, second = (len(array.shape) for array in arrays)
+    if not isinstance(axes, tuple):
+        count = out.literal(axes, "`axes`")
+        if not 0 <= count <= min(first, second):
+            raise out.error(f"cannot sum over {count} axes of {describe(a)} and {describe(b)}")
+        axes = tuple(tuple(map(Const, range(start, start + count))) for start in (-count, 0))
+    if len(axes) != 2 or len(as_tuple(axes[0])) != len(as_tuple(axes[1])):
+        raise out.error("`axes` must be a count, or as many axes of one array as of the other")
+    left, right = ascii_letters[:first], list(ascii_letters[first : first + second])
+    for i, j in zip(out.axes(axes[0], first), out.axes(axes[1], second), strict=True):
+        if not out.agree([arrays[0].shape[i]], [arrays[1].shape[j]]):
+            raise out.mismatch(arrays[0].shape, arrays[1].shape)
+        right[j] = left[i]
+    letters = left + "".join(right)
+    result = "".join(letter for letter in letters if letters.count(letter) == 1)
+    return _contract(out, arrays, [left, "".join(right)], result)
 
 
 def matmul(out: Builder, x1: object, x2: object) -> Value:

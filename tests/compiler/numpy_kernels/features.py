@@ -16,6 +16,11 @@ def arrays(x, w, v):
     scaled = centred / sqrt(x.var(axis=-1, keepdims=True) + 1) + v
     products = np.einsum("ij,kj->ik", relu(scaled), w) + x @ w.T + (w @ v)[np.newaxis]
     trace = np.einsum("ii", w @ w.T) + np.dot(v, v) + np.einsum("...j,j", x, v).max()
+    products += np.einsum("ij,kj,kl,ml->im", x, w, w, w, optimize=True) / len(w) / columns
+    products += np.tensordot(
+        np.tensordot(v[:2], x, 0), np.tensordot(w, v[:2], 0), ([0, -1], [2, 1])
+    )
+    trace += np.tensordot(w, w) + np.einsum("j,j,ik,ik", v, v, x, x, optimize="greedy") / x.size
     shifted = x.copy()
     shifted[:, 1:] += shifted[:, :-1]
     shifted[::-1] = shifted * HALF
