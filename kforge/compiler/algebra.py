@@ -149,6 +149,14 @@ def constant(expr: Expr) -> int | None:
     return int(expr.value) if isinstance(expr, Const) and expr.type == "int" else None
 
 
+def may_trap(expr: Expr) -> bool:
+    """Whether it divides integers by what may be 0 or -1, which needs more than the instruction."""
+    match expr:
+        case Op("div" | "mod", (_, divisor), "int"):
+            return (constant(divisor) or 0) <= 0
+    return False
+
+
 def equal(left: Expr, right: Expr) -> bool:
     return left == right or sub(left, right) == ZERO
 

@@ -80,6 +80,7 @@ class Load:
 class Op:
     """Arithmetic, a comparison or a maths function. Integer `div` and `mod` round down.
 
+    A quotient by 0 is 0, so a schedule may work out a size ahead of the test that guards it.
     "select" evaluates both sides. Scheduling adds "threads", the size of the CPU's team, and
     "prefetch", which only asks for the memory of a `Load`.
     """

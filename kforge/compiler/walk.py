@@ -31,6 +31,7 @@ from kforge.compiler.ir import (
 from kforge.compiler.source import Span
 
 Rewrite = Callable[[Expr], Expr]
+Subscripts = Callable[[tuple[Expr, ...]], tuple[Expr, ...]]
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
@@ -124,9 +125,14 @@ def replace_loads(expr: Expr, buffer: Buffer, read: Callable[[tuple[Expr, ...]],
 
 
 def replace_reductions(expr: Expr, values: Mapping[Reduce, Expr]) -> Expr:
+    """Only the outermost."""
     if isinstance(expr, Reduce):
         return values.get(expr, expr)
     return map_operands(expr, lambda operand: replace_reductions(operand, values))
+
+
+def replace_parts(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    return values.get(expr) or map_operands(expr, lambda operand: replace_parts(operand, values))
 
 
 def loops_of(stmt: Stmt) -> tuple[Loop, ...]:
@@ -195,6 +201,11 @@ def expressions(block: Iterable[Stmt]) -> list[Expr]:
     return [expr for stmt in statements(block) for expr in own_expressions(stmt)]
 
 
+def totals(block: Iterable[Stmt]) -> list[Reduce]:
+    """The distinct `certain_reductions` of the block's expressions."""
+    return list(dict.fromkeys(x for expr in expressions(block) for x in certain_reductions(expr)))
+
+
 def map_own_expressions(stmt: Stmt, rewrite: Rewrite) -> Stmt:
     """Rewrites `own_expressions`, apart from the shape of an allocation."""
     match stmt:
@@ -229,18 +240,18 @@ def substitute_in(block: Block, values: Mapping[Var, Expr]) -> Block:
     return map_expressions(block, lambda expr: substitute(expr, values))
 
 
-def move(block: Block, old: Buffer, new: Buffer, dropped_axes: int = 0) -> Block:
-    """Makes every use of `old` a use of `new`, which may lack its leading axes."""
+def move(block: Block, old: Buffer, new: Buffer, place: Subscripts = tuple) -> Block:
+    """Makes every use of `old` a use of `new`, at the subscripts that `place` gives for its own."""
 
     def redirect(stmt: Stmt) -> Stmt:
         if isinstance(stmt, Alloc) and stmt.buffer is old:
             return replace(stmt, buffer=new)
         if isinstance(stmt, Store) and stmt.buffer is old:
-            return replace(stmt, buffer=new, indices=stmt.indices[dropped_axes:])
+            return replace(stmt, buffer=new, indices=place(stmt.indices))
         return stmt
 
     def read(indices: tuple[Expr, ...]) -> Expr:
-        return Load(new, indices[dropped_axes:])
+        return Load(new, place(indices))
 
     block = map_expressions(block, lambda expr: replace_loads(expr, old, read))
     return map_statements(block, redirect)

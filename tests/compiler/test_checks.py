@@ -52,6 +52,14 @@ def running(x):
         total += x[i]
     return total / len(x), np.cumsum(x)[-1] / len(x)
 
+def strided(x, k):
+    y = x.copy()
+    for i in range(len(x)):
+        if k > 0:
+            for j in range(len(x) // k):
+                y[i] += x[j * k]
+    return y
+
 def largest(x, k):
     return x[:k].max()
 
@@ -115,6 +123,15 @@ fn ramp(x: Tensor<f32, [N]>, k: i64) -> f32 {
 
 fn at(x: Tensor<f32, [N]>, k: i64) -> f32 { return x[k] }
 
+fn divided(x: Tensor<i64, [N]>, k: i64) -> (Tensor<i64, [N]>, Tensor<i64, [N]>) {
+  return x / k, x % k
+}
+
+fn strided(x: Tensor<f32, [N]>, k: i64) -> Tensor<f32, [N]> {
+  var y[i in 0..N] = x[i] + if k > 0 { sum(j in 0..N / k) x[j * k] } else { 0.0 }
+  return y
+}
+
 fn means(x: Tensor<f32, [R, C]>) -> (f32, Tensor<f32, [C]>, Tensor<f32, [1]>, f32) {
   var columns[c] = (sum(r) x[r, c]) / R
   var row[r in 0..1] = mean(x[r])
@@ -132,6 +149,8 @@ SIGNATURES = {
     "largest": "(x: f32[N], k: i64) -> (y: f32)",
     "ramp": "(x: f32[N], k: i64) -> (y: f32)",
     "at": "(x: f32[N], k: i64) -> (y: f32)",
+    "divided": "(x: i64[N], k: i64) -> (quotient: i64[N], rest: i64[N])",
+    "strided": "(x: f32[N], k: i64) -> (y: f32[N])",
     "positive": "(x: f32[N]) -> (y: f32[N])",
     "means": "(x: f32[R, C]) -> (whole: f32, columns: f32[C], row: f32[1], product: f32)",
 }
@@ -268,3 +287,19 @@ def test_what_can_be_proved_is_not_checked(compile_tl):
     }"""
     assert "failure" not in compile_tl(guarded)[0]
     assert "failure" in compile_tl(guarded.replace("n > 0", "n >= 0"))[0]
+
+
+@pytest.mark.parametrize("route", ON_CPU)
+def test_a_division_that_the_source_guards_is_harmless_ahead_of_its_loop(kernels, route):
+    strided, x = load(kernels, route, "strided")["strided"], np.arange(4, dtype="f4")
+    assert strided(x, 2).tolist() == [2, 3, 4, 5]
+    assert strided(x, 0).tolist() == [0, 1, 2, 3]
+
+
+def test_no_division_of_integers_stops_the_process(kernels):
+    divided = load(kernels, "tl", "divided")["divided"]
+    for x in ([-(2**63), 7, -7], [-(2**63), *range(-9, 10)]):
+        for k in (0, -1, 1, 2, -3):
+            quotient, rest = divided(np.array(x), k)
+            assert quotient.tolist() == [(a // k + 2**63) % 2**64 - 2**63 if k else 0 for a in x]
+            assert rest.tolist() == [a % k if k else a for a in x]

@@ -22,6 +22,9 @@ import numpy as np
 def plain(a, b):
     return a @ b
 
+def squashed(a, b):
+    return np.tanh(a @ b)
+
 def doubles(a, b):
     return (a.T[:, None, :] * b).sum(axis=2).T
 
@@ -74,6 +77,7 @@ def loops(a, b):
 """
 OPS = {
     "plain": "(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N])",
+    "squashed": "(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N])",
     "doubles": "(a: f64[K, M], b: f64[N, K]) -> (y: f64[N, M])",
     "gated": "(x: f32[T, D], up: bf16[F, D], gate: f16[F, D], inout y: f32[T, F]) -> ()",
     "conv": "(x: f32[B, C, H, W], w: f32[O, C, R, S]) -> (y: f32[B, O, H - R + 1, W - S + 1])",
@@ -206,6 +210,25 @@ def test_rows_go_through_two_products_in_bands_if_they_are_independent(built, na
     for t, s, d, e in itertools.product((1, 17, 63, 64, 101), (5, 70), (3, 40), (2, 35)):
         q, k, v = whole(*batch, t, d) / 4, whole(*batch, s, d) / 2, whole(*batch, s, e)
         np.testing.assert_allclose(kernel(q, k, v), oracle(name)(q, k, v), atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("attend", [[(t, 40), (70, 40), (70, 35)] for t in range(90, 240, 7)]),
+        ("heads", [[(h, t, 40), (h, 70, 40), (h, 70, 35)] for h, t in [(2, 49), (3, 55), (9, 9)]]),
+        ("squashed", [[(20, 40), (40, n)] for n in range(16, 110)]),
+    ],
+)
+def test_no_bit_depends_on_the_number_of_threads(built, name, shapes):
+    """A model's team grows and shrinks as it runs."""
+    kernels, rng = (
+        [load(built, name, threads) for threads in (1, 2, 3, 5)],
+        np.random.default_rng(0),
+    )
+    for each in shapes:
+        arguments = [rng.standard_normal(shape, "f4") / 2 for shape in each]
+        assert len({kernel(*arguments).tobytes() for kernel in kernels}) == 1, each
 
 
 def test_a_long_reduction_to_a_scalar_is_shared_among_threads(built):

@@ -308,3 +308,26 @@ def test_a_model_rounds_only_in_the_calls_that_ask(parser, tmp_path):
     assert len(functions) == 7, "floats need no second copy"
     rounding = {name for name, text in functions.items() if re.search(INSTRUCTIONS, text)}
     assert rounding == {"matmul_rounding_q8_0", "matmul_rounding_q4_0"}
+
+
+OVERWRITING = """
+fn shift(to: Tensor<f32, [N]>, source: Tensor<f32, [N]>) {
+  for i in 1..N { to[i] = source[i - 1] }
+}
+
+fn run(x: Tensor<f32, [N]>) -> Tensor<f32, [N]> {
+  var y = x + 1
+  shift(y, may_round(y))
+  return y
+}
+"""
+
+
+def test_may_round_hides_no_tensor_that_a_models_call_also_writes(parser, tmp_path):
+    (path := tmp_path / "m.tl").write_text(OVERWRITING)
+    checker = ModelChecker(modules.load_files([str(path)], parser), {}, str(path), [])
+    calls = [x for x in checker.model(["run"], parser).entry_points[0].body if hasattr(x, "entry")]
+    assert calls
+    for call in calls:
+        buffers = [x.buffer for x in call.arguments if hasattr(x, "buffer")]
+        assert len(set(buffers)) == len(buffers)

@@ -115,10 +115,10 @@ def test_a_loop_that_cannot_be_parallel_says_why(compile_tl, body, why, backend)
 
 def test_a_function_replaces_the_librarys_even_inside_the_library(compile_tl):
     text = f"{HEAD} {{ return silu(x) }}"
-    assert "math.exp" in compile_tl(text)[0]
+    assert "@kf_exp" in compile_tl(text)[0]
     replaced = compile_tl(text + " fn sigmoid(v: f32) -> f32 { return tanh(v) }")[0]
-    assert "math.tanh" in replaced
-    assert "math.exp" not in replaced
+    assert "@kf_tanh" in replaced
+    assert "@kf_exp" not in replaced
 
 
 LONG_PROGRAMS = {

@@ -88,7 +88,7 @@ def expected(*args):
 
 @pytest.mark.parametrize("ends", RANGES.values(), ids=RANGES)
 def test_each_row_gets_its_own_range(kernel, ends):
-    for t, d in itertools.product((2, 17, 18, 22, 41, 75), (3, 19)):
+    for t, d in itertools.product((1, 2, 17, 18, 22, 41, 75), (3, 19)):
         args = [*arguments(t, d), *ends]
         np.testing.assert_array_equal(kernel(*args), expected(*args))
 

@@ -108,9 +108,9 @@ def test_each_axis_is_a_row_where_it_applies(act):
     assert "y[0]" in act.run("test", ":own_test", code=3).stderr
 
 
-@pytest.mark.parametrize("via", ["mlir", "fortran"])
-def test_numpy_calls_sleef(act, via):
-    assert vector_calls(act, f":{via}_sleef") >= {("sleef", "tanhf"), ("sleef", "erff")}
+def test_numpy_calls_sleef_for_what_its_route_lacks(act):
+    assert vector_calls(act, ":fortran_sleef") >= {("sleef", "tanhf"), ("sleef", "erff")}
+    assert vector_calls(act, ":mlir_sleef") == {("sleef", "cosf")}
 
 
 def test_libmvec_serves_the_functions_that_it_has(act):

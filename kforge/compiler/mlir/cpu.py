@@ -46,10 +46,10 @@ class CpuEmitter(Statements):
 
     def __init__(self, out: Writer, contract: bool) -> None:
         super().__init__(out, contract)
-        self._in_register_block = False
+        self._in_register_block = self._in_tail = False
         self._apart: set[int] = set()
         self._symbol = ""
-        self._maths = maths.Maths(out, self._fusable)
+        self._maths = maths.Maths(out, contract)
 
     def values(self, expr: Expr, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
         match expr:
@@ -132,10 +132,12 @@ class CpuEmitter(Statements):
         if name == "threads":
             return self._openmp("omp_get_max_threads")
         x = operands[0]
-        if name not in maths.NAMES or x.element != "f32" or (x.lanes == 1 and self._fusable):
+        is_free = x.lanes == 1 and self._fusable and not self._in_tail
+        if name not in maths.NAMES or x.element != "f32" or is_free:
             return super().apply(name, operands)
         if x.lanes == 1:
-            # Under strict rounding, a value must not depend on whether it is in a vector.
+            # A value must not depend on whether it is in a vector: under strict rounding, nor in a
+            # tile's tail, which moves with the number of threads.
             lanes = self.apply(name, [self.out.spread(x, _NARROWEST_VECTOR)])
             return self.out.pure(f"vector.extract {lanes}[0] : f32 from {lanes.type}", "f32")
         return self._maths.call(name, x)
@@ -175,8 +177,9 @@ class CpuEmitter(Statements):
         out = self.out
         if depth == len(nest.loops):
             self._in_register_block = max(nest.simd.unroll, default=1) > 1
+            self._in_tail = nest.simd.lanes is not None
             self.straight(nest.body, [dict(point) for point in points], None)
-            self._in_register_block = False
+            self._in_register_block = self._in_tail = False
             return
         loop, unroll = nest.loops[depth], nest.simd.unroll[depth]
         start, stop = self.scalar(loop.start, points[0]), self.scalar(loop.stop, points[0])

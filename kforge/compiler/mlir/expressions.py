@@ -74,6 +74,9 @@ class Expressions(ABC):
                 ]
             case Op(name, ()):
                 return [self.apply(name, ())] * len(points)
+            case Op("div" | "mod" as name, (above, below), "int") if algebra.may_trap(expr):
+                sides = (self.values(arg, points, lanes) for arg in (above, below))
+                return [self._divide(name, *pair) for pair in zip(*sides, strict=True)]
             case Op():
                 columns = [self.values(arg, points, lanes) for arg in expr.args]
                 return [self.apply(expr.name, operands) for operands in zip(*columns, strict=True)]
@@ -113,6 +116,17 @@ class Expressions(ABC):
         if name == "abs":
             return out.arith("arith.maxsi", first, out.arith("arith.muli", first, -1))
         return out.arith(_INTEGER_OPS[name], *operands)
+
+    def _divide(self, name: str, above: Value, below: Value) -> Value:
+        """The instruction can trap on 0 and -1, for which the quotient is the product."""
+        out = self.out
+        is_product = out.arith("arith.cmpi ult,", out.arith("arith.addi", below, 1), 2)
+        divisor = self.apply("select", [is_product, out.constant(1), below])
+        choices = self.apply("mul", [above, below]), self.apply("div", [above, divisor])
+        quotient = self.apply("select", [is_product, *choices])
+        if name == "div":
+            return quotient
+        return self.apply("sub", [above, self.apply("mul", [quotient, below])])
 
     def combine(self, op: str, total: Value, term: Value) -> Value:
         """One step of a reduction."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kforge.compiler.mlir.writer import Value, Writer
+from kforge.compiler.mlir.writer import Value, Writer, types
 
 NAMES = ("exp", "erf", "tanh")
 
@@ -29,8 +29,8 @@ _INLINED = 'attributes {llvm.linkage = #llvm.linkage<internal>, passthrough = ["
 
 
 class Maths:
-    def __init__(self, out: Writer, flags: str) -> None:
-        self._out, self._flags = out, flags
+    def __init__(self, out: Writer, contract: bool) -> None:
+        self._out, self._contract = out, contract
         self._defined: set[str] = set()
 
     def call(self, name: str, x: Value) -> Value:
@@ -52,11 +52,11 @@ class Maths:
         x = self._where(self._do("cmpf ogt,", x, 89.0), 89.0, x)
         # Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits: here n + 2 * 127.
         shifter = 12582912.0 + 254
-        shifted = self._do("addf", self._do("mulf", x, 1.44269504), shifter)
+        shifted = self._multiply_add(x, 1.44269504, shifter)
         n = self._do("subf", shifted, shifter)
         # ln 2 in two parts, the first short enough that its product with n is exact.
         for part in (0.693359375, -2.12194440e-4):
-            x = self._do("subf", x, self._do("mulf", n, part))
+            x = self._multiply_add(n, -part, x)
         result = self._polynomial(_EXP, x)
         # 2^n as two factors, each a normal number.
         both = out.convert("arith.bitcast", shifted, "i32")
@@ -69,7 +69,7 @@ class Maths:
     def _erf(self, x: Value) -> Value:
         size = self._out.arith("math.absf", x)
         excess = self._polynomial(_ERF_NEAR, self._do("mulf", x, x))
-        near = self._do("addf", self._do("mulf", size, excess), size)
+        near = self._multiply_add(size, excess, size)
         past = self._do("subf", self._where(self._do("cmpf olt,", size, 4.0), size, 4.0), 1.0)
         far = self._do("subf", 1.0, self._exp(self._polynomial(_ERF_FAR, past)))
         return self._odd(x, self._do("cmpf oge,", size, 1.0), far, near)
@@ -77,7 +77,7 @@ class Maths:
     def _tanh(self, x: Value) -> Value:
         size, square = self._out.arith("math.absf", x), self._do("mulf", x, x)
         excess = self._do("mulf", self._polynomial(_TANH_NEAR, square), square)
-        near = self._do("addf", self._do("mulf", size, excess), size)
+        near = self._multiply_add(size, excess, size)
         # Clamped, so that the quotient is never a slow subnormal.
         most = self._where(self._do("cmpf olt,", size, 10.0), size, 10.0)
         grown = self._do("addf", self._exp(self._do("addf", most, most)), 1.0)
@@ -90,12 +90,19 @@ class Maths:
     def _polynomial(self, coefficients: Sequence[float], x: Value) -> Value:
         total = self._out.constant(coefficients[0], "f32", x.lanes)
         for coefficient in coefficients[1:]:
-            total = self._do("addf", self._do("mulf", total, x), coefficient)
+            total = self._multiply_add(total, x, coefficient)
         return total
 
+    def _multiply_add(self, x: Value, factor: Value | float, term: Value | float) -> Value:
+        """Left to itself, LLVM would fuse these in a whole vector and not always in one lane."""
+        if not self._contract:
+            return self._do("addf", self._do("mulf", x, factor), term)
+        operands = self._vectors(x, factor, term)
+        call = f"llvm.intr.fmuladd({', '.join(map(str, operands))})"
+        return self._out.pure(f"{call} : ({types(operands)}) -> {x.type}", "f32", x.lanes)
+
     def _do(self, name: str, left: Value | float, right: Value | float) -> Value:
-        flags = self._flags if name in ("addf", "subf", "mulf") else ""
-        return self._out.arith(f"arith.{name}", *self._vectors(left, right), flags=flags)
+        return self._out.arith(f"arith.{name}", *self._vectors(left, right))
 
     def _where(self, test: Value, then: Value | float, otherwise: Value | float) -> Value:
         first, second = self._vectors(then, otherwise)

@@ -26,10 +26,11 @@ def reduce(emitter: Expressions, expr: Reduce, points: Sequence[Point]) -> list[
     out, index = emitter.out, expr.loop.index
     start, stop = (emitter.scalar(x, points[0]) for x in (expr.loop.start, expr.loop.stop))
     variables = {load: Var("stream", load.type) for load in _streams(expr.value, expr.loop)}
+    names: dict[Expr, Expr] = dict(variables.items())
     streams = {
         load: _opened(emitter, load, [{**x, index: start} for x in points]) for load in variables
     }
-    term, lanes = _with_variables(expr.value, variables), Lanes(index, _LANES)
+    term, lanes = walk.replace_parts(expr.value, names), Lanes(index, _LANES)
     # The others are read again and again, so they are in a cache.
     fetched = max(streams, key=lambda load: len(set(streams[load])), default=None)
     blocks = [load for load in streams if load.buffer.dtype in QUANTIZED]
@@ -106,12 +107,6 @@ def _opened(emitter: Expressions, load: Load, points: Sequence[Point]) -> list[S
 
 def _is_one_factor(var: Var, product: Expr) -> bool:
     return var in walk.operands(product) and sum(part is var for part in walk.parts(product)) == 1
-
-
-def _with_variables(expr: Expr, variables: dict[Load, Var]) -> Expr:
-    if isinstance(expr, Load) and expr in variables:
-        return variables[expr]
-    return walk.map_operands(expr, lambda operand: _with_variables(operand, variables))
 
 
 def _folded(emitter: Expressions, op: str, vectors: Sequence[Value]) -> list[Value]:

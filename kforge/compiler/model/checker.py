@@ -173,12 +173,13 @@ class ModelChecker(Globals):
             written = [p in stored for p in kernel.parameters[: len(arguments)]]
 
         buffers = [x.buffer if isinstance(x, Tensor) else None for x in arguments]
+        viewed = [x.buffer for x in plain if isinstance(x, Tensor)]
         for position, part in enumerate(passed):
             if written[position] and isinstance(part, ir.Part):
                 if part.buffer is not buffers[position] or not part.buffer.writable:
                     what = "this is written, so it must be contiguous and not a weight"
                     raise CompileError(spans[position], what)
-                if buffers.count(part.buffer) > 1 and not is_given:
+                if viewed.count(part.buffer) > 1 and not is_given:
                     return super().apply(function, arguments, spans, span)
         with self.entering(function, frame):
             results = [self._output(function, declared) for declared in function.results]

@@ -1,7 +1,8 @@
 """Takes a band of rows through two contractions and what lies between them, such as a softmax.
 
 The temporaries that they pass along, as attention does its scores, shrink to one band for each
-thread. Every element is computed as before.
+thread. Every element is computed as before: no band is too short to be packed, so the result does
+not depend on the number of threads.
 """
 
 from __future__ import annotations
@@ -10,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kforge.compiler import algebra, ir, walk
-from kforge.compiler.algebra import ONE, add, ceil_div, maximum, mul, sub
-from kforge.compiler.ir import Alloc, Block, Buffer, Const, Expr, Load, Loop, Nest, Op, Stmt, Var
-from kforge.compiler.schedule import dependence, packing, tiling
-from kforge.compiler.schedule.blocking import Blocking
+from kforge.compiler.algebra import ONE, ZERO, add, ceil_div, maximum, mul, sub
+from kforge.compiler.ir import Alloc, Block, Buffer, Const, Expr, Loop, Nest, Op, Stmt, Var
+from kforge.compiler.schedule import dependence, packing
+from kforge.compiler.schedule.blocking import FEW_ROWS, Blocking
 from kforge.compiler.schedule.contractions import Loops, recognise, steps
 
 _MAX_REACH = 24  # statements
@@ -137,14 +138,19 @@ def _fused(
 ) -> Stmt:
     first, (*batch, rows) = chain.nests[0]
     span, count, unit = first.span, steps([rows]), Const(blocking.register_rows)
-    most = mul(ceil_div(Const(blocking.rows), mul(Const(4), unit)), unit)
+    # Bands differ by one register tile at most, and are about half as tall as this at least.
+    tallest = max(-(-blocking.rows // 4), 2 * (FEW_ROWS + blocking.register_rows))
+    most = mul(ceil_div(Const(tallest), unit), unit)
     team = ONE if batch else threads
     pieces = maximum(mul(ceil_div(ceil_div(count, most), team), team), ONE)
-    height = mul(maximum(ceil_div(ceil_div(count, pieces), unit), ONE), unit)
     # Inside a team, the number of threads may read differently.
-    chosen = Var(names.fresh("height"))
-    size = height if threads == ONE else chosen
-    bands, start, length = tiling.strips(rows, size, names.fresh("rows_band"))
+    chosen = Var(names.fresh("bands"))
+    bands = Loop(Var(names.fresh("rows_band")), ZERO, pieces if threads == ONE else chosen)
+    low, high = (
+        add(rows.start, mul(algebra.div(mul(ceil_div(count, unit), number), bands.stop), unit))
+        for number in (bands.index, add(bands.index, ONE))
+    )
+    start, length = Var(names.fresh("first")), sub(algebra.minimum(high, rows.stop), low)
     outer = [replace(loop, index=Var(names.fresh(loop.index.name))) for loop in batch]
     starts = [*(loop.index for loop in outer), start]
     taken = Var(names.fresh("rows"))
@@ -160,13 +166,15 @@ def _fused(
         sizes = [*lengths[:-1], algebra.minimum(most, count)]
         body = _shrunk(body, alloc.buffer, chain.axes[alloc.buffer], starts, sizes)
     whole: Block = (*own, *(nest for nest, _ in chain.nests))
-    fused = Nest((*outer, bands), (ir.Assign(taken, length, span), *body), span)
+    opening = ir.Assign(start, low, span), ir.Assign(taken, length, span)
+    fused = Nest((*outer, bands), (*opening, *body), span)
     if threads == ONE:
         return fused
     # With few rows, threads must share out the columns instead.
     enough = mul(Const(2 * packing.LEAST_SIDE), threads)
     has_enough = Op("ge", (steps([*batch, rows]), enough), "bool")
-    return ir.If(has_enough, (ir.Assign(chosen, height, span), fused), whole, span)
+    suits = Op("and", (has_enough, Op("gt", (count, Const(FEW_ROWS)), "bool")), "bool")
+    return ir.If(suits, (ir.Assign(chosen, pieces, span), fused), whole, span)
 
 
 def _shrunk(
@@ -180,11 +188,4 @@ def _shrunk(
     def shifted(at: tuple[Expr, ...]) -> tuple[Expr, ...]:
         return tuple(sub(x, start_of[n]) if n in start_of else x for n, x in enumerate(at))
 
-    def shift(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, ir.Store) and stmt.buffer is old:
-            stmt = replace(stmt, indices=shifted(stmt.indices))
-        return walk.map_own_expressions(
-            stmt, lambda expr: walk.replace_loads(expr, old, lambda at: Load(old, shifted(at)))
-        )
-
-    return walk.move(walk.map_statements(block, shift), old, new)
+    return walk.move(block, old, new, shifted)

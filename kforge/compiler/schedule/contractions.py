@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kforge.compiler import algebra, walk
@@ -29,7 +29,7 @@ class Product:
         """The term, given other spellings of the two factors."""
         if self.formula is None:
             return Op("mul", (left, right), self.total.type)
-        return _replaced(self.formula, {self.left: left, self.right: right})
+        return walk.replace_parts(self.formula, {self.left: left, self.right: right})
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,13 @@ def recognise(nest: Nest, *, any_formula: bool = False) -> Contraction | None:
 
     With `any_formula`, the two factors need not meet in a product.
     """
-    if not walk.is_straight(nest.body) or any(loop.hint for loop in nest.loops):
+    if nest.unit or not walk.is_straight(nest.body) or any(loop.hint for loop in nest.loops):
         return None
     changed, targets = walk.changed(nest.body), written(nest)
     # The results are kept with their columns side by side, and are best stored that way.
     loops = sorted(nest.loops, key=lambda x: all(stride(t, x.index) == ONE for t in targets))
-    expressions = walk.expressions(nest.body)
-    totals = dict.fromkeys(x for expr in expressions for x in walk.certain_reductions(expr))
     found: dict[tuple[Loops, Loops], list[Product]] = {}
-    for total in totals:
+    for total in walk.totals(nest.body):
         if (product := _product(total, loops, changed)) and (any_formula or not product.formula):
             rows = _only_in(product.left, product.right, loops)
             columns = _only_in(product.right, product.left, loops)
@@ -108,14 +106,10 @@ def _meeting(term: Expr, loops: Sequence[Loop]) -> Op | None:
         match part:
             case Op(_, (left, right)) if left.type == right.type == term.type:
                 if _only_in(left, right, loops) and _only_in(right, left, loops):
-                    rest = _replaced(term, {left: ZERO, right: ZERO})
+                    rest = walk.replace_parts(term, {left: ZERO, right: ZERO})
                     if all(isinstance(x, Op | Const) for x in walk.parts(rest)):
                         return part
     return None
-
-
-def _replaced(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
-    return values.get(expr) or walk.map_operands(expr, lambda part: _replaced(part, values))
 
 
 def _decided(expr: Expr, facts: Facts) -> Expr:

@@ -235,7 +235,7 @@ def _sink(slots: _Slots, alloc: Alloc) -> bool:
     if not all(algebra.equal(at[0], loop.loop.index) for at in walk.accesses((loop,), buffer)):
         return False
     row = replace(buffer, shape=buffer.shape[1:], capacity=(buffer.capacity or buffer.shape)[1:])
-    body = walk.move((alloc, *loop.body), buffer, row, dropped_axes=1)
+    body = walk.move((alloc, *loop.body), buffer, row, lambda at: at[1:])
     slots.put(users[0], replace(loop, body=body))
     return True
 

@@ -8,7 +8,6 @@ The rows at the ends of a band, which a neighbour reads, are written once all th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.algebra import ZERO, add, mul, sub
@@ -127,16 +126,8 @@ class _Roller:
 
     def _one_row(self, nest: Nest, row: Expr, new: Buffer, slot: Sequence[Expr]) -> Nest:
         """The nest's work on one row, with `new[*slot]` for that row of the passed array."""
-        old = self._alloc.buffer
-
-        def redirect(stmt: Stmt) -> Stmt:
-            if isinstance(stmt, ir.Store) and stmt.buffer is old:
-                stmt = replace(stmt, buffer=new, indices=(*slot, *stmt.indices[1:]))
-            return walk.map_own_expressions(
-                stmt, lambda x: walk.replace_loads(x, old, lambda at: Load(new, (*slot, *at[1:])))
-            )
-
-        body = walk.substitute_in(tuple(map(redirect, nest.body)), {nest.loops[0].index: row})
+        body = walk.move(nest.body, self._alloc.buffer, new, lambda at: (*slot, *at[1:]))
+        body = walk.substitute_in(body, {nest.loops[0].index: row})
         return Nest(nest.loops[1:], body, nest.span)
 
     def _buffer(self, name: str, *leading: Expr) -> Buffer:

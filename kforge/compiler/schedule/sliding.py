@@ -231,17 +231,8 @@ class _Bands:
         if _stages_using(old, body) < 2:
             return walk.move(body, old, replace(old, shape=sizes, capacity=None))
         new = self._buffer(old.name, old.dtype, sizes)
-
-        def moved(stmt: Stmt) -> Stmt:
-            if isinstance(stmt, ir.Store) and stmt.buffer is old:
-                stmt = replace(stmt, buffer=new, indices=(self._row, *stmt.indices))
-            stmt = walk.map_blocks(stmt, lambda block: tuple(x for x in block if x != alloc))
-            read = partial(
-                walk.replace_loads, buffer=old, read=lambda x: Load(new, (self._row, *x))
-            )
-            return walk.map_own_expressions(stmt, read)
-
-        return walk.map_statements(body, moved)
+        body = tuple(walk.map_blocks(x, lambda s: tuple(y for y in s if y != alloc)) for x in body)
+        return walk.move(body, old, new, lambda at: (self._row, *at))
 
     def _buffer(self, name: str, dtype: str, shape: tuple[Expr, ...]) -> Buffer:
         buffer = Buffer(self._names.fresh(name), dtype, (self._most, *shape))

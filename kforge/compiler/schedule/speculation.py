@@ -40,8 +40,8 @@ def _always_evaluated(expr: Expr) -> Iterator[Expr]:
 
 def is_safe(expr: Expr, loops: Mapping[Var, Loop]) -> bool:
     match expr:
-        case Op("div" | "mod", (_, divisor), "int"):
-            return (algebra.constant(divisor) or 0) > 0
+        case Op():
+            return not algebra.may_trap(expr)
         case Load():
             pairs = zip(expr.indices, expr.buffer.shape, strict=True)
             return all(_within(index, size, loops) for index, size in pairs)

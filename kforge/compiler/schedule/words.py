@@ -72,8 +72,7 @@ def _products(nest: Nest, rounding: Rounding) -> list[_Product]:
     """Those that share their loop over the weights' rows with the first."""
     if nest.unit or not walk.is_straight(nest.body) or any(loop.hint for loop in nest.loops):
         return []
-    expressions, changed = walk.expressions(nest.body), walk.changed(nest.body)
-    totals = dict.fromkeys(x for expr in expressions for x in walk.certain_reductions(expr))
+    totals, changed = walk.totals(nest.body), walk.changed(nest.body)
     found = [
         product
         for total in totals

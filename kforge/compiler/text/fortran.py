@@ -46,7 +46,7 @@ _KINDS = {
 }
 _TYPES = {name: "{}({})".format(*dtype.fortran) for name, dtype in DTYPES.items()}
 _INFIX = INFIX | {"ne": ("/=", RELATION)}
-_OF_INTEGERS = {"div": "floor_div", "mod": "modulo", "and": "iand", "or": "ior", "xor": "ieor"}
+_OF_INTEGERS = {"div": "floor_div", "mod": "floor_mod", "and": "iand", "or": "ior", "xor": "ieor"}
 _OWN = ("max", "min", "floor", "ceil", "round", "log2")
 _INTRINSICS = """abs aint anint char huge iand ieor int ior ishft logical max merge min modulo real
 shifta sign transfer iso_c_binding infinity"""

@@ -164,9 +164,7 @@ def _by_rows(nest: Nest, reduction: Reduce, names: Names) -> Block:
     else:
         total, adding = accumulated(reduction)
 
-    def finished(expr: Expr) -> Expr:
-        return total if expr == reduction else walk.map_operands(expr, finished)
-
+    finished = partial(walk.replace_parts, values={reduction: total})
     return (*adding, *loop(walk.map_expressions(nest.body, finished)))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.ir import Alloc, Assign, Block, Buffer, Expr, Load, Nest, Stmt, Store
@@ -36,7 +35,7 @@ def distributed(nest: Nest, names: ir.Names) -> Block | None:
             case Alloc(buffer) if is_rectangular:
                 wide = replace(buffer, shape=shape + buffer.shape, capacity=None)
                 result.append(Alloc(wide, stmt.span))
-                rest = _widened(rest, buffer, wide, at)
+                rest = walk.move(rest, buffer, wide, lambda own: at + own)
             case Store():
                 result.append(replace(nest, body=(stmt,)))
             case Nest() if is_rectangular:
@@ -51,13 +50,3 @@ def distributed(nest: Nest, names: ir.Names) -> Block | None:
 
 def _are_fixed(expressions: tuple[Expr, ...]) -> bool:
     return all(map(walk.is_fixed, expressions))
-
-
-def _widened(block: Block, old: Buffer, new: Buffer, at: tuple[Expr, ...]) -> Block:
-    def redirect(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, Store) and stmt.buffer is old:
-            return replace(stmt, buffer=new, indices=at + stmt.indices)
-        return stmt
-
-    read = partial(walk.replace_loads, buffer=old, read=lambda indices: Load(new, at + indices))
-    return walk.map_statements(walk.map_expressions(block, read), redirect)

@@ -78,26 +78,17 @@ def form_of(nest: Nest) -> Form | None:
     return form if form and form.conditions() is not None else None
 
 
-def outermost(nest: Nest) -> list[Reduce]:
-    expressions = walk.expressions(nest.body)
-    return list(dict.fromkeys(x for expr in expressions for x in walk.certain_reductions(expr)))
-
-
-def swapped(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
-    return values.get(expr) or walk.map_operands(expr, partial(swapped, values=values))
-
-
 def _stacked(nest: Nest) -> Form | None:
     masks: dict[Expr, Expr] = {}
-    for inner in (x for total in outermost(nest) for x in _inside(total)):
+    for inner in (x for total in walk.totals(nest.body) for x in _inside(total)):
         used = tuple(sorted(walk.variables(inner), key=lambda var: var.name))
         masks.setdefault(inner, Op(f"inner{len(masks)}", used, inner.type))
     if not masks or walk.reads(*masks) & walk.changed(nest.body):
         return None
-    masked = walk.map_expressions(nest.body, partial(swapped, values=masks))
+    masked = walk.map_expressions(nest.body, partial(walk.replace_parts, values=masks))
     if not (found := recognise(replace(nest, body=masked))):
         return None
-    unmasked = partial(swapped, values={mask: inner for inner, mask in masks.items()})
+    unmasked = partial(walk.replace_parts, values={mask: inner for inner, mask in masks.items()})
     products, inside = [], {}
     for product in found.products:
         total, left, right = map(unmasked, (product.total, product.left, product.right))
@@ -118,7 +109,7 @@ def _inside(total: Reduce) -> Iterator[Reduce]:
 
 
 def _folded(nest: Nest) -> Form | None:
-    folds = outermost(nest)
+    folds = walk.totals(nest.body)
     if len(folds) != 1 or not walk.reductions((fold := folds[0]).value):
         return None
     bounds, columns = (fold.loop.start, fold.loop.stop), (fold.loop,)
@@ -142,9 +133,9 @@ def _between(
     found = recognise(_computing(value, nest, batch + rows + columns))
     products = found.products if found else ()
     down, across = ({loop.index for loop in loops} for loops in (rows, columns))
-    if walk.reductions(swapped(value, {x.total: Const(0, x.total.type) for x in products})) or any(
-        walk.variables(x.left) & across or walk.variables(x.right) & down for x in products
-    ):
+    if walk.reductions(
+        walk.replace_parts(value, {x.total: Const(0, x.total.type) for x in products})
+    ) or any(walk.variables(x.left) & across or walk.variables(x.right) & down for x in products):
         return ()
     return products
 

@@ -23,7 +23,7 @@ from kforge.compiler.algebra import ONE, TRUE, ZERO, add, mul
 from kforge.compiler.ir import Block, Buffer, Const, Expr, Load, Loop, Nest, Op, Stmt, Store, Var
 from kforge.compiler.schedule import tiling
 from kforge.compiler.schedule.contractions import Loops, Product, steps
-from kforge.compiler.schedule.gpu_tiles.forms import Form, swapped
+from kforge.compiler.schedule.gpu_tiles.forms import Form
 from kforge.compiler.schedule.gpu_tiles.options import Options
 from kforge.compiler.schedule.gpu_tiles.registers import (
     SLAB,
@@ -145,7 +145,7 @@ class _Builder:
 
         def finish(row: Expr, column: Expr, sums: Mapping[Expr, Expr]) -> Block:
             indices = rows.nearest(row) | columns.nearest(column)
-            value = walk.substitute(swapped(fold.value, sums), indices)
+            value = walk.substitute(walk.replace_parts(fold.value, sums), indices)
             at = row, digit(1, _PARTIALS)
             total = combined(Load(partials, at), _or(columns.has(column), value, fold.identity))
             return (Store(partials, at, total, self._span),)
@@ -163,7 +163,7 @@ class _Builder:
         )
 
     def _own_statements(self, known: Mapping[Expr, Expr], indices: Mapping[Var, Expr]) -> Block:
-        body = walk.map_expressions(self._form.nest.body, partial(swapped, values=known))
+        body = walk.map_expressions(self._form.nest.body, partial(walk.replace_parts, values=known))
         return walk.substitute_in(body, indices)
 
     def _products(
@@ -226,7 +226,9 @@ class _Builder:
         operand = Operand(buffer, layout)
 
         def fill(at: Expr, k: Expr, known: Mapping[Expr, Expr], terms: _Range = depth) -> Block:
-            value = walk.substitute(swapped(factor, known), side.nearest(at) | terms.nearest(k))
+            value = walk.substitute(
+                walk.replace_parts(factor, known), side.nearest(at) | terms.nearest(k)
+            )
             value = _or(terms.has(k), value, Const(0.0, factor.type))
             return (Store(buffer, operand.at(at, k), sums.stored(value), self._span),)
 

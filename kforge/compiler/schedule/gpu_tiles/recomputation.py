@@ -192,7 +192,7 @@ class _Chain:
 
     def _hoisted(self, nest: Nest) -> Iterator[Stmt]:
         """A reduction that only some of the loops move gets a nest of its own."""
-        for total in forms.outermost(nest):
+        for total in walk.totals(nest.body):
             loops = tuple(x for x in nest.loops if x.index in walk.variables(total))
             if len(loops) < len(nest.loops) and walk.reductions(total.value):
                 shape = tuple(map(algebra.extent, loops))
@@ -200,7 +200,7 @@ class _Chain:
                 at = tuple(algebra.sub(x.index, x.start) for x in loops)
                 yield Alloc(rows, nest.span)
                 yield Nest(loops, (Store(rows, at, total, nest.span),), nest.span)
-                swap = partial(forms.swapped, values={total: Load(rows, at)})
+                swap = partial(walk.replace_parts, values={total: Load(rows, at)})
                 nest = replace(nest, body=walk.map_expressions(nest.body, swap))
         yield nest
 
@@ -214,7 +214,7 @@ class _Chain:
         found = form.contraction
         done = [form.fold] if form.fold else [product.total for product in found.products]
         zeros: dict[Expr, Expr] = dict.fromkeys(done, algebra.ZERO)
-        rest = walk.reductions(*(forms.swapped(x, zeros) for x in walk.expressions(stmt.body)))
+        rest = walk.reductions(*(walk.replace_parts(x, zeros) for x in walk.expressions(stmt.body)))
         first = found.products if form.fold else form.products[len(found.products) :]
         most = [(steps(product.depth), _MAX_FIRST_DEPTH) for product in first]
         for product in () if form.fold else found.products:
