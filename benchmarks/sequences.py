@@ -1,4 +1,4 @@
-"""SmolLM2-135M on the CPU, from Python: several sequences at once against one at a time."""
+"""SmolLM2 on the CPU, from Python: several sequences at once against one at a time."""
 
 import argparse
 import time
@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.programs import Workspace
 from harness.report import CORES, RATIOS, Report, table
 from harness.rounds import compare, positive, take_turns
+from llm import MODELS
 
 import kforge
 from kforge.errors import KforgeError
@@ -37,6 +38,7 @@ class Generation:
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("--model", choices=MODELS, default="135M")
     add("--sequences", type=positive, nargs="+", default=[2, 4, 8, 16], metavar="N")
     add("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     add("--steps", type=positive, default=64, help="tokens to decode for each sequence")
@@ -59,7 +61,7 @@ def generate(model: Model, count: int, steps: int) -> Generation:
 def measure(options: argparse.Namespace, folder: Path) -> Report:
     workspace = Workspace(folder / "workspace")
     library = options.library or workspace.build("@kforge//models:llama2_cpu", "libllama2_cpu.so")
-    checkpoint, figures = workspace.fetch("smollm2_135m"), {}
+    checkpoint, figures = workspace.fetch(MODELS[options.model]), {}
     for format in options.formats:
         model = kforge.load_model(
             library, checkpoint, threads=options.threads, quantize=FORMATS[format]
@@ -78,7 +80,8 @@ def measure(options: argparse.Namespace, folder: Path) -> Report:
             }
     heading = ["tokens/s, together / alone", "decode", "with the prompts"]
     return Report(
-        f"SmolLM2-135M on {options.threads} threads, {options.steps} tokens a sequence. {RATIOS}",
+        f"SmolLM2-{options.model} on {options.threads} threads, {options.steps} tokens a sequence. "
+        + RATIOS,
         [table(heading, [[name, *row.values()] for name, row in figures.items()])],
         {"figures": figures, "threads": options.threads, "rounds": options.rounds},
     )
