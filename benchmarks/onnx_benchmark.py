@@ -17,13 +17,6 @@ from harness.rounds import compare, positive, take_turns
 THREADS = 2
 SHAPES = [(1, 16), (1, 128), (1, 512), (8, 64)]  # texts, and tokens in each
 CALLS = 5
-FUSIONS = [
-    "LayerNormFusion",
-    "LayerNormFusionL1",
-    "LayerNormFusionL2",
-    "GeluFusionL1",
-    "GeluFusionL2",
-]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +35,7 @@ def measure(options: argparse.Namespace, folder: Path) -> Report:
     settings.register_custom_ops_library(str(rewritten.with_name("libort.so")))
     sessions = {
         "rewritten": onnxruntime.InferenceSession(rewritten, settings),
-        "fused": onnxruntime.InferenceSession(published, settings),
-        "unfused": onnxruntime.InferenceSession(published, settings, disabled_optimizers=FUSIONS),
+        "published": onnxruntime.InferenceSession(published, settings),
     }
     found = {}
     for shape in SHAPES:
@@ -51,16 +43,10 @@ def measure(options: argparse.Namespace, folder: Path) -> Report:
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         tools = {name: partial(milliseconds, each, inputs) for name, each in sessions.items()}
         title = "{} x {}".format(*shape)
-        found[title] = take_turns(title, tools, options.rounds)
-    rows = [
-        [
-            title,
-            median(times["rewritten"]),
-            *(compare(times[peer], times["rewritten"]).ratios for peer in ("unfused", "fused")),
-        ]
-        for title, times in found.items()
-    ]
-    heading = ["texts x tokens", "ms", "speed-up over no fusion", "over its own fusions"]
+        times = take_turns(title, tools, options.rounds)
+        found[title] = compare(times["published"], times["rewritten"])
+    rows = [[title, *each.cells] for title, each in found.items()]
+    heading = ["texts x tokens", "published, ms", "rewritten, ms", "speed-up"]
     summary = f"ONNX Runtime {onnxruntime.__version__} on {THREADS} threads. {RATIOS}"
     return Report(summary, [table(heading, rows)], {"milliseconds": found})
 
