@@ -49,14 +49,13 @@ void read_prompt(const JsonFile& file, Recipe& recipe) {
   if (!name.is_null()) recipe.prompt = file["prompts"][name.text()].text();
 }
 
+// Its max_seq_length would drop text that the model can take, and that `transformers` keeps.
 void read_transformer(const JsonFile& file, Recipe& recipe) {
   require_only(file, {"max_seq_length", "do_lower_case", "transformer_task", "module_output_name",
                       "modality_config", "unpad_inputs"});
   expect(file["transformer_task"], "feature-extraction");
   expect(file["module_output_name"], "token_embeddings");
   expect(file["modality_config"]["text"]["method_output_name"], "last_hidden_state");
-  const Json most = file["max_seq_length"];
-  if (!most.is_null()) recipe.max_tokens = most.integer(1, INT64_MAX);
   recipe.lowercases = file["do_lower_case"].flag(false);
 }
 

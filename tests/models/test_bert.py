@@ -81,7 +81,7 @@ def hidden_states(model, text):
     return model.encode(tokens, [0] * len(tokens), range(len(tokens)))
 
 
-@pytest.mark.parametrize(("max_tokens", "length"), [(None, 256), (512, 512)])
+@pytest.mark.parametrize(("max_tokens", "length"), [(None, 512), (256, 256)])
 def test_minilm_gives_the_embeddings_of_a_padded_batch(model, references, max_tokens, length):
     means = np.load(references / "reference.npz")[f"mean_{length}"]
     expected = means / np.linalg.norm(means, axis=1, keepdims=True)
@@ -152,7 +152,7 @@ PROMPTS = {"prompts": {"query": "query: ", "other": "x"}, "default_prompt_name":
 @pytest.mark.parametrize(
     ("files", "seen"),
     [
-        ({"sentence_bert_config.json": {"max_seq_length": 4}}, "one two"),
+        ({"sentence_bert_config.json": {"max_seq_length": 4}}, WORDS),
         (
             {
                 "sentence_bert_config.json": None,
