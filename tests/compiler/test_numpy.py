@@ -15,7 +15,11 @@ import kforge
 VIAS = ["mlir", "c", "fortran"]
 
 # The oracles under kernels/ that do not compile, and what docs/numpy.md says stops each.
-STOPPED = {"draw_token": "np.argsort"}
+STOPPED = {
+    "affine": "np.frompyfunc",
+    "draw_token": "np.argsort",
+    "packed_attention": "itertools.pairwise",
+}
 
 
 def assert_all_pass(workspace, *patterns):
@@ -195,6 +199,8 @@ def test_the_projects_own_oracles(project):
         calls = [x for x in ast.walk(ast.parse(path.read_text())) if isinstance(x, ast.Call)]
         for call in (x for x in calls if getattr(x.func, "id", "") == "op"):
             given = {keyword.arg: keyword.value for keyword in call.keywords}
+            if ast.literal_eval(given["name"]) != name:
+                continue  # its backward op
             deps = ast.literal_eval(given["oracle_deps"]) if "oracle_deps" in given else []
             sources = [path.parent / ast.literal_eval(given["oracle"])]
             sources += [ROOT / label.strip("/").replace(":", "/") for label in deps]
