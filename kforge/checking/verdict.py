@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from kforge.checking.cases import Theme, spelled
+from kforge.checking.cases import Case, Theme, spelled
 from kforge.checking.compiles import cases_for, unlaunched
 from kforge.checking.coverage import Coverage, LineTable, Spot
 from kforge.checking.culprit import size_limit
@@ -164,6 +164,14 @@ def _steer(subject: Subject, suite: Suite, batch: Suite, findings: Findings) -> 
     """Runs the batch, and then the cases that the build asks for, which it adds to the suite."""
     steerings = {str(types): Steering(subject.space(types)) for types in subject.route.types}
     whole = Stage(findings)
+
+    def added(cases: Sequence[Case]) -> Suite:
+        """Those that the suite lacked, and now has."""
+        known = {str(case) for case, _ in suite}
+        new = subject.suite([case for case in cases if str(case) not in known], [])
+        suite.extend(new)
+        return new
+
     for rounds_left in range(ROUNDS, -1, -1):
         stage = run_stage(subject, batch, whole.findings)
         whole.add(stage)
@@ -171,15 +179,11 @@ def _steer(subject: Subject, suite: Suite, batch: Suite, findings: Findings) -> 
             break
         for observation in stage.observations:
             steerings[str(observation.case.types)].observe(observation)
-        known = {str(case) for case, _ in suite}
         cases = [case for steering in steerings.values() for case in steering.next_cases()]
-        if not (batch := subject.suite([case for case in cases if str(case) not in known], [])):
+        if not (batch := added(cases)):
             break
-        suite += batch
-    known = {str(case) for case, _ in suite}
     cases = [] if whole.failure else [x for each in steerings.values() for x in each.crossings()]
-    if batch := subject.suite([case for case in cases if str(case) not in known], []):
-        suite += batch
+    if batch := added(cases):
         whole.add(run_stage(subject, batch, whole.findings))
     return whole
 

@@ -6,6 +6,7 @@ Wheels carry this file, so it imports only the standard library.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -140,3 +141,8 @@ DTYPES = {
 BY_DLPACK = {dtype.dlpack: dtype for dtype in DTYPES.values()}
 BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values() if dtype.kind != "block"}
 BLOCKS_BY_SIZE = {dtype.size: dtype for dtype in DTYPES.values() if dtype.kind == "block"}
+
+
+def reads_bytes_as_blocks(choices: Sequence[DType]) -> bool:
+    """Whether a tensor of bytes, given for one of these types, holds blocks."""
+    return DTYPES["u8"] not in choices and any(each.kind == "block" for each in choices)

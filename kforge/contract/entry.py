@@ -9,7 +9,7 @@ from functools import cached_property
 
 from kforge.contract.backends import Backend
 from kforge.contract.contract import Binding, Contract
-from kforge.contract.dtypes import DTYPES
+from kforge.contract.dtypes import DTYPES, reads_bytes_as_blocks
 from kforge.contract.evaluation import EXTENT
 from kforge.contract.expression import Expression
 from kforge.contract.render import one_line, quoted
@@ -59,8 +59,7 @@ class Entry:
     def for_hosts(self, p: Parameter) -> list[str]:
         """The fields of a KfParameter."""
         choices = self.contract.choices(p)
-        takes_blocks = DTYPES["u8"] not in choices and any(t.kind == "block" for t in choices)
-        flags = (p.is_tensor, p.optional, takes_blocks, p.default is not None)
+        flags = (p.is_tensor, p.optional, reads_bytes_as_blocks(choices), p.default is not None)
         dtype, usual = choices[0], 0 if p.default is None else p.default
         value = (
             f"{dtype.name} = {usual!r}" if isinstance(usual, float) else f"bits = {usual % 2**64}u"

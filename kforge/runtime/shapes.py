@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ..contract.dtypes import DTYPES, DType
+from ..contract.dtypes import DTYPES, DType, reads_bytes_as_blocks
 from ..contract.evaluation import EXTENT, Operations, evaluate
 from .abi import Status
 from .errors import ArgumentTypeError, CallError
@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
 
     @property
     def takes_bytes_as_blocks(self) -> bool:
-        return DTYPES["u8"] not in self.choices and any(t.kind == "block" for t in self.choices)
+        return reads_bytes_as_blocks(self.choices)
 
 
 class Dim(NamedTuple):

@@ -138,11 +138,11 @@ int64_t kf_model_embedding_size(const KfModel* model) {
 int32_t kf_model_embed(KfModel* model, const char* const* texts, const int64_t* bytes,
                        int64_t count, int64_t max_tokens, float* embeddings) {
   return guarded(-1, [&] {
-    if (count < 0) kf::fail("a size is negative");
+    kf::size_of(count);
     if (count > 0) given(texts, "texts"), given(embeddings, "embeddings");
     std::vector<std::string_view> views;
     for (int64_t i = 0; i < count; i++) {
-      if (bytes && bytes[i] < 0) kf::fail("a size is negative");
+      if (bytes) kf::size_of(bytes[i]);
       const char* text = given(texts[i], "a text");
       views.emplace_back(text, bytes ? bytes[i] : strlen(text));
     }

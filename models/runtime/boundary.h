@@ -1,6 +1,7 @@
 // What every function of the C interface does with its failures and its pointers.
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <new>
 
@@ -27,6 +28,11 @@ template <class Object>
 Object* given(Object* pointer, const char* name) {
   if (!pointer) fail("%s is NULL", name);
   return pointer;
+}
+
+inline size_t size_of(int64_t count) {
+  if (count < 0) fail("a size is negative");
+  return count;
 }
 
 }  // namespace kf

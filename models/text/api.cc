@@ -102,7 +102,7 @@ int32_t kf_model_step_together(KfModel* const* sequences, const int32_t* tokens,
 
 KfText* kf_text_new(const char* const* stops, int64_t count) {
   return guarded<KfText*>(nullptr, [&] {
-    if (count < 0) kf::fail("a size is negative");
+    kf::size_of(count);
     std::vector<std::string> all;
     for (int64_t i = 0; i < count; i++) all.push_back(given(given(stops, "stops")[i], "a stop"));
     return new KfText(std::move(all));
@@ -114,7 +114,7 @@ void kf_text_free(KfText* text) { delete text; }
 const char* kf_text_add(KfText* text, const char* piece, int64_t bytes, int32_t last,
                         int64_t* ready) {
   return guarded<const char*>(nullptr, [&] {
-    if (bytes < 0) kf::fail("a size is negative");
+    kf::size_of(bytes);
     int64_t& size = *given(ready, "ready");
     const std::string_view added(bytes ? given(piece, "piece") : "", bytes);
     const std::string_view certain = given(text, "text")->add(added, last);

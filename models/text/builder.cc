@@ -23,9 +23,7 @@ bool could_be_character(std::string_view start) {
 TextBuilder::TextBuilder(std::vector<std::string> stops) : stops_(std::move(stops)) {
   for (std::string_view stop : stops_) {
     if (stop.empty()) fail("a stop string is empty");
-    for (size_t size; !stop.empty(); stop.remove_prefix(size)) {
-      if ((size = character_size(stop)) == 0) fail("a stop string is not valid UTF-8");
-    }
+    if (made_valid(stop) != stop) fail("a stop string is not valid UTF-8");
   }
   text_.reserve(1024);
 }
@@ -45,7 +43,7 @@ std::string_view TextBuilder::add(std::string_view bytes, bool last) {
 }
 
 void TextBuilder::replace_partial() {
-  if (!partial_.empty()) text_ += "\uFFFD";
+  if (!partial_.empty()) text_ += kReplacement;
   partial_.clear();
 }
 

@@ -35,10 +35,11 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         """The text of these tokens, without the special ones."""
         tokens = token_array(ids)
-        size = self._call("tokenizer_decode", self._handle, tokens, len(tokens), None, 0)
-        text = c.create_string_buffer(size)
-        self._call("tokenizer_decode", self._handle, tokens, len(tokens), text, size)
-        return text.raw.decode()
+        size, text = 8 * len(tokens) + 8, c.create_string_buffer(0)
+        while size > len(text):
+            text = c.create_string_buffer(size)
+            size = self._call("tokenizer_decode", self._handle, tokens, len(tokens), text, size)
+        return text.raw[:size].decode()
 
     def piece(self, token: int) -> bytes:
         """What the token adds to a text. That may be part of a character, or nothing."""

@@ -13,10 +13,7 @@ struct KfTokenizer : kf::Tokenizer {
 
 namespace {
 
-size_t size_of(int64_t count) {
-  if (count < 0) kf::fail("a size is negative");
-  return count;
-}
+using kf::size_of;
 
 // Writes what fits, and returns how much there is.
 template <class All, class Item>

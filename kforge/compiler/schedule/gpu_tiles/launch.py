@@ -21,7 +21,7 @@ from functools import partial, reduce
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.algebra import ONE, TRUE, ZERO, add, mul
 from kforge.compiler.ir import Block, Buffer, Const, Expr, Load, Loop, Nest, Op, Stmt, Store, Var
-from kforge.compiler.schedule import tiling
+from kforge.compiler.schedule import cpu, tiling
 from kforge.compiler.schedule.contractions import Loops, Product, steps
 from kforge.compiler.schedule.gpu_tiles.forms import Form
 from kforge.compiler.schedule.gpu_tiles.options import Options
@@ -291,5 +291,4 @@ def _or(condition: Expr, value: Expr, otherwise: Expr) -> Expr:
 
 
 def _runs_along(factor: Expr, loop: Loop) -> bool:
-    positions = (algebra.flatten(x.indices, x.buffer.shape) for x in walk.loads(factor))
-    return any(algebra.stride(position, loop.index) == ONE for position in positions)
+    return any(cpu.stride(load, loop.index) == ONE for load in walk.loads(factor))
