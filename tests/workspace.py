@@ -64,6 +64,11 @@ class Workspace:
     def json(self, command, *args, **options):
         return json.loads(self.run(command, "--json", *args, **options).stdout)
 
+    def fetched(self, repository, target):
+        """The folder of a repository that `target` needs, which a cached build does not fetch."""
+        self.run("fetch", target)
+        return (self.path / "kforge-out/external" / repository).resolve(strict=True)
+
 
 def built(ws, *flags, **options):
     """How the actions of //... were settled, without the zeros."""

@@ -189,7 +189,7 @@ def test_a_target_chooses_its_instructions_and_needs_a_check_that_can_run(built)
         "cooperlake": ("avx512_bf16", "vdpbf16ps"),
     }
     built.run("build", *(f"//:{cpu}" for cpu in wanted))
-    objdump = built.path / "kforge-out/external/llvm/bin/llvm-objdump"
+    objdump = built.fetched("llvm", "//:alderlake") / "bin/llvm-objdump"
     for cpu, (_, instruction) in wanted.items():
         library = built.path / f"kforge-bin/lib{cpu}.so"
         assert re.search(instruction, subprocess.check_output([objdump, "-d", library], text=True))

@@ -85,8 +85,7 @@ def test_minilm_gives_the_same_embeddings(example):
     assert (test["status"], test["replaced"]) == ("passed", {"LayerNorm": 13, "Gelu": 6})
 
     example.run("build", "//minilm")
-    example.run("fetch", "//minilm")
-    published = example.path / "kforge-out/external/minilm_onnx"
+    published = example.fetched("minilm_onnx", "//minilm")
     rewritten = example.path / "kforge-bin/minilm/minilm.onnx"
     assert not {"Erf", "Sqrt"} & {node.op_type for node in onnx.load(rewritten).graph.node}
     tokenizer = Tokenizer.from_file(str(published / "tokenizer.json")).compile()
