@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,13 +54,15 @@ load("@kforge//rules:defs.bzl", "kernel", "op")
 [op(name = name, signature = text, oracle = "f.py") for name, text in {OPS}.items()]
 [kernel(name = name + "_cpu", op = name, srcs = ["f.py"]) for name in {OPS}]
 kernel(name = "shares_fast", op = "shares", srcs = ["f.py"], fp = "fast")
+cc_binary(name = "allocations", srcs = ["allocations.c"], deps = [":shares_cpu"])
 """
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     ws = Workspace(tmp_path_factory.mktemp("vector_loops"))
-    ws.write({"BUILD": BUILD, "f.py": SOURCE})
+    counter = Path(__file__).with_name("allocations.c").read_text()
+    ws.write({"BUILD": BUILD, "f.py": SOURCE, "allocations.c": counter})
     ws.run("build", *(f"//:{x}_cpu" for x in OPS), "//:shares_fast", "--output_groups=+ir")
     return ws
 
@@ -140,3 +143,7 @@ def test_only_fast_maths_multiplies_by_a_reciprocal(built):
     x = np.random.default_rng(0).uniform(1, 2, (9, 43)).astype("f4")
     assert (load(built, "shares")(x) == x / x[:, :1]).all()
     assert (load(built, "shares", kind="fast")(x) == x * (1 / x[:, :1])).all()
+
+
+def test_a_call_that_stays_on_one_thread_allocates_nothing(built):
+    assert built.run("run", "//:allocations").stdout.split() == ["0", "0"]

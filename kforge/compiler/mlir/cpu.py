@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.algebra import FALSE, ONE, TRUE, ZERO
+from kforge.compiler.algebra import FALSE, TRUE, ZERO
 from kforge.compiler.ir import (
     QUANTIZED,
     Assign,
@@ -31,7 +31,7 @@ from kforge.compiler.schedule.cpu import THREADS, stride
 _ONE_ROW_OF_POINTS = 4
 _NARROWEST_VECTOR = 4
 _MAX_LOOPS = 32
-_NOT_INLINED = 'attributes {passthrough = ["noinline"]}'
+_NOT_INLINED = 'attributes {llvm.linkage = #llvm.linkage<internal>, passthrough = ["noinline"]}'
 _KINDS = {
     "index": {"add": "add", "max": "maxsi", "min": "minsi"},
     "float": {"add": "add", "max": "maximumf", "min": "minimumf"},
@@ -94,25 +94,46 @@ class CpuEmitter(Statements):
         if id(stmt) not in self._apart:
             super().statement(stmt, point)
             return
-        out, given = self.out, self._needed_by(stmt, point)
-        symbol = f"{self._symbol}_{out.name('loop')[1:]}"
         changed = [stmt.var] if isinstance(stmt, Assign) else self._changed((stmt,), point)
-        results, prefix, returns = out.results([Value("", ELEMENTS[x.type]) for x in changed])
-        parameters = ", ".join(f"{value}: {value.type}" for value in given)
-        opening = f"func.func @{symbol}({parameters}){returns} {_NOT_INLINED}"
+        given, like = self._needed_by(stmt, point), [Value("", ELEMENTS[x.type]) for x in changed]
+
+        def body() -> list[Value]:
+            Statements.statement(self, stmt, point)
+            return [point[var] for var in changed]
+
+        point.update(zip(changed, self._function("loop", given, like, body)(given), strict=True))
+
+    def _function(
+        self,
+        stem: str,
+        parameters: Sequence[Value],
+        like: Sequence[Value],
+        body: Callable[[], Sequence[Value]],
+    ) -> Callable[[Sequence[Value]], list[Value]]:
+        """Emits a function, and gives what emits a call of it."""
+        out = self.out
+        symbol = f"{self._symbol}_{out.name(stem)[1:]}"
+        declared = ", ".join(f"{value}: {value.type}" for value in parameters)
+        opening = f"func.func private @{symbol}({declared}){out.results(like)[2]} {_NOT_INLINED}"
         with out.apart(), out.region(opening, isolated=True):
-            super().statement(stmt, point)
-            values = [point[var] for var in changed]
+            values = body()
             out.op("return" + f" {', '.join(map(str, values))} : {types(values)}" * bool(values))
-        call = f"func.call @{symbol}({', '.join(map(str, given))})"
-        out.op(f"{prefix}{call} : ({types(given)}) -> ({types(results)})")
-        point.update(zip(changed, results, strict=True))
+
+        def call(given: Sequence[Value]) -> list[Value]:
+            results, prefix, _ = out.results(like)
+            text = f"func.call @{symbol}({', '.join(map(str, given))})"
+            out.op(f"{prefix}{text} : ({types(given)}) -> ({types(like)})")
+            out.memory_changed()
+            return results
+
+        return call
 
     def _needed_by(self, stmt: Stmt, point: Point) -> list[Value]:
         buffers = walk.accesses_by_buffer((stmt,))
         sizes = [size for buffer in buffers for size in buffer.shape]
         for nest in (x for x in walk.statements((stmt,)) if isinstance(x, Nest)):
-            sizes += [nest.threaded or ZERO, *(room.elements for room in nest.private)]
+            sizes += [nest.threaded or ZERO, nest.is_even or ZERO]
+            sizes += [room.elements for room in nest.private]
         used = walk.variables(*walk.expressions((stmt,)), *sizes) | set(walk.assigned((stmt,)))
         scalars = [point[var] for var in sorted(used, key=lambda x: x.name) if var in point]
         memrefs = [value for buffer in buffers for value in self.storage.get(buffer, ()) if value]
@@ -148,27 +169,41 @@ class CpuEmitter(Statements):
         return self.out.convert("arith.index_cast", result, "index")
 
     def _threads(self, nest: Nest, point: Point) -> None:
+        """One thread calls its part directly, as even a team of one would allocate."""
         assert nest.threaded is not None
         out, count = self.out, self.count(nest, point)
-        several = out.arith("arith.cmpi sgt,", count, 1)
-        threaded = out.arith("arith.andi", several, self.scalar(nest.threaded, point))
-        workers = Op("select", (nest.threaded, THREADS, ONE), "int")
-        pools = self.with_private(nest, point, lambda: self.scalar(workers, point))
+        worth = self.scalar(nest.threaded, point)
+        workers = self.apply("select", [worth, self.scalar(THREADS, point), out.constant(1)])
+        several = out.arith("arith.cmpi sgt,", self.apply("min", [count, workers]), 1)
+        pools = self.with_private(nest, point, lambda: workers)
         # Rows with buffers of their own often differ in length.
         may_differ = bool(pools) and nest.is_even != TRUE
-        with (
-            sharing.counter(out) if may_differ else nullcontext() as taken,
-            out.region(f"omp.parallel if({threaded})", isolated=True),
-        ):
-            team = self._openmp("omp_get_thread_num"), self._openmp("omp_get_num_threads")
+        team = Value(out.name("thread"), "index"), Value(out.name("threads"), "index")
+
+        def part() -> list[Value]:
             self.claim_private(pools, team[0])
             run = partial(self.iterations, nest, point)
             if taken:
-                is_even = self.scalar(nest.is_even or FALSE, point)
+                is_alone = out.arith("arith.cmpi eq,", team[1], 1)
+                is_even = self.apply("or", [is_alone, self.scalar(nest.is_even or FALSE, point)])
                 sharing.as_they_come_free(out, count, team, is_even, taken, run)
             else:
                 run(sharing.equal_part(out, count, *team))
-            out.op("omp.terminator")
+            return []
+
+        def together() -> list[Value]:
+            with out.region("omp.parallel", isolated=True):
+                place = self._openmp("omp_get_thread_num"), self._openmp("omp_get_num_threads")
+                call([*place, *given])
+                out.op("omp.terminator")
+            return []
+
+        with sharing.counter(out) if may_differ else nullcontext() as taken:
+            rooms = [x for pool in pools for x in (pool.memref, pool.size, *pool.starts.values())]
+            every = [count, *self._needed_by(nest, point), *rooms, taken]
+            given = [value for value in dict.fromkeys(every) if value]
+            call = self._function("part", [*team, *given], [], part)
+            out.branch(several, [], together, lambda: call([*map(out.constant, (0, 1)), *given]))
         self.release_private(pools)
 
     def _unrolled(self, nest: Nest, depth: int, points: Sequence[Point]) -> None:
