@@ -8,6 +8,9 @@
 namespace kf {
 namespace {
 
+// Of one kernel. A scalar such as the position would otherwise cost a trial at every step.
+constexpr int kMostTrials = 256;
+
 bool is_rows(char role) { return role == kRead || role == kWritten || role == kModified; }
 
 const Tensor& tensor(const SharedCall& call, size_t index) {
@@ -18,6 +21,12 @@ bool same_layout(const Tensor& a, const Tensor& b) {
   const DLTensor *left = a, *right = b;
   return a.dtype() == b.dtype() &&
          std::equal(left->shape, left->shape + a.rank(), right->shape, right->shape + b.rank());
+}
+
+// 0.0 equals -0.0, but a kernel can tell them apart.
+bool is_identical(const Value& a, const Value& b) {
+  const double *left = std::get_if<double>(&a), *right = std::get_if<double>(&b);
+  return left && right ? !memcmp(left, right, sizeof *left) : a == b;
 }
 
 // Up to a cache line's. A kernel may choose its path by it.
@@ -48,7 +57,7 @@ bool differ_only_in_rows(const SharedCall& a, const SharedCall& b) {
   if (a.entry != b.entry) return false;
   for (size_t i = 0; a.roles[i]; i++) {
     const bool alike = is_rows(a.roles[i]) ? same_layout(tensor(a, i), tensor(b, i))
-                                           : a.arguments[i] == b.arguments[i];
+                                           : is_identical(a.arguments[i], b.arguments[i]);
     if (!alike) return false;
   }
   return true;
@@ -57,9 +66,10 @@ bool differ_only_in_rows(const SharedCall& a, const SharedCall& b) {
 int Merger::merge(const SharedCall* const* calls, int count) noexcept try {
   if (count < 2) return 0;
   const SharedCall& call = *calls[0];
-  Trial& trial = trial_of(call);
-  if (count > trial.most_rows && !trial.more_fail) extend(trial, call, count);
-  count = std::min(count, trial.most_rows);
+  Trial* trial = trial_of(call);
+  if (!trial) return 0;
+  if (count > trial->most_rows && !trial->more_fail) extend(*trial, call, count);
+  count = std::min(count, trial->most_rows);
   if (count < 2) return 0;
   executor_.allocate();
   stage(call, count);
@@ -71,22 +81,46 @@ int Merger::merge(const SharedCall* const* calls, int count) noexcept try {
   return 0;  // The kernel may take only one row. Any other fault shows when the calls run alone.
 }
 
-Merger::Trial& Merger::trial_of(const SharedCall& call) {
-  auto is_like = [&](const Trial& trial) {
-    if (trial.entry != call.entry) return false;
-    for (size_t i = 0; call.roles[i]; i++) {
-      const Tensor* tried = std::get_if<Tensor>(&trial.arguments[i]);
-      if (tried && !same_layout(*tried, tensor(call, i))) return false;
-      if (tried && call.roles[i] == kSame && alignment(*tried) != alignment(tensor(call, i))) {
-        return false;
-      }
+bool Merger::Trial::covers(const SharedCall& call) const {
+  for (size_t i = 0; call.roles[i]; i++) {
+    const Tensor* tried = std::get_if<Tensor>(&arguments[i]);
+    if (!tried || (call.roles[i] == kSame && !is_for_other_weights)) {
+      if (!is_identical(arguments[i], call.arguments[i])) return false;
+    } else if (!same_layout(*tried, tensor(call, i)) ||
+               (call.roles[i] == kSame && alignment(*tried) != alignment(tensor(call, i)))) {
+      return false;
     }
-    return true;
+  }
+  return true;
+}
+
+Merger::Trial* Merger::trial_of(const SharedCall& call) {
+  int made = 0;
+  for (Trial& trial : trials_) {
+    if (trial.entry != call.entry) continue;
+    if (trial.covers(call)) return &trial;
+    if (++made == kMostTrials) return nullptr;
+  }
+  Trial trial = {call.entry, {call.arguments, call.arguments + strlen(call.roles)}, true};
+  for (size_t i = 0; call.roles[i]; i++) {
+    const Tensor* weight =
+        call.roles[i] == kSame ? std::get_if<Tensor>(call.arguments + i) : nullptr;
+    if (weight && is_mostly_blank(*weight)) trial.is_for_other_weights = false;
+  }
+  return &trials_.emplace_back(std::move(trial));
+}
+
+// Judged by its start. Zeros, or an identity, give the same sums in any order, so they say nothing
+// about other weights.
+bool Merger::is_mostly_blank(const Tensor& weight) {
+  uint8_t start[256];
+  const int64_t size = std::min<int64_t>(sizeof start, weight.bytes());
+  if (!size) return false;
+  device_.read(start, weight.data(), size);
+  auto prevails = [&](uint8_t byte) {
+    return 4 * std::count(start, start + size, byte) > 3 * size;
   };
-  const auto found = std::find_if(trials_.begin(), trials_.end(), is_like);
-  if (found != trials_.end()) return *found;
-  trials_.push_back({call.entry, {call.arguments, call.arguments + strlen(call.roles)}});
-  return trials_.back();
+  return std::any_of(start, start + size, prevails);
 }
 
 // The rows are made up, since the sequences' own may be all alike.

@@ -13,7 +13,8 @@ bool differ_only_in_rows(const SharedCall& a, const SharedCall& b);
 // Makes one call of several that have a row each, if that changes no bit of their results.
 //
 // That rows are independent does not make it so: given more of them, a kernel may sum in another
-// order, or go to tensor cores. So each kernel is first tried, for the types and shapes at hand.
+// order, or go to tensor cores. So each kernel is first tried, for the types, shapes and scalars
+// at hand.
 class Merger {
  public:
   explicit Merger(Device& device) : device_(device), executor_(device, "") {}
@@ -28,11 +29,16 @@ class Merger {
   struct Trial {
     SharedCall::Entry entry;
     std::vector<Value> arguments;
+    bool is_for_other_weights;  // of the same layout
     int most_rows = 1;
     bool more_fail = false;
+
+    bool covers(const SharedCall& call) const;
   };
 
-  Trial& trial_of(const SharedCall& call);
+  // Null if the kernel has had too many.
+  Trial* trial_of(const SharedCall& call);
+  bool is_mostly_blank(const Tensor& weight);
   void extend(Trial& trial, const SharedCall& call, int rows);
   Rows run_in_groups(const SharedCall& call, Rows rows, int group);
   void stage(const SharedCall& call, int rows);

@@ -39,7 +39,7 @@ def test_a_users_kernels_are_shared_as_far_as_no_bit_changes(shared, tmp_path, m
     shared.write({f"mine/{file.name.removesuffix('.in')}": file.read_bytes() for file in files})
     random = np.random.default_rng(0)
     table = random.normal(size=(16, 16)).astype(np.float32)
-    write_checkpoint(tmp_path, {"vocab_size": 16}, {"table": table})
+    write_checkpoint(tmp_path, {"vocab_size": 16}, {"table": table, "zeros": 0 * abs(table)})
     shared.run("build", "//mine")
     prompts = [random.integers(16, size=size).tolist() for size in (1, 2, 3, 4, 5)]
     with Library(shared.path / "kforge-bin/mine/libmine.so").model(tmp_path, 12) as model:
@@ -52,13 +52,9 @@ def test_a_users_kernels_are_shared_as_far_as_no_bit_changes(shared, tmp_path, m
                 if step == 3:
                     monkeypatch.setenv("SHOW_ROWS", "1")
                 assert np.array_equal(model.step_together(together, tokens), expected)
-            # Only the third is at a position that calls `fickle` twice.
-            assert capfd.readouterr().out.split() == [
-                "steady:5",
-                "fickle:3",
-                "fickle:2",
-                "fickle:1",
-            ]
+            # Only the third is at a position that calls `fickle` once more.
+            shared_by = ["steady:5", *(f"fickle:{rows}" for rows in (5, 5, 3, 2, 1))]
+            assert capfd.readouterr().out.split() == shared_by
 
         # A label is built again, so the new code is what runs.
         monkeypatch.chdir(shared.path)

@@ -2,4 +2,5 @@ def steady(x, weight):
     return x @ weight.T
 
 
-fickle = steady
+def fickle(x, weight, most):
+    return steady(x, weight)
