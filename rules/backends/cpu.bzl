@@ -48,7 +48,7 @@ def _cpu_of(ctx, target, copts):
     named = [flag.removeprefix("-march=") for flag in ctx.fragments.cpp.copts + copts if flag.startswith("-march=")]
     return ([target or "native"] + named)[-1]
 
-def _features(ctx, target, copts):
+def _features(ctx, target, copts, archs = []):
     """A flag such as -mno-avx2 takes others away with it, so after one there are none."""
     if any([flag.startswith(("-mno-avx", "-mno-sse", "-mno-ssse")) for flag in ctx.fragments.cpp.copts + copts]):
         return []

@@ -10,6 +10,10 @@ load("//rules/cuda:library.bzl", "emulator_linkables", "language_flags")
 load("//rules/mlir:mlir.bzl", "mlir", "pipeline_attrs")
 load(":backend.bzl", "backend", "compile_for_host")
 
+def _features(ctx, target, copts, archs = []):
+    """The `mma.sync` of sm_80, if every architecture has it."""
+    return ["mma"] if archs and min([arch_number(arch) for arch in archs]) >= 80 else []
+
 def _emulate(ctx, unit, **arguments):
     emulated = emulated_object(ctx, arch = unit.archs[0], may_fail = unit.may_fail, **arguments)
     unit.statuses.extend(emulated.statuses)
@@ -71,13 +75,13 @@ CUDA = backend(
     takes = "CUDA, MLIR, .tl or NumPy",
     compilers = {"nvcc": ["-Xptxas=-v"], "clang": ["-Xcuda-ptxas", "-v"]},
     archs = chosen_archs,
-    has_mma = lambda archs: min([arch_number(arch) for arch in archs]) >= 80,
     facts = {"device": "cuda", "device_type": "kDLCUDA", "stream": "cudaStream_t", "stream_handle": "struct CUstream_st*"},
     prefix = "sm_",
     example = "sm_90",
     hint = 'write a GPU like "sm_90"',
     best_first = lambda ctx, targets: oldest_first([target for target in targets if is_arch(target)])[::-1],
     chip_of = lambda arch: arch.rstrip("af"),
+    features = _features,
     flavours = ["gpu", "emulated"],
     headers = lambda ctx: [cuda.runtime(ctx)],
     alike_from = alike_from,

@@ -13,7 +13,7 @@ def compile_only_kernel(ctx, backend, fields):
             fail("the %s backend is compile-only, and has no use for %s\n  fix: remove it" % (backend.name, name))
     objects, ir = [], []
     for types in fields["types"]:
-        unit = struct(**(fields | {"backend": backend, "types": types}))
+        unit = struct(**(fields | {"backend": backend, "types": types, "target": ""}))
         stem = ".".join([ctx.label.name] + types.values())
         job = mlir.job(ctx, "_%s/" % stem, unit.srcs[0].short_path)
         code = lower_kernel(job, unit)

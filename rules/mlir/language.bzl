@@ -40,7 +40,7 @@ def lower_kernel(job, unit):
     """From the source to LLVM IR: the steps that all of a kernel's flavours and architectures share."""
     sources, backend = _own_sources(unit), unit.backend
     src, default = sources[0], "tl_" + backend.name
-    features = backend.features(job.ctx, unit.target, unit.copts) if backend.on_host else ["mma"] if backend.has_mma(unit.archs) else []
+    features = backend.features(job.ctx, unit.target, unit.copts, unit.archs)
     rounding = {"precision": unit.precision, "features": features}
     if src.extension == "tl":
         compiled = mlir.from_tl(job, sources, unit.op, schedule_of(backend), unit.types, unit.params, unit.fp, unit.where, **rounding)

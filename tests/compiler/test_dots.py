@@ -1,6 +1,8 @@
 """Products of weights as they are stored: when they round, on which instructions, and to what."""
 
+import ctypes
 import itertools
+import mmap
 import platform
 import re
 import subprocess
@@ -50,9 +52,11 @@ fn rounding(x: Tensor<f32, [T, K]>, w: Tensor<W, [N, K]>) -> Tensor<f32, [T, N]>
   return exact(may_round(x), w)
 }
 
-fn batched(x: Tensor<f32, [B, T, K]>, w: Tensor<W, [2, N, K]>) -> Tensor<f32, [N, B, T]> {
+fn batched(x: Tensor<f32, [B, T, K]>, w: Tensor<W, [2, N, K]>, at: Tensor<i32, [N]>)
+    -> Tensor<f32, [N, B, T]> {
   var y: Tensor<f32, [N, B, T]> = 7
-  y[n in 1..N, b, t] = sum(k) w[1, n, k] * (b + 1) * may_round(x[b, t, k] + 1)
+  y[n in 1..N, b, t] =
+    sum(k) w[1, max(min(at[n], N - 1), 0), k] * (b + 1) * may_round(x[b, t, k] + 1)
   return y
 }
 """
@@ -73,7 +77,7 @@ load("@kforge//rules:defs.bzl", "kernel", "op")
     for name, text, types in [
         ("exact", "{SIGNATURE.format("W")}", ["bf16", "q8_0", "q4_0"]),
         ("rounding", "{SIGNATURE.format("W")}", ["q8_0", "q4_0"]),
-        ("batched", "(x: f32[B, T, K], w: W[2, N, K]) -> (y: f32[N, B, T])", ["q4_0"]),
+        ("batched", "(x: f32[B, T, K], w: W[2, N, K], at: i32[N]) -> (y: f32[N, B, T])", ["q4_0"]),
     ]
 ]
 
@@ -172,13 +176,18 @@ def test_up_to_16_rows_each_get_the_bits_that_they_get_alone(built, name, dtype,
 
 
 @needs_avx2
-def test_rows_may_be_several_loops_and_a_factor_a_formula(built):
+def test_rows_may_be_several_loops_a_factor_a_formula_and_weights_gathered(built):
+    # Reading past the end of `order`, even to ask for later weights, would fault.
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), "i4").reshape(2, -1)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[1].ctypes.data), mmap.PAGESIZE, 0) == 0
+    order = pages[0, -30:]
+    order[:] = np.arange(30) * 7 % 30
     for b, t in [(1, 1), (3, 9)]:
         x, (stored, w) = normal(b, t, 96), weights("q4_0", 2, 30, 96)
         near = rounded("x", (x + 1).reshape(-1, 96), "q4_0")["x"].reshape(x.shape)
-        expected = np.einsum("btk,nk,b->nbt", near, w[1], np.arange(1, b + 1))
+        expected = np.einsum("btk,nk,b->nbt", near, w[1, order], np.arange(1, b + 1))
         expected[0] = 7
-        np.testing.assert_allclose(load(built, "batched")(x, stored), expected, atol=5e-5)
+        np.testing.assert_allclose(load(built, "batched")(x, stored, order), expected, atol=5e-5)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86-64's")
@@ -304,9 +313,9 @@ def test_a_model_rounds_only_in_the_calls_that_ask(parser, tmp_path):
     calls = [stmt.entry for stmt in model.entry_points[0].body if hasattr(stmt, "entry")]
     assert calls == ["tl_matmul_rounding", "tl_matmul"]
     mlir, _ = routines.emit(model.routines, "cpu", [], Blocking(), Rounding(["avx2"]))
-    functions = dict(re.findall(r"^func.func @kf_mlir_tl_(\w+)(.*?)^}", mlir, re.M | re.S))
-    assert len(functions) == 7, "floats need no second copy"
-    rounding = {name for name, text in functions.items() if re.search(INSTRUCTIONS, text)}
+    assert mlir.count("func.func @") == 7, "floats need no second copy"
+    parts = re.findall(r"^func.func private @kf_mlir_tl_(\w+)_part(.*?)^}", mlir, re.M | re.S)
+    rounding = {name for name, text in parts if re.search(INSTRUCTIONS, text)}
     assert rounding == {"matmul_rounding_q8_0", "matmul_rounding_q4_0"}
 
 

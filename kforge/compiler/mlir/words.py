@@ -6,8 +6,7 @@ panel is a vector for each word, and one of scales. Buffers hold all of these as
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from collections.abc import Iterable, Iterator, Sequence
 
 from kforge.compiler import algebra, walk
 from kforge.compiler.ir import QUANTIZED, Assign, Const, Dot, Expr, Load, Loop, Nest, Store, Var
@@ -100,75 +99,121 @@ def _unpack(emitter: Statements, nest: Nest, dot: Dot, point: Point) -> None:
 
 
 def _dots(emitter: Statements, nest: Nest, dot: Dot, point: Point) -> None:
-    out, (rows, columns), (assign, store) = emitter.out, nest.loops, nest.body
-    assert isinstance(assign, Assign)
-    (total,) = walk.reductions(assign.value)
+    """Each total goes through the steps in a register, or where the nest stores its part."""
+    out, (rows, columns), (*asking, part, store) = emitter.out, nest.loops, nest.body
+    assert isinstance(part, Assign | Store)
+    (total,) = walk.reductions(part.value)
     left, right = walk.operands(total.value)
     assert isinstance(left, Load) and isinstance(right, Load)
     height, width = (algebra.constant(loop.stop) or 0 for loop in nest.loops)
+    cells = [(row, column) for row in range(height) for column in range(0, width, Dot.LANES)]
     points = [
         {**point, rows.index: out.constant(row), columns.index: out.constant(column)}
-        for row in range(height)
-        for column in range(0, width, Dot.LANES)
+        for row, column in cells
     ]
+    steps, first = total.loop, {**points[0], total.loop.index: out.constant(0)}
+    ahead = {x: _stream(emitter, x, first) for x in walk.loads(*walk.expressions(tuple(asking)))}
+    is_in_place = right.buffer.dtype in QUANTIZED
+    weights = _Weights(emitter, right, dot, columns.index, first) if is_in_place else None
+    nothing = out.constant(0, "f32", Dot.LANES)
 
-    def at_step(index: Value) -> list[Point]:
-        return [{**each, total.loop.index: index} for each in points]
+    def step(index: Value, totals: Iterable[Value]) -> Iterable[Value]:
+        for load, storage in ahead.items():
+            memory.prefetch_steps(out, storage, load.buffer.dtype, index, 1)
+        here = {**first, steps.index: index}
+        band = _Step(out, dot, _stream(emitter, left, here))
+        if weights:
+            return [band.with_weights(weights, index, *totals)]
+        return band.with_panel(_stream(emitter, right, here), width, cells, totals)
 
-    def of_row(n: int, at: Point, count: int = 1) -> Value:
-        """Words of the rounded row, repeated to fill a vector."""
-        place = emitter.scalar(algebra.add(_position(left), Const(n)), at)
-        found = _as(out, emitter.load(left.buffer, place, count), "i32")
+    bounds = _bounds(emitter, steps, point)
+    if isinstance(part, Assign):
+        totals = out.loop(steps.index.name, bounds, [nothing] * len(cells), lambda *x: [*step(*x)])
+        points = [{**at, part.var: value} for at, value in zip(points, totals, strict=True)]
+    else:
+        places = emitter.values(_position(part), points, None)
+
+        def keep(totals: Iterable[Value]) -> None:
+            for place, value in zip(places, totals, strict=True):
+                emitter.store(part.buffer, place, value)
+
+        def kept() -> Iterator[Value]:
+            return (emitter.load(part.buffer, place, Dot.LANES) for place in places)
+
+        keep([nothing] * len(cells))
+        out.loop(steps.index.name, bounds, [], lambda index, _: keep(step(index, kept())))
+    emitter.straight((store,), points, Lanes(columns.index, Dot.LANES))
+
+
+class _Step:
+    """One step of a band of rounded rows, whose products are added to totals."""
+
+    def __init__(self, out: Writer, dot: Dot, rows: Storage) -> None:
+        self._out, self._dot, self._rows = out, dot, rows
+
+    def with_panel(
+        self, panel: Storage, width: int, cells: list[tuple[int, int]], totals: Iterable[Value]
+    ) -> Iterable[Value]:
+        """Scaled totals are taken and given one at a time, as few registers are free."""
+        out, dot = self._out, self._dot
+
+        def of_panel(n: Value, column: int) -> Value:
+            place = out.arith("arith.addi", out.arith("arith.muli", n, width), column)
+            return memory.load(out, panel, "f32", place, Dot.LANES)
+
+        def word(n: Value, sums: list[Value]) -> list[Value]:
+            return [
+                _add_products(out, dot, x, _as(out, of_panel(n, j), "i32"), self._words(i, n))
+                for x, (i, j) in zip(sums, cells, strict=True)
+            ]
+
+        zero, one, last = map(out.constant, (0, 1, dot.words))
+        if not dot.is_scaled:
+            return out.loop("word", (zero, last, 1), list(totals), word)
+        sums = out.loop(
+            "word", (one, last, 1), word(zero, [self._start(i) for i, _ in cells]), word
+        )
+        return (
+            self._scaled(total, exact, of_panel(last, j), i)
+            for total, exact, (i, j) in zip(totals, sums, cells, strict=True)
+        )
+
+    def with_weights(self, weights: _Weights, step: Value, total: Value) -> Value:
+        """With one row, there are fewer sums to transpose than words."""
+        out, dot = self._out, self._dot
+        sums = [out.constant(0, "i32", Dot.LANES)] * 4
+        for n, four in enumerate(weights.fours(step)):
+            x = self._words(0, out.constant(4 * n), 4)
+            sums = [_add_products(out, dot, *pair, x) for pair in zip(sums, four, strict=True)]
+        exact = _add_sums(out, dot, _folded(out, dot, sums), self._start(0))
+        return self._scaled(total, exact, weights.scales(step), 0)
+
+    def _words(self, row: int, first: Value, count: int = 1) -> Value:
+        """Repeated to fill a vector."""
+        out = self._out
+        place = out.arith("arith.addi", first, row * (self._dot.words + Dot.EXTRAS))
+        found = _as(out, memory.load(out, self._rows, "f32", place, count), "i32")
         if count == 1:
             return out.spread(found, Dot.LANES)
         return out.shuffle(found, found, [lane % count for lane in range(Dot.LANES)])
 
-    def of_panel(n: int, at: Point) -> Value:
-        return emitter.load(right.buffer, emitter.scalar(_in_panel(right, n), at), Dot.LANES)
+    def _start(self, row: int) -> Value:
+        if self._dot.offset:
+            return self._words(row, self._out.constant(self._dot.words + 1))
+        return self._out.constant(0, "i32", Dot.LANES)
 
-    def zeros() -> Value:
-        return out.constant(0, "i32", Dot.LANES)
-
-    def start(at: Point) -> Value:
-        return of_row(dot.words + 1, at) if dot.offset else zeros()
-
-    def scaled(so_far: Value, exact: Value, scales: Value, at: Point) -> Value:
-        if dot.instruction == "vpmaddubsw":
+    def _scaled(self, total: Value, exact: Value, scales: Value, row: int) -> Value:
+        out = self._out
+        if self._dot.instruction == "vpmaddubsw":
             exact = _add_pairs(out, exact, out.constant(0x10001, "i32", Dot.LANES))
-        scales = emitter.apply("mul", [scales, _as(out, of_row(dot.words, at), "f32")])
-        term = emitter.apply("mul", [out.convert("arith.sitofp", exact, "f32"), scales])
-        return emitter.apply("add", [so_far, term])
+        unit = _as(out, self._words(row, out.constant(self._dot.words)), "f32")
+        whole = out.convert("arith.sitofp", exact, "f32")
+        return out.arith("math.fma", whole, out.arith("arith.mulf", scales, unit), total)
 
-    def from_panel(index: Value, totals: list[Value]) -> list[Value]:
-        inside = at_step(index)
-        sums = list(map(start, inside)) if dot.is_scaled else totals
-        for n in range(dot.words):
-            sums = [
-                _add_products(out, dot, x, _as(out, of_panel(n, at), "i32"), of_row(n, at))
-                for x, at in zip(sums, inside, strict=True)
-            ]
-        if not dot.is_scaled:
-            return sums
-        triples = zip(totals, sums, inside, strict=True)
-        return [scaled(x, exact, of_panel(dot.words, at), at) for x, exact, at in triples]
 
-    def in_place(weights: _Weights, index: Value, totals: list[Value]) -> list[Value]:
-        """With one row, there are fewer sums to transpose than words."""
-        (at,), sums = at_step(index), [zeros()] * 4
-        for n, four in enumerate(weights.fours(index)):
-            x = of_row(4 * n, at, 4)
-            sums = [_add_products(out, dot, *pair, x) for pair in zip(sums, four, strict=True)]
-        exact = reduce(partial(_add_sums, out, dot), _transposed(out, sums), start(at))
-        return [scaled(totals[0], exact, weights.scales(index), at)]
-
-    step: Callable[[Value, list[Value]], list[Value]] = from_panel
-    if right.buffer.dtype in QUANTIZED:
-        (first,) = at_step(out.constant(0))
-        step = partial(in_place, _Weights(emitter, right, dot, columns.index, first))
-    nothing = [out.constant(0, "f32", Dot.LANES)] * len(points)
-    totals = out.loop(total.loop.index.name, _bounds(emitter, total.loop, point), nothing, step)
-    done = [{**at, assign.var: value} for at, value in zip(points, totals, strict=True)]
-    emitter.straight((store,), done, Lanes(columns.index, Dot.LANES))
+def _stream(emitter: Statements, load: Load, point: Point) -> Storage:
+    at = emitter.scalar(_position(load), point)
+    return memory.stream(emitter.out, emitter.storage[load.buffer], load.buffer.dtype, at)
 
 
 class _Weights:
@@ -176,11 +221,8 @@ class _Weights:
 
     def __init__(self, emitter: Statements, load: Load, dot: Dot, lane: Var, first: Point) -> None:
         self._out, self._dtype, self._dot = emitter.out, load.buffer.dtype, dot
-        points = [{**first, lane: emitter.out.constant(n)} for n in range(Dot.LANES)]
-        self._rows = [
-            memory.stream(emitter.out, emitter.storage[load.buffer], self._dtype, at)
-            for at in emitter.values(_position(load), points, None)
-        ]
+        lanes = map(emitter.out.constant, range(Dot.LANES))
+        self._rows = [_stream(emitter, load, {**first, lane: n}) for n in lanes]
 
     def fours(self, step: Value) -> Iterator[list[Value]]:
         """A step, four words of each row at a time. Vector `n` has rows `n` and `n + 4`."""
@@ -260,6 +302,16 @@ def _transposed(out: Writer, four: Sequence[Value]) -> list[Value]:
     a, b, c, d = four
     halves = [(out.shuffle(a, b, lanes), out.shuffle(c, d, lanes)) for lanes in _ONES]
     return [out.shuffle(*half, lanes) for half in halves for lanes in _PAIRS]
+
+
+def _folded(out: Writer, dot: Dot, four: Sequence[Value]) -> Value:
+    """The sum of what `_transposed` gives, in fewer shuffles."""
+
+    def halved(a: Value, b: Value, sides: Sequence[Sequence[int]]) -> Value:
+        return _add_sums(out, dot, *(out.shuffle(a, b, lanes) for lanes in sides))
+
+    a, b, c, d = four
+    return halved(halved(a, b, _ONES), halved(c, d, _ONES), _PAIRS)
 
 
 def _in_panel(access: Load | Store, word: int) -> Expr:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.algebra import ONE, ZERO, add, ceil_div, maximum, mul, sub
 from kforge.compiler.ir import Alloc, Block, Buffer, Const, Expr, Loop, Nest, Op, Stmt, Var
-from kforge.compiler.schedule import dependence, packing
+from kforge.compiler.schedule import dependence, packing, tiling
 from kforge.compiler.schedule.blocking import FEW_ROWS, Blocking
 from kforge.compiler.schedule.contractions import Loops, recognise, steps
 
@@ -146,11 +146,8 @@ def _fused(
     # Inside a team, the number of threads may read differently.
     chosen = Var(names.fresh("bands"))
     bands = Loop(Var(names.fresh("rows_band")), ZERO, pieces if threads == ONE else chosen)
-    low, high = (
-        add(rows.start, mul(algebra.div(mul(ceil_div(count, unit), number), bands.stop), unit))
-        for number in (bands.index, add(bands.index, ONE))
-    )
-    start, length = Var(names.fresh("first")), sub(algebra.minimum(high, rows.stop), low)
+    band = tiling.share(rows, unit, (bands.index, add(bands.index, ONE)), bands.stop)
+    start = Var(names.fresh("first"))
     outer = [replace(loop, index=Var(names.fresh(loop.index.name))) for loop in batch]
     starts = [*(loop.index for loop in outer), start]
     taken = Var(names.fresh("rows"))
@@ -166,7 +163,7 @@ def _fused(
         sizes = [*lengths[:-1], algebra.minimum(most, count)]
         body = _shrunk(body, alloc.buffer, chain.axes[alloc.buffer], starts, sizes)
     whole: Block = (*own, *(nest for nest, _ in chain.nests))
-    opening = ir.Assign(start, low, span), ir.Assign(taken, length, span)
+    opening = ir.Assign(start, band.start, span), ir.Assign(taken, algebra.extent(band), span)
     fused = Nest((*outer, bands), (*opening, *body), span)
     if threads == ONE:
         return fused

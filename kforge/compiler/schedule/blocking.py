@@ -23,7 +23,7 @@ class Blocking:
     register_rows: int = 6
     register_columns: int = 16
     # For dot instructions: the sums in registers, and the words of a row that are unpacked at once.
-    dot_rows: int = 3
+    dot_rows: int = 6
     dot_columns: int = 16
     dot_depth: int = 320
     # The rows with sliding ranges that are multiplied together.

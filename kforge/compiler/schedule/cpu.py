@@ -18,6 +18,7 @@ from kforge.compiler.ir import (
     Kernel,
     Load,
     Loop,
+    Names,
     Nest,
     Op,
     Reduce,
@@ -30,6 +31,7 @@ from kforge.compiler.ir import (
 )
 from kforge.compiler.schedule import tiling
 from kforge.compiler.schedule.blocking import FEW_ROWS
+from kforge.compiler.source import Span
 
 THREADS = Op("threads", (), "int")
 
@@ -137,6 +139,11 @@ def copying(loops: tuple[Loop, ...], store: Store) -> Nest:
         loops = (*(loop for loop in loops[:-1] if loop is not along[-1]), along[-1], loops[-1])
         simd = replace(simd, lanes=along[-1].index, form="transpose")
     return Nest(loops, (store,), store.span, "simd", simd=simd)
+
+
+def asking_for(load: Load, names: Names, span: Span) -> Assign:
+    """Has memory fetch an element for a later step. It may be out of bounds."""
+    return Assign(Var(names.fresh("ahead"), "bool"), Op("prefetch", (load,), "bool"), span)
 
 
 def _is_even(nest: Nest) -> Expr:

@@ -18,7 +18,7 @@ from functools import partial, reduce
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.algebra import FALSE, ONE, ZERO, add, ceil_div, mul, sub
 from kforge.compiler.ir import Block, Buffer, Const, Expr, Load, Loop, Nest, Op, Stmt, Store, Var
-from kforge.compiler.schedule import cpu, prefetch, tiling
+from kforge.compiler.schedule import cpu, tiling
 from kforge.compiler.schedule.blocking import FEW_ROWS, Blocking
 from kforge.compiler.schedule.contractions import (
     Contraction,
@@ -184,7 +184,7 @@ class _Packer:
             part = Var(self._names.fresh("part"), kind)
             total = ir.Select(is_first, part, Op("add", (Load(sums, at), part), kind))
             body = (
-                *prefetch.asking_for([Load(sums, at)], self._names, self._span),
+                cpu.asking_for(Load(sums, at), self._names, self._span),
                 ir.Assign(part, ir.Reduce("add", k, product.term(*pair)), self._span),
                 Store(sums, at, total, self._span),
             )

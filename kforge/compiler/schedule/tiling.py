@@ -36,6 +36,16 @@ def strips(loop: Loop, size: Expr, name: str) -> tuple[Loop, Expr, Expr]:
     return runs, start, algebra.minimum(size, algebra.sub(loop.stop, start))
 
 
+def share(loop: Loop, unit: Expr, ends: tuple[Expr, Expr], whole: Expr) -> Loop:
+    """The part of a loop between two fractions of `whole`, cut at multiples of `unit` steps."""
+    units = algebra.ceil_div(algebra.maximum(algebra.extent(loop), ZERO), unit)
+    start, stop = (
+        algebra.add(loop.start, algebra.mul(algebra.div(algebra.mul(units, end), whole), unit))
+        for end in ends
+    )
+    return Loop(loop.index, start, algebra.minimum(stop, loop.stop))
+
+
 def tile_sizes(nest: Nest, defaults: Mapping[Var, Expr]) -> dict[Var, Expr]:
     """The loops to share out, which are all unless some are named, with their tile sizes."""
     chosen = [loop for loop in nest.loops if is_parallel(loop)] or nest.loops

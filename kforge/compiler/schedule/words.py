@@ -3,7 +3,7 @@
 A word is the 32 bits of one lane, and a step is 32 terms: one block of quantised weights.
 
     for each row, among the threads:
-        rounded[row, step] = the words of the left factor, and their scale
+        rounded[band, step, row of the band] = the words of the left factor, and their scale
     for each strip of weight rows, among the threads:
         for each tile of the steps:
             panel[step, word, column] = the weights' words, a weight row to each lane
@@ -34,6 +34,7 @@ from kforge.compiler.values import unmarked
 
 _STEP, _LANES = Const(Dot.TERMS), Const(Dot.LANES)
 _CHUNK_STRIPS = Const(256)  # that a single row takes at once
+_SHARES = Const(6)  # for each thread, of the strips of many rows
 _MOST_FLOATS = Const(1 << 23)  # in the copy of a left factor, which also bounds the tiles of a sum
 
 
@@ -51,6 +52,10 @@ class _Product:
 class _Range(NamedTuple):
     start: Expr
     length: Expr
+
+    def at(self, offset: Expr) -> Expr:
+        """Offsets past the last repeat it."""
+        return add(self.start, minimum(offset, sub(self.length, ONE)))
 
 
 _Buffers = dict[_Product, Buffer]
@@ -108,34 +113,28 @@ def _product(total: ir.Reduce, nest: Nest, rounding: Rounding) -> _Product | Non
     return _Product(total, left, weight, columns[0], dot)
 
 
+def _either(test: Expr, then: Expr, otherwise: Expr) -> Expr:
+    return then if test == algebra.TRUE else Op("select", (test, then, otherwise), "int")
+
+
 class _Planner:
     def __init__(
         self, nest: Nest, products: Sequence[_Product], blocking: Blocking, names: ir.Names
     ) -> None:
         self._nest, self._products, self._names, self._span = nest, products, names, nest.span
         self._blocking = blocking
+        self._height, self._width = Const(blocking.dot_rows), Const(blocking.dot_columns)
         self._columns = products[0].columns
         self._rows = [loop for loop in nest.loops if loop is not self._columns]
         self._count = steps(self._rows)
 
     def block(self, threads: Expr) -> Block:
         team = Var(self._names.fresh("team"))
-        block: list[Stmt] = [ir.Assign(team, threads, self._span)]
-        copies: dict[tuple[Expr, Expr, Dot], Buffer] = {}
-        rounded = {}
-        for product in self._products:
-            terms = product.total.loop
-            key = walk.substitute(product.left, {terms.index: team}), terms.stop, product.dot
-            if key not in copies:
-                shape = self._count, self._steps(product), Const(product.dot.words + Dot.EXTRAS)
-                copies[key] = self._buffer("rounded", *shape)
-                block += ir.Alloc(copies[key], self._span), self._round(product, copies[key])
-            rounded[product] = copies[key]
-        several = self._several_rows(rounded, team)
+        opening, several = ir.Assign(team, threads, self._span), self._several_rows(team)
         depths = [x.total.loop.stop for x in self._products if not x.dot.is_scaled]
         if not depths:
             is_one = Op("eq", (self._count, ONE), "bool")
-            return (*block, ir.If(is_one, (self._one_row(rounded, team),), (several,), self._span))
+            return opening, ir.If(is_one, (self._one_row(team),), several, self._span)
         # Few rows of floats are best left to read the weights where they are.
         tests: list[Expr] = [Op("gt", (self._count, Const(FEW_ROWS)), "bool")]
         for depth in dict.fromkeys(depths):
@@ -144,91 +143,115 @@ class _Planner:
         if all(product.dot == EXACT for product in self._products):
             tests.append(Op("ge", (steps([self._columns]), Const(LEAST_SIDE)), "bool"))
         suits = reduce(lambda first, second: ir.Select(first, second, FALSE), tests)
-        return (ir.If(suits, (*block, several), (self._nest,), self._span),)
+        return (ir.If(suits, (opening, *several), (self._nest,), self._span),)
 
-    def _round(self, product: _Product, into: Buffer) -> Nest:
-        row, step = self._loop("row", self._count), self._loop("step", self._steps(product))
-        term = self._loop("term", _STEP)
+    def _rounded(self, count: Expr, height: Expr) -> tuple[_Buffers, Block]:
+        """The left factors in bands of `height` rows, and what fills them. Equal ones share."""
+        block: list[Stmt] = []
+        copies: dict[tuple[Expr, Expr, Dot], Buffer] = {}
+        rounded, term = {}, Var("term")
+        for product in self._products:
+            terms, dot = product.total.loop, product.dot
+            key = walk.substitute(product.left, {terms.index: term}), terms.stop, dot
+            if key not in copies:
+                words = Const(dot.words + Dot.EXTRAS)
+                shape = ceil_div(count, height), self._steps(product), height, words
+                copies[key] = self._buffer("rounded", *shape)
+                rounding = self._round(product, copies[key], count)
+                block += ir.Alloc(copies[key], self._span), rounding
+            rounded[product] = copies[key]
+        return rounded, tuple(block)
+
+    def _round(self, product: _Product, into: Buffer, count: Expr) -> Nest:
+        """The last row of floats is repeated to fill its band."""
+        bands, _, height, _ = into.shape
+        row = self._loop("row", count if product.dot.is_scaled else mul(bands, height))
+        step, term = self._loop("step", self._steps(product)), self._loop("term", _STEP)
         at = {product.total.loop.index: add(mul(step.index, _STEP), term.index)}
-        value = walk.substitute(unmarked(product.left), at | self._row(row.index))
-        store = ir.Store(into, (row.index, step.index, ZERO), value, self._span)
+        at |= self._row(minimum(row.index, sub(count, ONE)))
+        band, within = algebra.unflatten(row.index, (bands, height))
+        value = walk.substitute(unmarked(product.left), at)
+        store = ir.Store(into, (band, step.index, within, ZERO), value, self._span)
         return Nest((row,), (self._simd("round", product, (step, term), store),), self._span)
 
-    def _several_rows(self, rounded: _Buffers, team: Var) -> Nest:
-        most, width = Const(self._blocking.rows), Const(self._blocking.dot_columns)
-        every_row = self._loop("row", self._count)
-        tiles, first_row, height = tiling.strips(every_row, most, self._names.fresh("row_tile"))
+    def _several_rows(self, team: Var) -> Block:
+        height, width = self._height, self._width
+        rounded, rounding = self._rounded(self._count, height)
+        most = ceil_div(Const(self._blocking.rows), height)
+        every_band = self._loop("band", ceil_div(self._count, height))
+        tiles, *bands = tiling.strips(every_band, most, self._names.fresh("row_tile"))
         # Few rows wait for memory, which delivers one long run fastest. Many wait for the slowest
         # core, unless the strips go to whichever is free.
         is_few = Op("le", (self._count, Const(FEW_ROWS)), "bool")
-        shares = Op("select", (is_few, team, ceil_div(steps([self._columns]), width)), "int")
-        share, own = self._share(shares)
-        strips, first, length = tiling.strips(own, width, self._names.fresh("strip"))
-        sums = {product: self._buffer("sums", most, width) for product in rounded}
-        rows, columns = _Range(first_row, height), _Range(first, length)
-        buffers, body = list(sums.values()), []
-        for product in sums:
-            buffers.append(
-                self._buffer("panel", self._depth(product), Const(product.dot.words + 1), width)
-            )
-            body.append(self._on_panel(product, rounded[product], buffers[-1], sums, rows, columns))
-        work = ir.For(strips, tuple(body), self._span)
-        return self._among_threads((tiles, share), buffers, work, is_few)
+        share, own = self._share(team, is_few)
+        strips, *columns = tiling.strips(own, width, self._names.fresh("strip"))
+        sums = {product: self._buffer("sums", mul(most, height), width) for product in rounded}
+        body = [
+            stmt
+            for product, left in rounded.items()
+            for stmt in self._on_panel(product, left, sums, _Range(*bands), _Range(*columns))
+        ]
+        allocs = (ir.Alloc(buffer, self._span) for buffer in sums.values())
+        work: Block = *allocs, ir.For(strips, tuple(body), self._span)
+        return *rounding, self._among_threads((tiles, share), work, is_few)
 
     def _on_panel(
-        self,
-        product: _Product,
-        rounded: Buffer,
-        panel: Buffer,
-        sums: _Buffers,
-        rows: _Range,
-        columns: _Range,
-    ) -> Stmt:
+        self, product: _Product, rounded: Buffer, sums: _Buffers, bands: _Range, columns: _Range
+    ) -> Block:
+        height, width, span = self._height, self._width, self._span
         tiles, step, number = self._tiles(product)
-        # Sums of floats take fewer registers, and each waits longer for the term before.
-        width, height = (
-            panel.shape[-1],
-            Const(self._blocking.dot_rows + (not product.dot.is_scaled)),
-        )
+        panel = self._buffer("panel", self._depth(product), Const(product.dot.words + 1), width)
         vector, lane = self._loop("vector", algebra.div(width, _LANES)), self._loop("lane", _LANES)
         column = add(mul(vector.index, _LANES), lane.index)
-        weight = self._weight(product, columns, column, number)
-        store = ir.Store(panel, (step.index, ZERO, column), weight, self._span)
+        weight = self._weight(product, columns.at(column), number)
+        store = ir.Store(panel, (step.index, ZERO, column), weight, span)
+        unpack = ir.For(vector, (self._simd("unpack", product, (step, lane), store),), span)
 
-        def registers(first: Expr, count: Expr) -> Block:
-            i, j = self._loop("row", count), self._loop("column", width)
-            left = Load(rounded, (add(rows.start, first, i.index), number, ZERO))
-            term = Op("mul", (left, Load(panel, (step.index, ZERO, j.index))), "f32")
-            body = self._add(Load(sums[product], (add(first, i.index), j.index)), tiles, step, term)
-            return (self._simd("dots", product, (i, j), *body),)
-
-        bands, first, count = tiling.strips(
-            self._loop("row", rows.length), height, self._names.fresh("band")
+        band = self._loop("band", bands.length)
+        top, first = mul(bands.start, height), mul(band.index, height)
+        count = minimum(height, sub(self._count, add(top, first)))
+        # Each band asks for a row of the strip after next, as unpacking does for the next strip.
+        row_ahead = minimum(
+            add(columns.start, width, width, band.index), sub(self._columns.stop, ONE)
         )
-        row = self._loop("row", count)
-        singly = ir.For(row, registers(add(first, row.index), ONE), self._span)
-        band = [
-            ir.If(
-                Op("eq", (count, height), "bool"), registers(first, height), (singly,), self._span
-            )
-        ]
+        later = self._weight(product, row_ahead, number)
+
+        def registers(start: Expr, rows: Expr, parts: Buffer | None = None) -> Stmt:
+            i, j = self._loop("row", rows), self._loop("column", width)
+            left = Load(rounded, (add(bands.start, band.index), number, add(start, i.index), ZERO))
+            term = Op("mul", (left, Load(panel, (step.index, ZERO, j.index))), "f32")
+            total = Load(sums[product], (add(first, start, i.index), j.index))
+            kept = Load(parts, (i.index, j.index)) if parts else None
+            body = self._add(total, tiles, step, term, kept)
+            ahead = cpu.asking_for(later, self._names, span)
+            return self._simd("dots", product, (i, j), ahead, *body)
+
+        buffers = [panel]
+        if product.dot.is_scaled:
+            # A whole band's sums of integers leave no registers for its floats.
+            buffers.append(self._buffer("parts", height, width))
+            whole, row = registers(ZERO, height, buffers[-1]), self._loop("row", count)
+            singly = ir.For(row, (registers(row.index, ONE),), span)
+            body: list[Stmt] = [ir.If(Op("eq", (count, height), "bool"), (whole,), (singly,), span)]
+        else:
+            body = [registers(ZERO, height)]
         if product is self._products[-1]:
             # Its stores go on while the next band is multiplied.
             is_last = Op("eq", (add(tiles.index, ONE), tiles.stop), "bool")
-            finish = self._finish(
-                sums,
-                (rows.start, columns.start),
-                _Range(first, count),
-                _Range(ZERO, columns.length),
+            ranges = _Range(first, count), _Range(ZERO, columns.length)
+            body.append(
+                ir.If(is_last, (self._finish(sums, (top, columns.start), *ranges),), (), span)
             )
-            band.append(ir.If(is_last, (finish,), (), self._span))
-        unpack = ir.For(vector, (self._simd("unpack", product, (step, lane), store),), self._span)
-        return ir.For(tiles, (unpack, ir.For(bands, tuple(band), self._span)), self._span)
+        allocs = (ir.Alloc(buffer, span) for buffer in buffers)
+        return *allocs, ir.For(tiles, (unpack, ir.For(band, tuple(body), span)), span)
 
-    def _one_row(self, rounded: _Buffers, team: Var) -> Nest:
-        """Each lane walks its own long run of the weights, so that many reads are in flight."""
-        share, own = self._share(team)
-        width = Const(self._blocking.dot_columns)
+    def _one_row(self, team: Var) -> Nest:
+        """Each lane walks its own long run of the weights, so that many reads are in flight.
+
+        Each thread rounds the row for itself, which is quicker than passing it between cores.
+        """
+        rounded, rounding = self._rounded(ONE, ONE)
+        (share, own), width = self._share(team, algebra.TRUE), self._width
         chunk = mul(_CHUNK_STRIPS, width)
         chunks, first, length = tiling.strips(own, chunk, self._names.fresh("chunk"))
         columns, run = _Range(first, length), Var(self._names.fresh("run"))
@@ -242,8 +265,8 @@ class _Planner:
             tiles, step, number = self._tiles(product)
             i, lane = self._loop("i", run), self._loop("lane", _LANES)
             column, total = add(mul(lane.index, run), i.index), Load(by_lane, (i.index, lane.index))
-            left = Load(rounded[product], (ZERO, number, ZERO))
-            term = Op("mul", (left, self._weight(product, columns, column, number)), "f32")
+            left = Load(rounded[product], (ZERO, number, ZERO, ZERO))
+            term = Op("mul", (left, self._weight(product, columns.at(column), number)), "f32")
             loops = self._loop("row", ONE), lane
             dots = self._simd("dots", product, loops, *self._add(total, tiles, step, term))
             body += walk.in_loops([i, tiles], (dots,), self._span)
@@ -254,49 +277,51 @@ class _Planner:
         )
         finish = self._finish(sums, (ZERO, first), _Range(ZERO, ONE), _Range(*strip))
         work = ir.For(chunks, (*body, ir.For(strips, (finish,), self._span)), self._span)
-        return self._among_threads((share,), [by_lane, *sums.values()], work, algebra.TRUE)
+        allocs = (ir.Alloc(buffer, self._span) for buffer in (by_lane, *sums.values()))
+        return self._among_threads((share,), (*rounding, *allocs, work), algebra.TRUE)
 
-    def _share(self, shares: Expr) -> tuple[Loop, Loop]:
-        """A loop over equal shares of the strips, and one over a share's columns."""
-        share, width = self._loop("share", shares), Const(self._blocking.dot_columns)
-        count = ceil_div(steps([self._columns]), width)
+    def _share(self, team: Expr, is_even: Expr) -> tuple[Loop, Loop]:
+        """A loop over shares of the strips, and one over a share's columns.
+
+        Uneven shares shrink, so that the first are long runs and the last keep nobody waiting.
+        """
+        shares = _either(is_even, team, mul(_SHARES, team))
+        share = self._loop("share", shares)
         start, stop = (
-            add(self._columns.start, mul(algebra.div(mul(count, number), shares), width))
-            for number in (share.index, add(share.index, ONE))
+            mul(n, _either(is_even, shares, sub(add(shares, shares), n)))
+            for n in (share.index, add(share.index, ONE))
         )
-        return share, Loop(self._columns.index, start, minimum(stop, self._columns.stop))
+        return share, tiling.share(self._columns, self._width, (start, stop), mul(shares, shares))
 
-    def _among_threads(
-        self, loops: tuple[Loop, ...], own: list[Buffer], work: Stmt, is_even: Expr
-    ) -> Nest:
-        body = (*(ir.Alloc(buffer, self._span) for buffer in own), work)
-        return Nest(
-            loops, body, self._span, threaded=cpu.is_worth_threads(self._nest), is_even=is_even
-        )
+    def _among_threads(self, loops: tuple[Loop, ...], body: Block, is_even: Expr) -> Nest:
+        threaded = cpu.is_worth_threads(self._nest)
+        return Nest(loops, body, self._span, threaded=threaded, is_even=is_even)
 
     def _tiles(self, product: _Product) -> tuple[Loop, Loop, Expr]:
         """Loops over the tiles of the steps and within one, and the step's number among all."""
         every = self._loop("step", self._steps(product))
         tiles, first, length = tiling.strips(every, self._depth(product), self._names.fresh("tile"))
-        tiles = Loop(
-            tiles.index, ZERO, algebra.maximum(tiles.stop, ONE)
-        )  # An empty sum is stored too.
+        # An empty sum is stored too.
+        tiles = Loop(tiles.index, ZERO, algebra.maximum(tiles.stop, ONE))
         return tiles, Loop(every.index, ZERO, length), add(first, every.index)
 
-    def _weight(self, product: _Product, columns: _Range, column: Expr, step: Expr) -> Expr:
-        """The first of a step. Lanes past the last column repeat it."""
-        row = add(columns.start, minimum(column, sub(columns.length, ONE)))
-        at = {self._columns.index: row, product.total.loop.index: mul(step, _STEP)}
-        return walk.substitute(product.weight, at)
+    def _weight(self, product: _Product, column: Expr, step: Expr) -> Load:
+        """The first of a step."""
+        at = {self._columns.index: column, product.total.loop.index: mul(step, _STEP)}
+        indices = (walk.substitute(index, at) for index in product.weight.indices)
+        return Load(product.weight.buffer, tuple(indices))
 
-    def _add(self, total: Load, tiles: Loop, step: Loop, term: Expr) -> Block:
-        part, is_first = (
-            Var(self._names.fresh("part"), "f32"),
-            Op("eq", (tiles.index, ZERO), "bool"),
-        )
+    def _add(
+        self, total: Load, tiles: Loop, step: Loop, term: Expr, kept: Load | None = None
+    ) -> Block:
+        """A tile's part of the total grows in a register, or else at `kept`."""
+        part, value = kept or Var(self._names.fresh("part"), "f32"), ir.Reduce("add", step, term)
+        is_first = Op("eq", (tiles.index, ZERO), "bool")
         new = ir.Select(is_first, part, Op("add", (total, part), "f32"))
         return (
-            ir.Assign(part, ir.Reduce("add", step, term), self._span),
+            ir.Assign(part, value, self._span)
+            if isinstance(part, Var)
+            else ir.Store(part.buffer, part.indices, value, self._span),
             ir.Store(total.buffer, total.indices, new, self._span),
         )
 
