@@ -60,7 +60,7 @@ def measure(options: argparse.Namespace, folder: Path) -> Report:
             extension("with_torch.cc", sites[1] / "torch", "-ltorch_cpu", "-lc10")
         )
         library.torch("ours")
-        pairs |= dispatched_pairs(torch.ops.ours, torch.ops.theirs, a, b)
+        pairs |= dispatched_pairs(torch.ops.ours, torch.ops.theirs, torch.autograd.grad, a, b)
 
     found = {names: race(names[0], *pair, options.rounds) for names, pair in pairs.items()}
     rows = [[*names, *each.cells] for names, each in found.items()]
@@ -94,7 +94,7 @@ def direct_pairs(kind: str, ours: Any, theirs: Any, empty_like: Any, *tensors: A
     }
 
 
-def dispatched_pairs(ours: Any, theirs: Any, a: Any, b: Any) -> Pairs:
+def dispatched_pairs(ours: Any, theirs: Any, grad: Any, a: Any, b: Any) -> Pairs:
     leaf = a.clone().requires_grad_()
     return {
         ("torch.ops", "C++ extension"): (lambda: ours.add(a, b), lambda: theirs.add(a, b)),
@@ -105,6 +105,10 @@ def dispatched_pairs(ours: Any, theirs: Any, a: Any, b: Any) -> Pairs:
         ("torch.ops, requires_grad", "C++ extension"): (
             lambda: ours.add(leaf, b),
             lambda: theirs.add(leaf, b),
+        ),
+        ("torch.ops, forward and backward", "C++ extension"): (
+            lambda: grad(ours.add(b, leaf, scale=2.0), leaf, b)[0],
+            lambda: grad(theirs.add(b, leaf, scale=2.0), leaf, b)[0],
         ),
     }
 

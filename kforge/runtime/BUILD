@@ -17,6 +17,7 @@ py_library(
         "shapes.py",
         "streams.py",
         "tensors.py",
+        "torch_gradients.py",
     ],
     deps = [":abi", "//kforge/contract:vendored", "//toolchains/python:ml_dtypes", "//toolchains/python:numpy"],
 )

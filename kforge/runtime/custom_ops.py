@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, NoReturn
+from typing import Any
 
 from ..contract.evaluation import OPERATIONS
 from . import native, shapes
 from .abi import Status
 from .errors import CallError
 from .function import Function
-from .gradients import Gradient, NoGradient, are_empty, no_backward
+from .gradients import Gradient, NoGradient, no_backward
 from .kinds import has_tangent
+from .torch_gradients import Formula, Overwritten, refusing, through
 
 torch: Any = importlib.import_module("torch")  # kforge is type-checked without it
 
 _SYMBOLIC = {**OPERATIONS, "min": torch.sym_min, "max": torch.sym_max}
-_DEVICES = ("CPU", "CUDA")
+_DEVICE_KEYS, _AUTOGRAD_KEYS = ("CPU", "CUDA"), ("AutogradCPU", "AutogradCUDA")
 
 Kernel = Callable[..., Any]
 
@@ -31,12 +33,15 @@ def register(namespace: str, functions: Mapping[str, Function]) -> dict[str, Any
     ops = {name: function.op for name, function in functions.items()}
     definitions = {name: _define(namespace, function) for name, function in functions.items()}
     for name, op in ops.items():
-        lack = no_backward(op, ops.values())
+        lack, formula = no_backward(op, ops.values()), None
         if op.backward:
-            _add_gradient(namespace, definitions[name], Gradient(op, ops[op.backward]))
+            backward = ops[op.backward]
+            formula = through(partial(_call_by_name, namespace, backward), Gradient(op, backward))
         elif op.infers and not op.with_role("inout"):
-            definitions[name].register_autograd(_refusing(lack))
-        _put_in_front(namespace, definitions[name], functions[name], lack)
+            formula = refusing(op, lack)
+        if formula:
+            formula.register(definitions[name])
+        _put_in_front(namespace, definitions[name], functions[name], lack, formula)
     return definitions
 
 
@@ -102,73 +107,14 @@ def _overload(namespace: str, op: shapes.Op) -> Any:
     return getattr(getattr(torch.ops, namespace), op.name).default
 
 
-def _add_gradient(namespace: str, definition: Any, gradient: Gradient) -> None:
-    op, kept = gradient.forward, gradient.saved
-    inputs_named = [p.name for p in op.with_role("input")]
-    outputs_named = [p.name for p in op.with_role("output")]
-    defaults: dict[str, Any] = {p.name: p.default for p in op.with_role("attribute")}
-    tensors = [p.name for p in op.parameters if p.tensor and p.name in kept]
-
-    def save(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
-        values = defaults | _given(keyword_only_inputs or {})
-        values |= zip(inputs_named, inputs, strict=True)
-        values |= zip(outputs_named, output if outputs_named[1:] else [output], strict=True)
-        ctx.save_for_backward(*(values[name] for name in tensors))
-        ctx.scalars = {name: values[name] for name in kept if name not in tensors}
-        ctx.layouts = {
-            name: (t.shape, t.dtype, t.device) for name, t in values.items() if torch.is_tensor(t)
-        }
-        ctx.set_materialize_grads(False)  # Zeros would hide which outputs the loss depends on.
-
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        def zeros(name: str) -> Any:
-            shape, dtype, device = ctx.layouts[name]
-            return torch.zeros(shape, dtype=dtype, device=device)
-
-        def as_gradient(output: str, given: Any, name: str | None) -> Any:
-            given = zeros(output) if given is None else given
-            return given.to(getattr(torch, name)) if name else given
-
-        needs = list(zip(inputs_named, ctx.needs_input_grad, strict=False))
-        incoming = _given(dict(zip(outputs_named, gradients, strict=True)))
-        if are_empty(incoming):
-            return tuple(zeros(name) if needed else None for name, needed in needs)
-        found = gradient.pull_back(
-            _overload(namespace, gradient.backward),
-            ctx.scalars | dict(zip(tensors, ctx.saved_tensors, strict=True)),
-            incoming,
-            [name for name, needed in needs if needed],
-            as_gradient,
-        )
-        return tuple(
-            found[name].reshape(ctx.layouts[name][0]) if needed else None for name, needed in needs
-        )
-
-    definition.register_autograd(backward, setup_context=save)
+def _call_by_name(namespace: str, op: shapes.Op, /, *arguments: Any, **named: Any) -> Any:
+    """A graph may outlive the op's registration, which a later one replaces."""
+    return _overload(namespace, op)(*arguments, **named)
 
 
-def _refusing(message: str) -> Any:
-    def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise NoGradient(message)
-
-    return backward
-
-
-class _Overwritten(torch.autograd.Function):  # type: ignore[misc]
-    """Ties a tensor that a kernel writes to the kernel's inputs, so that a backward pass stops."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: Any, message: str, *inputs: Any) -> Any:
-        ctx.message = message
-        ctx.mark_dirty(tensor)
-        return tensor
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> NoReturn:
-        raise NoGradient(ctx.message)
-
-
-def _put_in_front(namespace: str, definition: Any, function: Function, lack: str) -> None:
+def _put_in_front(
+    namespace: str, definition: Any, function: Function, lack: str, formula: Formula | None
+) -> None:
     """Gives every op its guard, and a shortcut if this PyTorch has what that needs."""
     op, overload = function.op, _overload(namespace, function.op)
     if not (hasattr(definition, "_lib") and hasattr(overload, "_op_dk")):
@@ -176,13 +122,12 @@ def _put_in_front(namespace: str, definition: Any, function: Function, lack: str
         return
     keys = torch._C.DispatchKey
     guarded = _guarded(op, lack, partial(overload._op_dk, keys.Autograd))
-    kernels = {f"Autograd{device}": guarded for device in _DEVICES}
     if op.infers and native.takes_torch():
         compute = partial(overload._op_dk, keys.CompositeExplicitAutograd)
-        _add_shortcuts(definition, function, kernels | dict.fromkeys(_DEVICES, compute))
+        _add_shortcuts(definition, function, guarded, compute, formula and formula.recorder())
     else:
-        for key, kernel in kernels.items():
-            definition._lib.impl(op.name, kernel, key)  # and so ends with the op
+        for key in _AUTOGRAD_KEYS:
+            definition._lib.impl(op.name, guarded, key)  # and so ends with the op
 
 
 def _guarded(op: shapes.Op, lack: str, kernel: Kernel, skipped: int = 0) -> Kernel:
@@ -202,7 +147,7 @@ def _guarded(op: shapes.Op, lack: str, kernel: Kernel, skipped: int = 0) -> Kern
         if written and torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             for tensor in (each for i, each in enumerate(arguments) if i in written):
                 if tensor is not None and tensor.is_floating_point():
-                    _Overwritten.apply(tensor, lack, *(t for t in tensors if t is not tensor))
+                    Overwritten.apply(tensor, lack, *(t for t in tensors if t is not tensor))
         return kernel(*arguments, **named)
 
     return guarded
@@ -213,33 +158,50 @@ def _guard_by_public_means(namespace: str, op: shapes.Op, lack: str) -> None:
     holder, name = vars(getattr(torch.ops, namespace)), f"_kforge_guards_{op.name}"
     holder.pop(name, None)
     library = holder[name] = torch.library.Library(namespace, "FRAGMENT")
-    for key in (f"Autograd{device}" for device in _DEVICES):
+    for key in _AUTOGRAD_KEYS:
         own = torch.library.get_kernel(_overload(namespace, op), key)
         library.impl(op.name, _guarded(op, lack, own.call_boxed, 1), key, with_keyset=True)
 
 
-def _add_shortcuts(definition: Any, function: Function, kernels: Mapping[str, Kernel]) -> None:
-    """Puts the library's native code before these kernels, until the user registers another."""
-    put, register_kernel = (
-        partial(definition._lib.impl, function.op.name),
-        definition.register_kernel,
-    )
-    for key, kernel in kernels.items():
-        put(native.in_front_of(function, kernel), key)
-    shortened = dict(kernels)
+def _add_shortcuts(
+    definition: Any, function: Function, guarded: Kernel, compute: Kernel, record: Any
+) -> None:
+    """Puts the library's native code before PyTorch's, until the user replaces what it does."""
+    shortened = dict.fromkeys(_AUTOGRAD_KEYS, guarded) | dict.fromkeys(_DEVICE_KEYS, compute)
+    register_kernel, register_autograd = definition.register_kernel, definition.register_autograd
 
-    def register_instead(devices: Any, kernel: Kernel | None = None, /) -> Any:
+    def put(key: str, kernel: Kernel) -> None:
+        definition._lib.impl(function.op.name, kernel, key, allow_override=True)
+
+    def shorten(record: Any) -> None:
+        for key, general in shortened.items():
+            route = native.Route.AT_AUTOGRAD if key in _AUTOGRAD_KEYS else native.Route.AT_DEVICE
+            put(key, native.in_front_of(function, general, route, record))
+
+    def register_own_kernel(devices: Any, kernel: Kernel | None = None, /) -> Any:
         def register(kernel: Kernel) -> Any:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Warning only once for all operators")
+            with _overriding():
                 while shortened:
-                    key, general = shortened.popitem()
-                    put(general, key, allow_override=True)
+                    put(*shortened.popitem())
                 return register_kernel(devices, kernel)
 
         return register if kernel is None else register(kernel)
 
-    definition.register_kernel = register_instead
+    def register_own_formula(backward: Kernel, /, **options: Any) -> None:
+        register_autograd(backward, **options)
+        with _overriding():
+            shorten(None)
+
+    shorten(record)
+    definition.register_kernel = register_own_kernel
+    definition.register_autograd = register_own_formula
+
+
+@contextmanager
+def _overriding() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Warning only once for all operators")
+        yield
 
 
 def _given(named: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .shapes import Op
 
@@ -32,15 +32,20 @@ def are_empty(gradients: Mapping[str, Any]) -> bool:
     return all(any(type(n) is int and n == 0 for n in each.shape) for each in gradients.values())
 
 
-class Gradient(NamedTuple):
-    forward: Op
-    backward: Op
-
-    @property
-    def saved(self) -> list[str]:
-        """The arguments and outputs of the forward op that the backward op takes."""
-        own = {p.name for p in self.forward.parameters}
-        return [p.name for p in self.backward.parameters if p.role != "output" and p.name in own]
+class Gradient:
+    def __init__(self, forward: Op, backward: Op) -> None:
+        self.forward, self.backward = forward, backward
+        own = {p.name for p in forward.parameters}
+        taken = {p.name: p for p in backward.with_role("input", "attribute")}
+        # The arguments and outputs of the forward op that the backward op takes.
+        self.saved = [name for name in taken if name in own]
+        self._positional = [p.name for p in backward.with_role("input")]
+        self._returned = {p.name: i for i, p in enumerate(backward.with_role("output"))}
+        self._types = {  # of the outputs' gradients that it takes; None for a choice of types
+            output.name: None if p.choices[1:] else p.choices[0].numpy
+            for output in forward.with_role("output")
+            if (p := taken.get(f"d_{output.name}"))
+        }
 
     def pull_back(
         self,
@@ -55,21 +60,21 @@ class Gradient(NamedTuple):
         `as_gradient(output, gradient or None, type or None)` makes an argument for `backward`.
         """
         forward, name = self.forward.name, self.backward.name
-        taken = {p.name: p for p in self.backward.with_role("input", "attribute")}
-        returned = [p.name for p in self.backward.with_role("output")]
-        for output in (output for output in incoming if f"d_{output}" not in taken):
-            raise NoGradient(
-                f"a gradient reached {output} of {forward}, but {name} takes no d_{output}"
-            )
-        for each in (each for each in wanted if f"d_{each}" not in returned):
-            raise NoGradient(f"{each} of {forward} needs a gradient, but {name} gives no d_{each}")
+        for output in incoming:
+            if output not in self._types:
+                raise NoGradient(
+                    f"a gradient reached {output} of {forward}, but {name} takes no d_{output}"
+                )
+        for each in wanted:
+            if f"d_{each}" not in self._returned:
+                raise NoGradient(
+                    f"{each} of {forward} needs a gradient, but {name} gives no d_{each}"
+                )
 
         arguments = dict(saved)
-        for result in self.forward.with_role("output"):
-            if p := taken.get(f"d_{result.name}"):
-                dtype = None if p.choices[1:] else p.choices[0].numpy
-                arguments[p.name] = as_gradient(result.name, incoming.get(result.name), dtype)
-        positional = [arguments.pop(p.name, None) for p in self.backward.with_role("input")]
+        for output, dtype in self._types.items():
+            arguments[f"d_{output}"] = as_gradient(output, incoming.get(output), dtype)
+        positional = [arguments.pop(each, None) for each in self._positional]
         results = backward(*positional, **arguments)
-        found = dict(zip(returned, results if returned[1:] else [results], strict=True))
-        return {each: found[f"d_{each}"] for each in wanted}
+        results = results if len(self._returned) > 1 else [results]
+        return {each: results[self._returned[f"d_{each}"]] for each in wanted}

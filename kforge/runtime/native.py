@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_char_p, c_void_p, py_object
+from enum import IntEnum
 from functools import cache
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,13 +20,27 @@ from .function import Function, is_compiling, refusal
 from .kinds import capsule_pointer
 from .tensors import aligned_empty, q4_0, q8_0
 
-_SYMBOL = "kf_host1_python"  # Its number changes with the structures below.
+_SYMBOL = "kf_host2_python"  # Its number changes with the structures below.
 _FASTCALL_WITH_KEYWORDS = 0x82
+_NO_ARGUMENTS = 0x4
+_METHODS_SLOT, _GETTERS_SLOT = 64, 73
 _EXCHANGE_MAJOR = 1
+_QUESTIONS = ("requires_grad", "is_neg", "storage_offset")
 
 _new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
+_type_slot = ctypes.PYFUNCTYPE(c_void_p, py_object, ctypes.c_int)(
+    ("PyType_GetSlot", ctypes.pythonapi)
+)
+
+
+class Route(IntEnum):
+    """A call comes from the user, or from one of the keys of PyTorch's dispatcher."""
+
+    DIRECT = 0
+    AT_AUTOGRAD = 1
+    AT_DEVICE = 2
 
 
 def _objects(names: str) -> list[tuple[str, Any]]:
@@ -37,18 +53,19 @@ class _Frameworks(ctypes.Structure):
         *_objects("array array_codes array_dtypes"),
         ("exchange", c_void_p),
         *_objects("tensor parameter tensor_dtypes empty_on_cpu empty_beside mark_changed"),
-        *_objects("is_neg is_grad_enabled is_tracing count_modes count_threads forward_ad"),
-        *_objects("level_name requires_grad_name storage_offset"),
+        *_objects("is_grad_enabled is_tracing is_transforming count_modes count_threads"),
+        *_objects("forward_ad level_name"),
+        *((name, c_void_p) for name in _QUESTIONS),
     )
 
 
 class _Plan(ctypes.Structure):
     _fields_ = (
         ("frameworks", ctypes.POINTER(_Frameworks)),
-        *_objects("otherwise refuse empty_array"),
+        *_objects("otherwise refuse empty_array record"),
         ("op", ctypes.c_int32),
         ("threads", ctypes.c_int32),
-        ("in_dispatcher", ctypes.c_bool),
+        ("route", ctypes.c_int32),
     )
 
 
@@ -67,6 +84,15 @@ class _Method(ctypes.Structure):  # PyMethodDef
     _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", ctypes.c_int), ("doc", c_char_p))
 
 
+class _Getter(ctypes.Structure):  # PyGetSetDef
+    _fields_ = (
+        ("name", c_char_p),
+        ("code", c_void_p),
+        ("unused", c_void_p * 2),
+        ("data", c_void_p),
+    )
+
+
 class Op(bytes):
     """A built-in function's `self`: the bytes of its plan."""
 
@@ -82,10 +108,16 @@ _BLOCKS = {q8_0: code_of(DTYPES["q8_0"]), q4_0: code_of(DTYPES["q4_0"])}
 _frameworks = _Frameworks(object.__basicsize__, np.ndarray, {**_BLOCKS}, {})
 
 
-def in_front_of(function: Function, in_dispatcher: Callable[..., Any] | None = None) -> Any:
+def in_front_of(
+    function: Function,
+    in_dispatcher: Callable[..., Any] | None = None,
+    route: Route = Route.DIRECT,
+    record: Callable[..., Any] | None = None,
+) -> Any:
     """Makes the calls that need no copy and no wait, and passes the others on to `function`.
 
-    As a kernel of PyTorch's dispatcher, it passes them on to `in_dispatcher`.
+    As a kernel of PyTorch's dispatcher, it passes them on to `in_dispatcher`. Without `record`,
+    which puts a finished call into autograd's graph, it passes on those that need a gradient too.
     """
     otherwise = in_dispatcher or _noticing_imports(function)
     if not hasattr(function.library, _SYMBOL):
@@ -96,9 +128,10 @@ def in_front_of(function: Function, in_dispatcher: Callable[..., Any] | None = N
         otherwise,
         _refuse,
         aligned_empty if function.op.needs_alignment else np.empty,
+        record,
         function.number,
         function.threads,
-        in_dispatcher is not None,
+        route,
     )
     doc = f"{function.op.name}{inspect.signature(function)}\n--\n\n{function.__doc__}"
     code = ctypes.cast(function.library[_SYMBOL], c_void_p).value
@@ -144,7 +177,7 @@ def _notice_imports() -> None:
                 _frameworks.array_codes[np.dtype(name)] = code_of(dtype)
                 _frameworks.array_dtypes[code_of(dtype)] = np.dtype(name)
     if not _frameworks.exchange and (torch := sys.modules.get("torch")):
-        with suppress(AttributeError, ValueError):  # Another kind of PyTorch gets no shortcut.
+        with suppress(AttributeError, KeyError, ValueError):  # Such a PyTorch gets no shortcut.
             _describe_torch(torch)
 
 
@@ -158,6 +191,19 @@ def usable_exchange(address: int | None) -> int | None:
     return None
 
 
+@cache
+def _questions(kind: type) -> dict[str, int]:
+    """The code of its getters and of its methods without arguments, to call with no look-up."""
+
+    def entries(slot: int, layout: Any) -> list[Any]:
+        table: Any = ctypes.cast(_type_slot(kind, slot), ctypes.POINTER(layout))
+        return list(takewhile(lambda each: each.name, table or ()))
+
+    methods = [each for each in entries(_METHODS_SLOT, _Method) if each.flags == _NO_ARGUMENTS]
+    getters = [each for each in entries(_GETTERS_SLOT, _Getter) if not each.data]
+    return {each.name.decode(): each.code for each in methods + getters}
+
+
 def _describe_torch(torch: Any) -> None:
     capsule = torch.Tensor.__dlpack_c_exchange_api__
     if not (exchange := usable_exchange(capsule_pointer(capsule, b"dlpack_exchange_api"))):
@@ -167,15 +213,14 @@ def _describe_torch(torch: Any) -> None:
         "empty_on_cpu": torch._C._dynamo.guards._empty_strided_cpu,  # as compiled graphs allocate
         "empty_beside": lambda tensor, shape, dtype: tensor.new_empty(shape, dtype=dtype),
         "mark_changed": torch._C._increment_version,
-        "is_neg": torch.Tensor.is_neg,
         "is_grad_enabled": torch.is_grad_enabled,
         "is_tracing": torch._C._is_tracing,
+        "is_transforming": torch._C._are_functorch_transforms_active,
         "count_modes": torch._C._len_torch_dispatch_stack,
         "count_threads": torch.get_num_threads,
         "forward_ad": torch.autograd.forward_ad,
         "level_name": "_current_level",
-        "requires_grad_name": "requires_grad",
-        "storage_offset": torch.Tensor.storage_offset,
+        **{name: _questions(torch._C.TensorBase)[name] for name in _QUESTIONS},
         "exchange": exchange,
         # Last, as they let calls in.
         "tensor": torch.Tensor,

@@ -73,7 +73,7 @@ def test_only_the_interface_is_exported(kernels, built):
         b"kf_manifest",
         b"kf_abi_version",
     }
-    hosts = {b"__tvm_ffi_twice", b"kf_host1_python", b"kf_host1_xla_cpu", b"kf_host1_xla_cuda"}
+    hosts = {b"__tvm_ffi_twice", b"kf_host2_python", b"kf_host1_xla_cpu", b"kf_host1_xla_cuda"}
     assert symbols("-D", "libtwice_program.so") == entries | hosts
     assert len(symbols("-g", "libtwice_program.a") - entries) == 1
 

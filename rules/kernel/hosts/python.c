@@ -57,21 +57,27 @@ typedef struct {
 
 // ---- The structures of native.py. A DLDataType is one integer there.
 
+typedef Object* Question(Object* tensor, void* null);  // the code of a getter or a method
+
 typedef struct {
   size_t header;  // bytes at the start of every object, which end with its type
   Object *array, *array_codes, *array_dtypes;
   // The rest is PyTorch's, and NULL until a call has met it.
   const Exchange* exchange;
   Object *tensor, *parameter, *tensor_dtypes, *empty_on_cpu, *empty_beside, *mark_changed;
-  Object *is_neg, *is_grad_enabled, *is_tracing, *count_modes, *count_threads, *forward_ad;
-  Object *level_name, *requires_grad_name, *storage_offset;
+  Object *is_grad_enabled, *is_tracing, *is_transforming, *count_modes, *count_threads;
+  Object *forward_ad, *level_name;
+  Question *requires_grad, *is_neg, *storage_offset;
 } Frameworks;
+
+// A call comes from the user, or from one of the keys of PyTorch's dispatcher.
+typedef enum { DIRECT, AT_AUTOGRAD, AT_DEVICE } Route;
 
 typedef struct {
   const Frameworks* frameworks;
   Object *otherwise, *refuse, *empty_array;
-  int32_t op, threads;
-  bool in_dispatcher;  // of PyTorch
+  Object* record;  // adds a finished call to autograd's graph, or is None
+  int32_t op, threads, route;
 } Plan;
 
 // One call in progress.
@@ -83,6 +89,7 @@ typedef struct {
   KfArgument* arguments;
   void** args;
   bool has_torch;
+  enum { NONE_REQUIRES, DISABLED, NEEDED } gradient;  // from the tensors so far
 } Call;
 
 static Object* type_of(const Call* call, const Object* object) {
@@ -185,7 +192,7 @@ static bool is_watched(const Call* call) {
   const Frameworks* torch = call->frameworks;
   return integer(PyObject_CallNoArgs(torch->count_modes)) != 0 ||
          integer(PyObject_GetAttr(torch->forward_ad, torch->level_name)) >= 0 ||
-         !(call->plan->in_dispatcher || is_false(PyObject_CallNoArgs(torch->is_tracing)));
+         (call->plan->route == DIRECT && !is_false(PyObject_CallNoArgs(torch->is_tracing)));
 }
 
 // A wrapper, as under `functionalize`, or a view of freed storage, lies at its offset from NULL.
@@ -193,20 +200,29 @@ static bool is_watched(const Call* call) {
 static bool has_memory(const Call* call, Object* object, const DLTensor* tensor) {
   const uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
   if (address >> 44) return true;
-  Object* offset = PyObject_CallFunctionObjArgs(call->frameworks->storage_offset, object, NULL);
+  Object* offset = call->frameworks->storage_offset(object, NULL);
   return offset && address > (uint64_t)integer(offset) * (tensor->dtype.bits / 8);
 }
 
-static bool read_tensor(Call* call, Object* object, KfArgument* argument) {
+// False if the tensor needs a gradient that this call cannot record.
+static bool note_gradient(Call* call, Object* object) {
   const Frameworks* torch = call->frameworks;
-  if (!call->has_torch && is_watched(call)) return false;
-  call->has_torch = true;
-  if (!is_false(PyObject_GetAttr(object, torch->requires_grad_name)) &&
-      (PyErr_Occurred() || !is_false(PyObject_CallNoArgs(torch->is_grad_enabled)))) {
+  if (call->gradient != NONE_REQUIRES || is_false(torch->requires_grad(object, NULL))) return true;
+  if (PyErr_Occurred()) return false;
+  call->gradient = is_false(PyObject_CallNoArgs(torch->is_grad_enabled)) ? DISABLED : NEEDED;
+  return call->gradient == DISABLED ||
+         (call->plan->record != NONE && is_false(PyObject_CallNoArgs(torch->is_transforming)));
+}
+
+static bool read_tensor(Call* call, Object* object, KfArgument* argument) {
+  // Ahead of a device's key, the dispatcher has served modes and autograd, and resolved negations.
+  if (call->plan->route != AT_DEVICE &&
+      ((!call->has_torch && is_watched(call)) || !note_gradient(call, object) ||
+       !is_false(call->frameworks->is_neg(object, NULL)))) {
     return false;
   }
-  return is_false(PyObject_CallFunctionObjArgs(torch->is_neg, object, NULL)) &&
-         describe_tensor(call, object, argument) && has_memory(call, object, &argument->tensor);
+  call->has_torch = true;
+  return describe_tensor(call, object, argument) && has_memory(call, object, &argument->tensor);
 }
 
 static bool read_parameter(Call* call, int i) {
@@ -290,16 +306,31 @@ static bool make_outputs(Call* call, KfContext* context) {
   return true;
 }
 
+// NULL becomes None.
 static Object* tuple_of(Object* const* objects, ssize_t count) {
   Object* tuple = PyTuple_New(count);
   for (ssize_t i = 0; tuple && i < count; i++) {
-    Py_IncRef(objects[i]);
-    PyTuple_SetItem(tuple, i, objects[i]);
+    Object* item = objects[i] ? objects[i] : NONE;
+    Py_IncRef(item);
+    PyTuple_SetItem(tuple, i, item);
   }
   return tuple;
 }
 
+// `record` takes the inputs, and then a tuple with a value or None for every parameter.
+static Object* recorded(const Call* call) {
+  const int inputs = call->op->positional;
+  Object* given[inputs + 1];
+  memcpy(given, call->values, inputs * sizeof *given);
+  Object* values = given[inputs] = tuple_of(call->values, call->op->count);
+  Object* tuple = values ? tuple_of(given, inputs + 1) : NULL;
+  Object* result = tuple ? PyObject_Call(call->plan->record, tuple, NULL) : NULL;
+  Py_DecRef(values), Py_DecRef(tuple);
+  return result;
+}
+
 static Object* result_of(const Call* call) {
+  if (call->gradient == NEEDED) return recorded(call);
   const int first = call->op->arguments, count = call->op->count - first;
   if (count > 1) return tuple_of(call->values + first, count);
   Object* result = count ? call->values[first] : NONE;
@@ -323,7 +354,7 @@ static bool follow_torch(const Call* call, int given, KfContext* context) {
   }
   if (device.device_type == kDLCUDA) {
     if (torch->exchange->current_stream(kDLCUDA, device.device_id, &context->stream)) return false;
-  } else if (call->plan->in_dispatcher && !context->threads) {
+  } else if (call->plan->route != DIRECT && !context->threads) {
     context->threads = integer(PyObject_CallNoArgs(torch->count_threads));
   }
   Object* tuple = count ? tuple_of(written, count) : NULL;
@@ -369,14 +400,14 @@ static Object* pass_on(Object* function, Object* const* given, ssize_t count, Ob
 }
 
 // METH_FASTCALL | METH_KEYWORDS. `self` is the bytes of a Plan.
-KF_EXPORT Object* kf_host1_python(Object* self, Object* const* given, ssize_t count,
+KF_EXPORT Object* kf_host2_python(Object* self, Object* const* given, ssize_t count,
                                   Object* keywords) {
   const Plan* plan = (const Plan*)PyBytes_AsString(self);
   const KfOp* op = &kfi_ops[plan->op];
   Object *values[op->count], *result;
   KfArgument arguments[op->count];
   void* args[op->count];
-  Call call = {plan, plan->frameworks, op, values, arguments, args, false};
+  Call call = {plan, plan->frameworks, op, values, arguments, args, false, NONE_REQUIRES};
   if (bind(&call, given, count, keywords) && attempt(&call, &result)) return result;
   PyErr_Clear();  // The other way meets the same problem, and explains it.
   return pass_on(plan->otherwise, given, count, keywords);

@@ -3,10 +3,14 @@
 import ctypes
 import gc
 import os
+import weakref
+from unittest import mock
 
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import kforge
 from kforge.runtime import custom_ops, native
@@ -14,6 +18,11 @@ from kforge.runtime import custom_ops, native
 library = kforge.load(os.environ["TRAINABLE_LIBRARY"])
 library.torch("trainable")
 ops = torch.ops.trainable
+with mock.patch.object(native, "takes_torch", lambda: False):
+    library.torch("unshortened")
+on_both_paths = pytest.mark.parametrize(
+    "ops", [ops, torch.ops.unshortened], ids=["native", "python"]
+)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -34,19 +43,21 @@ def gradients(loss, tensors):
     return torch.autograd.grad(loss, [t for t in tensors if t is not None and t.requires_grad])
 
 
+@on_both_paths
 @pytest.mark.parametrize("last", [lambda bias: [bias], lambda bias: [None], lambda bias: []])
 @pytest.mark.parametrize("attributes", [{}, {"slope": 2}])
 @pytest.mark.parametrize(
     "loss", [lambda y, total, *_: y.sin().sum() * total, lambda y, *_: y.sum()]
 )
-def test_gradients_are_pytorchs(last, attributes, loss):
+def test_gradients_are_pytorchs(ops, last, attributes, loss):
     *arguments, bias = looking_up()
     arguments += last(bias)
     ours, theirs = (loss(*each(*arguments, **attributes)) for each in (ops.look_up, look_up))
     torch.testing.assert_close(gradients(ours, arguments), gradients(theirs, arguments))
 
 
-def test_an_output_that_the_loss_leaves_out_counts_as_zero():
+@on_both_paths
+def test_an_output_that_the_loss_leaves_out_counts_as_zero(ops):
     table, *others = looking_up()
     ops.look_up(table, *others)[1].backward()
     assert table.grad[:, 0].tolist() == [0, 1, 0, 0, 2]
@@ -63,7 +74,8 @@ def test_several_outputs_in_a_compiled_graph():
     torch.testing.assert_close(gradients(ours, arguments), gradients(theirs, arguments))
 
 
-def test_narrow_weights_and_leading_dimensions_that_differ():
+@on_both_paths
+def test_narrow_weights_and_leading_dimensions_that_differ(ops):
     gate, up, weight = leaf(2, 3, 4), leaf(6, 4), leaf(4, dtype=torch.bfloat16)
     x = torch.nn.functional.silu(gate) * up.view(2, 3, 4)
     theirs = torch.nn.functional.rms_norm(x, [4], weight.float(), 0.5)
@@ -84,7 +96,8 @@ def test_opcheck(op, arguments, attributes):
     assert set(torch.library.opcheck(op, arguments, attributes).values()) == {"SUCCESS"}
 
 
-def test_a_gradient_that_the_backward_op_lacks_is_an_error():
+@on_both_paths
+def test_a_gradient_that_the_backward_op_lacks_is_an_error(ops):
     table, ids, gain, bias = looking_up()
     with pytest.raises(RuntimeError, match="a gradient reached norm of look_up, but look_up_back"):
         ops.look_up(table, ids, gain, bias)[2].backward()
@@ -92,7 +105,8 @@ def test_a_gradient_that_the_backward_op_lacks_is_an_error():
         ops.look_up(table, ids, gain.requires_grad_())[1].backward()
 
 
-def test_a_second_derivative_is_an_error():
+@on_both_paths
+def test_a_second_derivative_is_an_error(ops):
     x = leaf(3)
     (first,) = torch.autograd.grad(ops.softmax(x)[0], x, create_graph=True)
     with pytest.raises(RuntimeError, match="softmax has no second derivative"):
@@ -127,8 +141,75 @@ def test_a_gradient_does_not_vanish_in_an_inout():
 def test_a_formula_of_the_users_own_replaces_the_backward_op():
     softmax, x = library.torch("own_formula").softmax, leaf(3)
     softmax.register_autograd(lambda ctx, d_y: 7 * d_y)
-    softmax(x).sum().backward()
-    assert x.grad.tolist() == [7] * 3
+    assert gradients(softmax(x).sum(), [x])[0].tolist() == [7] * 3
+    torch.library.register_autograd("own_formula::softmax", lambda ctx, d_y: 8 * d_y)
+    assert gradients(softmax(x).sum(), [x])[0].tolist() == [8] * 3
+
+
+def test_an_ordinary_call_makes_a_node_that_keeps_only_what_the_backward_op_takes():
+    x = leaf(3) * 2
+    y = ops.softmax(x)
+    assert y.grad_fn.name() == "softmaxBackward"  # not the one of torch.library
+    loss, kept = y[0], [weakref.ref(x), weakref.ref(y)]
+    y.detach().mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    del x
+    assert kept[0]() is None
+    with torch.no_grad():
+        assert not ops.swiglu(leaf(3), leaf(3)).requires_grad
+    y, kept = None, weakref.ref(ops.softmax(leaf(3)))
+    assert kept() is None
+
+
+class Noting(TorchDispatchMode):
+    seen = ()
+
+    def __torch_dispatch__(self, op, types, arguments=(), named=None):
+        self.seen += (op,)
+        return op(*arguments, **named or {})
+
+
+def under_a_mode(function, x):
+    with Noting() as mode:
+        y = function(x)
+    assert mode.seen
+    return y
+
+
+def in_a_frame_that_dynamo_skips(function, x):
+    skipped = torch.compiler.disable(lambda x: function(x), recursive=False)
+    return torch.compile(lambda x: skipped(x + 0), backend="eager")(x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda function, x: function(x.T.contiguous().T),
+        lambda function, x: function(torch._neg_view(x)),
+        lambda function, x: checkpoint(function, x, use_reentrant=False),
+        lambda function, x: checkpoint(function, x, use_reentrant=True),
+        lambda function, x: torch.vmap(function)(x),
+        lambda function, x: torch.vmap(lambda row: row * function(x[0]))(x),
+        under_a_mode,
+        in_a_frame_that_dynamo_skips,
+    ],
+)
+def test_a_gradient_survives_what_surrounds_the_call(call):
+    x, weight = leaf(2, 3), torch.randn(2, 3)
+    found = []
+    for function in (ops.softmax, lambda x: x.softmax(-1)):
+        y, x.grad = call(function, x), None
+        y.backward(weight)
+        found.append((y, x.grad))
+    torch.testing.assert_close(*found)
+
+
+def test_a_graph_outlives_the_registration_of_its_ops():
+    x = leaf(3)
+    y = library.torch("twice").softmax(x)
+    library.torch("twice")
+    torch.testing.assert_close(gradients(y[0], [x]), gradients(x.softmax(0)[0], [x]))
 
 
 def test_the_dispatchers_other_features_see_a_call():
@@ -137,6 +218,10 @@ def test_the_dispatchers_other_features_see_a_call():
     torch.testing.assert_close(torch.func.functionalize(ops.softmax)(x), x.softmax(1))
     with torch.inference_mode():
         torch.testing.assert_close(ops.softmax(x.T), x.T.softmax(1))
+        torch.testing.assert_close(ops.softmax(torch._neg_view(x)), (-x).softmax(1))
+        with Noting() as mode:
+            ops.softmax(x)
+        assert mode.seen == (ops.softmax.default,)
     with torch.device("meta"):
         assert ops.softmax(x).is_cpu and library.softmax(x).is_cpu
 
