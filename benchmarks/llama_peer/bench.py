@@ -1,5 +1,6 @@
 """A llama-bench that the user has built, from llama.cpp or a fork such as ik_llama.cpp."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -54,8 +55,17 @@ class LlamaBench:
         """Of prefill and of decode, unless it has no tokens. Each starts with an empty context."""
         argv = [self._program, "-m", weights, "-t", self._threads, "-ngl", 0, "-r", 1, "-o", "json"]
         done = run([*argv, "-p", prompt, "-n", steps, *setting])
-        tests = done.json()
-        asked = [work for work in ((prompt, 0), (0, steps)) if any(work)]
-        if [(test["n_prompt"], test["n_gen"]) for test in tests] != asked:
+        try:
+            ran = [(test["n_prompt"], test["n_gen"]) for test in done.json()]
+            speeds = [float(test["avg_ts"]) for test in done.json()]
+        except (KeyError, TypeError, ValueError):
+            said = done.stdout[:400].decode(errors="replace")
+            raise KforgeError(
+                f"{self._program} did not print the JSON of llama-bench, but:\n{said}"
+            ) from None
+        if ran != [work for work in ((prompt, 0), (0, steps)) if any(work)]:
             raise KforgeError(f"{self._program} did not run the tests that it was asked for")
-        return [Speed(test["avg_ts"], done.megabytes) for test in tests]
+        for speed in speeds:
+            if not 0 < speed < math.inf:
+                raise KforgeError(f"{self._program} gave a speed of {speed} tokens a second")
+        return [Speed(speed, done.megabytes) for speed in speeds]
