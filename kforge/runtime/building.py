@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from .errors import LoadError
 
@@ -16,7 +15,6 @@ _CLI = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
     "from kforge.cli.main import main; sys.exit(main())"
 )
-_REPOSITORIES = Path("kforge-out/external")
 
 
 def is_label(text: str) -> bool:
@@ -30,21 +28,13 @@ def build(label: str, flags: Sequence[str]) -> Path:
 
 def files(label: str, flags: Sequence[str]) -> list[Path]:
     # A bare kernel builds without its check.
-    targets = _run("build", label, [*flags, "--output_groups=+checked"])["targets"].values()
-    paths = [file for target in targets for file in target["files"]]
-    for path in map(Path, paths):
-        if path.parent == _REPOSITORIES:  # A build fetches only what its actions read.
-            _run("fetch", f"@{path.name}", flags)
-    return [in_workspace(path) for path in paths]
-
-
-def _run(verb: str, label: str, flags: Sequence[str]) -> Any:
-    installed = str(Path(__file__).parents[2])
-    command = [sys.executable, "-P", "-c", _CLI, installed, verb, "--json", *flags, label]
+    arguments = ["build", "--json", *flags, "--output_groups=+checked", label]
+    command = [sys.executable, "-P", "-c", _CLI, str(Path(__file__).parents[2]), *arguments]
     child = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if child.returncode:
-        raise LoadError(f"cannot {verb} {label}:\n{child.stderr.strip()}")
-    return json.loads(child.stdout)
+        raise LoadError(f"cannot build {label}:\n{child.stderr.strip()}")
+    targets = json.loads(child.stdout)["targets"].values()
+    return [in_workspace(file) for target in targets for file in target["files"]]
 
 
 def library_among(built: Sequence[Path], label: str, wanted: str) -> Path:

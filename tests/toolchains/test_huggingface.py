@@ -45,6 +45,20 @@ def test_a_model_is_fetched_to_run_and_not_to_build(ws, server, hub):
     assert ws.run("run", "--offline", "//:size", env=hub).stdout.strip() == str(len(WEIGHTS))
 
 
+def test_a_build_fetches_what_it_lists_and_a_wildcard_lists_no_model(ws, server, hub):
+    declare(ws)
+    ws.write({"BUILD": 'filegroup(name = "both", srcs = ["size.sh", "@m"])'})
+    assert ws.json("build", "//...", env=hub)["targets"]["//:both"]["files"] == ["size.sh"]
+    refused = ws.json("build", "--offline", "@m", env=hub, code=1)
+    assert refused["targets"] == {} and "--offline" in refused["errors"][0]["message"]
+    assert server.requests == []
+    for label in ("@m", "@m", "//:both"):
+        (target,) = ws.json("build", label, env=hub)["targets"].values()
+        folder = ws.path / target["files"][-1]
+        assert (folder / "model.bin").read_bytes() == WEIGHTS
+        folder.unlink()
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

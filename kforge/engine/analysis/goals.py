@@ -21,6 +21,7 @@ from kforge.engine.analysis.graph import (
     log_of_test,
 )
 from kforge.engine.analysis.lookup import Generated, Node, expand_patterns, find, passes_filter
+from kforge.engine.loading.externals import opaque_name
 from kforge.engine.loading.labels import Label
 from kforge.engine.loading.loader import Loader
 from kforge.engine.loading.package import Target
@@ -59,7 +60,7 @@ class Goals:
         labels = expand_patterns(self._loader, request.patterns, request.folder, self._errors)
         for label, by_name in labels:
             try:
-                graph.goals.append(tuple(self._goal(label)))
+                graph.goals.append(tuple(self._goal(label, by_name)))
             except KforgeError as error:
                 if isinstance(error, IncompatibleError) and not by_name:
                     graph.warnings.append(f"skipping {label}, as {error.what}")
@@ -74,7 +75,7 @@ class Goals:
         reads = [tuple(read) for read in self._analyser.outputs.reads if read.path in needed]
         return graph._replace(reads=reads, hints=self._analyser.collector.hints)
 
-    def _goal(self, label: Label) -> Goal:
+    def _goal(self, label: Label, by_name: bool) -> Goal:
         sets, request = self._loader.sets, self._request
         node = self._analyser.actual(find(self._loader, label))
         summary, validations, reads = self._summarise(node)
@@ -97,7 +98,7 @@ class Goals:
         owner = Caption(str(label), getattr(node, "where", ""), "", "")
         goal = Goal(
             label=str(label),
-            files=flatten(sets.members, files),
+            files=[p for p in flatten(sets.members, files) if by_name or not self._is_opaque(p)],
             needs=self._pruner.keep(needs, owner),
             executable=summary.get("executable", ""),
             runfiles=self._pruner.keep(runfiles, owner),
@@ -109,6 +110,10 @@ class Goals:
         )
         self._reads.append(reads)
         return goal
+
+    def _is_opaque(self, path: str) -> bool:
+        """A goal's files are fetched, and a wildcard must not bring every toolchain and model."""
+        return opaque_name(self._loader.externals.declared, path) is not None
 
     def _summarise(self, node: Node) -> tuple[Mapping[str, Any], int, int]:
         if isinstance(node, Target):

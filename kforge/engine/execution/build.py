@@ -78,6 +78,7 @@ class Build:
         self._freshness, self._keys = Freshness(files, ledger), Keys(files)
         self._goals = [Goal(*goal) for goal in graph.goals]
         self._forced = {goal.report for goal in self._goals if settings.rerun_tests}
+        self._unfetched: set[str] = set()  # the goals whose own repositories could not be had
         self._misses: dict[int, _Miss] = {}  # of the actions that are MISSED
         self._has_run = False  # since the waiting actions were last looked at
         self._lost = False
@@ -112,7 +113,7 @@ class Build:
 
         for members in sets:
             complete.append(all(map(is_complete, members)))
-        return [goal for goal in self._goals if complete[goal.needs]]
+        return [g for g in self._goals if complete[g.needs] and g.label not in self._unfetched]
 
     @cached_property
     def _steps(self) -> Steps:
@@ -265,6 +266,13 @@ class Build:
                 if not self.files.opaque_name(path) and self.files.content(path) == "":
                     what, fix = self.files.missing(path)
                     self._report(KforgeError(f"{goal.label} {what}", fix=fix, label=goal.label))
+            try:
+                for path in self.files.fetch(goal.files):
+                    self.files.observer.watch(self.files.locate(path))
+            except KforgeError as error:
+                self._unfetched.add(goal.label)
+                error.label = error.label or goal.label
+                self._report(error)
 
     def _wanted(self) -> set[str]:
         wanted: set[str] = set()

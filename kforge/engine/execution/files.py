@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from kforge.engine.analysis.graph import Graph, runfiles_path
 from kforge.engine.cache.digest import digest_of, digest_of_file
 from kforge.engine.execution.reads import Surroundings
-from kforge.engine.loading.externals import Externals
+from kforge.engine.loading.externals import Externals, opaque_name
 from kforge.engine.loading.sets import flatten
 from kforge.engine.repositories.declaration import Declaration
 from kforge.engine.repositories.protocol import Fetched, Site
@@ -56,9 +56,7 @@ class Files:
         return is_output and digest_of_file(path) == split_content(self.contents[path])[0]
 
     def opaque_name(self, path: str) -> str | None:
-        """The opaque repository that a path stands for, if it does."""
-        external = path.startswith("external/") and self.externals.declared.get(path[9:])
-        return path[9:] if external and external.opaque else None
+        return opaque_name(self.externals.declared, path)
 
     def fetch(self, paths: Iterable[str]) -> dict[str, Fetched]:
         """The opaque repositories among some paths, each by its path."""

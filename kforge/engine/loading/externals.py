@@ -104,6 +104,12 @@ class Externals:
         self.observed.include(host.observed)
 
 
+def opaque_name(declared: Mapping[str, Declaration], path: str) -> str | None:
+    """The opaque repository that a path stands for, if it does."""
+    external = path.startswith("external/") and declared.get(path[9:])
+    return path[9:] if external and external.opaque else None
+
+
 def source_files(folder: str) -> list[str]:
     """Part of kforge's own code. What it computed is computed again after an upgrade."""
     return [
