@@ -3,19 +3,27 @@
 #include <cstdio>
 #include <string>
 
+#include "models/runtime/arguments.h"
 #include "models/runtime/json.h"
 #include "models/runtime/program.h"
 
 namespace kf {
 namespace {
 
-constexpr char kUsage[] = R"(usage: %s [--model PATH]
+constexpr char kHelp[] = R"(usage: %s [OPTIONS]
 
 Loads a checkpoint, and lists the entry points that C and Python can call.
-)";
 
-void run(const std::string& path) {
-  owned(kf_model_load(path.c_str(), nullptr), kf_model_free);
+%s)";
+
+void run(int argc, char** argv) {
+  LoadFlags load;
+  for (Arguments argument(argc, argv); argument.advance();) {
+    if (argument.asks_for_help()) return void(printf(kHelp, kf_program_name, LoadFlags::kHelp));
+    if (!load.take(argument)) argument.refuse_unknown();
+  }
+  const KfModelOptions options = load.options();
+  owned(kf_model_load(load.checkpoint().c_str(), &options), kf_model_free);
   const JsonFile entry_points("the entry points",
                               std::string("{\"all\":") + kf_model_entry_points() + "}");
   for (size_t i = 0; i < entry_points["all"].size(); i++) {
@@ -28,16 +36,5 @@ void run(const std::string& path) {
 }  // namespace kf
 
 int main(int argc, char** argv) {
-  const std::string flag = argc > 1 ? argv[1] : "";
-  if (argc > 1 && !(argc == 3 && flag == "--model")) {
-    fprintf(flag == "--help" ? stdout : stderr, kf::kUsage, kf_program_name);
-    return flag == "--help" ? 0 : 2;
-  }
-  try {
-    kf::run(argc == 3 ? argv[2] : kf::default_checkpoint());
-    return 0;
-  } catch (const std::exception& error) {
-    fprintf(stderr, "error: %s\n", error.what());
-    return 1;
-  }
+  return kf::exit_code([&] { kf::run(argc, argv); });
 }

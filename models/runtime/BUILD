@@ -76,4 +76,9 @@ cc_library(
     alwayslink = True,
 )
 
-cc_library(name = "program", srcs = ["program.cc"], hdrs = ["program.h"], deps = [":api"])
+cc_library(
+    name = "program",
+    srcs = ["arguments.cc", "program.cc"],
+    hdrs = ["arguments.h", "program.h"],
+    deps = [":api"],
+)

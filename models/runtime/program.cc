@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "models/runtime/arguments.h"
 #include "models/runtime/file.h"
 
 namespace kf {
@@ -28,6 +29,16 @@ std::string default_checkpoint() {
 
 void flush() {
   if (fflush(stdout) != 0 || ferror(stdout)) fail("cannot write the output: %s", strerror(errno));
+}
+
+int exit_code(const std::function<void()>& program) {
+  try {
+    program();
+    return 0;
+  } catch (const std::exception& error) {
+    fprintf(stderr, "error: %s\n", error.what());
+    return dynamic_cast<const UsageError*>(&error) ? 2 : 1;
+  }
 }
 
 }  // namespace kf

@@ -1,6 +1,7 @@
 // What the executables of all models share.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -28,5 +29,8 @@ std::string default_checkpoint();
 
 // Fails if anything could not be written to standard output.
 void flush();
+
+// Runs the program, and gives its exit code. An error is one line: 2 for a UsageError, or else 1.
+int exit_code(const std::function<void()>& program);
 
 }  // namespace kf

@@ -212,7 +212,7 @@ def test_wrong_calls_are_refused(model, minilm, quantizer, tmp_path):
     assert "pooling" in quantizer.error(minilm, "q8_0", tmp_path)
 
 
-def test_the_executable_prints_a_line_for_each_text(bert, model, minilm):
+def test_the_executable_prints_a_line_for_each_text(bert, model, minilm, tmp_path):
     def run(*words, **options):
         argv = [bert[""], "--model", minilm, *words]
         return subprocess.run(argv, capture_output=True, text=True, timeout=600, **options)
@@ -226,3 +226,13 @@ def test_the_executable_prints_a_line_for_each_text(bert, model, minilm):
     assert 0.999 < (quantised * expected).sum(axis=1).min() < 0.9999999
     refused = run("--max-tokens", "many")
     assert refused.returncode == 2 and "whole number" in refused.stderr
+    np.testing.assert_array_equal(rows(run("-", "--", "--a")), model.embed(["-", "--a"]))
+
+    for file in minilm.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    config = json.loads((minilm / "config.json").read_text()) | {"a": 1, "b": 2}
+    (tmp_path / "config.json").unlink()
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ["--model", tmp_path, "--ignore-settings", "a", "é"]
+    assert 'the setting "b"' in run(*flags).stderr
+    np.testing.assert_array_equal(rows(run(*flags, "--ignore_settings=b")), expected[2:])

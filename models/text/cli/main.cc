@@ -94,14 +94,10 @@ void run(const Options& options) {
   std::vector<const char*> stops;
   for (const std::string& stop : options.stops) stops.push_back(stop.c_str());
   const auto text = owned(kf_text_new(stops.data(), stops.size()), kf_text_free);
-  KfModelOptions settings = KF_MODEL_OPTIONS_INIT;
-  settings.cpu_threads = options.cpu_threads;
-  settings.cuda_device = options.cuda_device;
-  if (!options.quantize.empty()) settings.quantize = options.quantize.c_str();
-  settings.ignored_settings = options.ignored_settings.c_str();
+  KfModelOptions settings = options.load.options();
   checked(kf_model_check_device(&settings));
 
-  const std::string path = options.model.empty() ? default_checkpoint() : options.model;
+  const std::string path = options.load.checkpoint();
   if (!exists(path)) fail("%s: no such file or folder", path.c_str());
   refuse_gguf(path);
   const std::string tokenizer_path =
@@ -121,12 +117,8 @@ void run(const Options& options) {
 }  // namespace kf
 
 int main(int argc, char** argv) {
-  try {
+  return kf::exit_code([&] {
     const kf::Options options = kf::parse_options(argc, argv);
     options.help ? kf::print_help(kf_program_name) : kf::run(options);
-    return 0;
-  } catch (const std::exception& error) {
-    fprintf(stderr, "error: %s\n", error.what());
-    return dynamic_cast<const kf::UsageError*>(&error) ? 2 : 1;
-  }
+  });
 }

@@ -5,11 +5,8 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <chrono>
-#include <cmath>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 
@@ -22,11 +19,7 @@ Continues a text.
 
   --prompt TEXT       the text to continue (default: what is piped in, or "Once upon a time")
   --prompt-file PATH  the same from a file, with its last newline; - is standard input
-  --model PATH        a Hugging Face folder, or a .safetensors file in one
-                      (default: the checkpoint that `kforge run` fetches)
   --tokenizer PATH    a tokenizer.json, or its folder (default: beside the model)
-  --quantize FORMAT   q8_0 or q4_0: quantise the matrices as they load
-  --ignore-settings A,B  settings of config.json that are known to change no result
   --steps N           the most tokens to generate (default: 128)
   --temperature T     0 always takes the likeliest token (default: 0)
   --top-k K           draw among the K likeliest tokens (default: 0, for all)
@@ -34,12 +27,11 @@ Continues a text.
   --seed N            makes the draws repeatable (default: from the clock)
   --stop TEXT         end the text before this; may be repeated
   --ignore-eos        go on past an end-of-text token
-  --cpu-threads N     the most threads to use (default: one for each usable CPU)
-  --cuda-device N     the GPU to use (default: 0)
   --bench-tokens N    time N decode steps; implies --ignore-eos, and enough --steps
   --bench-skip N      leave the first N decode steps out of the timing (default: 0)
   --json              print one JSON object at the end, instead of the text
 
+%2$s
 examples:
   %1$s --prompt "The three laws of robotics are" --steps 64
   %1$s --temperature 0.8 --top-p 0.95 --seed 1
@@ -48,72 +40,6 @@ examples:
 
 constexpr int64_t kMostSteps = 1'000'000'000;
 constexpr int kPipeSeconds = 10;
-
-[[noreturn]] void refuse(std::string problem) {
-  for (char& c : problem) c = static_cast<unsigned char>(c) < ' ' ? ' ' : c;
-  throw UsageError(problem);
-}
-
-// Walks over `--name value` and `--name=value`.
-class Arguments {
- public:
-  Arguments(int argc, char** argv) : next_(argv + (argc > 0)), end_(argv + argc) {}
-
-  bool advance() {
-    if (next_ == end_) return false;
-    word_ = *next_++;
-    name_ = word_.substr(0, word_.find('='));
-    for (char& c : name_) c = c == '_' ? '-' : c;
-    return true;
-  }
-
-  bool is(const char* name) const { return name_ == name; }
-  std::string_view word() const { return word_; }
-
-  bool flag() const {
-    if (word_.size() > name_.size()) refuse(name_ + " takes no value");
-    return true;
-  }
-
-  std::string text() {
-    if (word_.size() > name_.size()) return std::string(word_.substr(name_.size() + 1));
-    if (next_ == end_) refuse(name_ + " needs a value");
-    return *next_++;
-  }
-
-  std::string path() {
-    const std::string value = text();
-    if (value.empty()) refuse(name_ + " needs a path");
-    return value;
-  }
-
-  uint64_t integer(uint64_t least, uint64_t most) {
-    const std::string value = text();
-    const char* end = value.data() + value.size();
-    uint64_t number = 0;
-    const auto parsed = std::from_chars(value.data(), end, number);
-    if (parsed.ec != std::errc() || parsed.ptr != end || number < least || number > most) {
-      refuse(name_ + " must be a whole number from " + std::to_string(least) + " to " +
-             std::to_string(most) + ", not " + quoted(value));
-    }
-    return number;
-  }
-
-  float number(bool (*valid)(float), const char* range) {
-    const std::string value = text();
-    char* end;
-    const float number = strtof(value.c_str(), &end);
-    if (value.empty() || *end || !std::isfinite(number) || !valid(number)) {
-      refuse(name_ + " must be a number " + range + ", not " + quoted(value));
-    }
-    return number;
-  }
-
- private:
-  char **next_, **end_;
-  std::string_view word_;
-  std::string name_;
-};
 
 // Without a byte-order mark.
 std::string read_prompt(FILE* file, const char* name) {
@@ -167,10 +93,6 @@ Options parse_options(int argc, char** argv) {
       if (options.stops.back().empty()) refuse("--stop needs some text");
     } else if (argument.is("--top-k")) {
       options.top_k = argument.integer(0, INT32_MAX);
-    } else if (argument.is("--ignore-settings")) {
-      options.ignored_settings += argument.text() + ",";
-    } else if (argument.is("--model")) {
-      options.model = argument.path();
     } else if (argument.is("--tokenizer")) {
       options.tokenizer = argument.path();
     } else if (argument.is("--steps")) {
@@ -182,10 +104,6 @@ Options parse_options(int argc, char** argv) {
       options.top_p = argument.number([](float p) { return p > 0 && p <= 1; }, "above 0, up to 1");
     } else if (argument.is("--seed")) {
       options.seed = argument.integer(0, UINT64_MAX);
-    } else if (argument.is("--cpu-threads")) {
-      options.cpu_threads = argument.integer(0, INT32_MAX);
-    } else if (argument.is("--cuda-device")) {
-      options.cuda_device = argument.integer(0, INT32_MAX);
     } else if (argument.is("--bench-tokens")) {
       options.bench_tokens = argument.integer(1, kMostSteps);
     } else if (argument.is("--bench-skip")) {
@@ -194,15 +112,10 @@ Options parse_options(int argc, char** argv) {
       options.ignore_eos = argument.flag();
     } else if (argument.is("--json")) {
       options.json = argument.flag();
-    } else if (argument.is("--help") || argument.is("-h")) {
-      options.help = argument.flag();
-    } else if (argument.is("--quantize")) {
-      options.quantize = argument.text();
-      if (options.quantize != "q8_0" && options.quantize != "q4_0") {
-        refuse("--quantize must be q8_0 or q4_0, not " + quoted(options.quantize));
-      }
-    } else {
-      refuse("unknown argument " + quoted(argument.word()) + "; --help lists the options");
+    } else if (argument.asks_for_help()) {
+      options.help = true;
+    } else if (!options.load.take(argument)) {
+      argument.refuse_unknown();
     }
   }
   if (options.bench_tokens > 0) {
@@ -216,6 +129,6 @@ Options parse_options(int argc, char** argv) {
   return options;
 }
 
-void print_help(const char* program) { printf(kHelp, program); }
+void print_help(const char* program) { printf(kHelp, program, LoadFlags::kHelp); }
 
 }  // namespace kf
