@@ -10,15 +10,15 @@ const F = config("intermediate_size", 9216)
 const H = config("num_attention_heads", 8)
 const G = config("num_key_value_heads", 4)
 const Dh = config("head_dim", 256)
-const longest_text = config("max_position_embeddings", 131072)
+hook const longest_text = config("max_position_embeddings", 131072)
 const tied = config("tie_word_embeddings", true)
 const window = config("sliding_window", 4096)
 const period = config("sliding_window_pattern", 6)
 const query_size = config("query_pre_attn_scalar", 256.0)
 const cap = config("final_logit_softcapping", 0.0)
 
-const rope_settings = either("rope_scaling", "rope_parameters.full_attention")
-const default_theta = 1e6
+hook const rope_settings = either("rope_scaling", "rope_parameters.full_attention")
+hook const default_theta = 1e6
 const local_rope = "rope_parameters.sliding_attention"
 const local_theta = config(either("{local_rope}.rope_theta", "rope_local_base_freq"), 1e4)
 
@@ -45,7 +45,7 @@ fn forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]> {
   return logits
 }
 
-fn attend_in_layer(
+hook fn attend_in_layer(
     q: Tensor<f32, [T, H, Dh]>, k: Tensor<f32, [T, G, Dh]>, v: Tensor<f32, [T, G, Dh]>,
     l: i64, position: i64,
 ) -> Tensor<f32, [T, H, Dh]> {

@@ -6,6 +6,8 @@
 #   norm_qkv     three matmuls of rmsnorm(x)
 #   norm_swiglu  swiglu of two matmuls of rmsnorm(x)
 #   linear_add   a matmul, plus the residual
+#
+# A new name here, or in an import, must be `final` or a `hook`: an importer may already have it.
 import "kernels/attention/attention.tl"
 import "kernels/embedding/embedding.tl"
 import "kernels/norm_qkv/norm_qkv.tl"
@@ -21,13 +23,13 @@ const F = config("intermediate_size", 11008)
 const H = config("num_attention_heads", 32)
 const G = config("num_key_value_heads", H)
 const Dh = config("head_dim", D / H)
-const longest_text = config("max_position_embeddings", 2048)
 const S = context_up_to(stretched_context)
 const eps = config("rms_norm_eps", 1e-6)
 const tied = config("tie_word_embeddings", false)
-const attention_bias = config("attention_bias", false)
-const qkv_bias = attention_bias
-const mlp_bias = config("mlp_bias", false)
+hook const attention_bias = config("attention_bias", false)
+# A file with its own `self_attention` adds these biases itself.
+hook const qkv_bias = attention_bias && uses("self_attention")
+hook const mlp_bias = config("mlp_bias", false)
 
 weight embeddings: Tensor<W, [V, D]> = "model.embed_tokens.weight"
 weight norm1[l in 0..L]: Tensor<f32, [D]> = "model.layers.{l}.input_layernorm.weight"
@@ -42,19 +44,19 @@ weight down[l in 0..L]: Tensor<W, [D, F]> = "model.layers.{l}.mlp.down_proj.weig
 weight final_norm: Tensor<f32, [D]> = "model.norm.weight"
 weight head: Tensor<W, [V, D]> = if tied { embeddings } else { "lm_head.weight" }
 
-weight bq[l in 0..L]: Tensor<f32, [H * Dh]> =
+final weight bq[l in 0..L]: Tensor<f32, [H * Dh]> =
   if qkv_bias { "model.layers.{l}.self_attn.q_proj.bias" } else { 0 }
-weight bk[l in 0..L]: Tensor<f32, [G * Dh]> =
+final weight bk[l in 0..L]: Tensor<f32, [G * Dh]> =
   if qkv_bias { "model.layers.{l}.self_attn.k_proj.bias" } else { 0 }
-weight bv[l in 0..L]: Tensor<f32, [G * Dh]> =
+final weight bv[l in 0..L]: Tensor<f32, [G * Dh]> =
   if qkv_bias { "model.layers.{l}.self_attn.v_proj.bias" } else { 0 }
-weight bo[l in 0..L]: Tensor<f32, [D]> =
+final weight bo[l in 0..L]: Tensor<f32, [D]> =
   if attention_bias { "model.layers.{l}.self_attn.o_proj.bias" } else { 0 }
-weight gate_bias[l in 0..L]: Tensor<f32, [F]> =
+final weight gate_bias[l in 0..L]: Tensor<f32, [F]> =
   if mlp_bias { "model.layers.{l}.mlp.gate_proj.bias" } else { 0 }
-weight up_bias[l in 0..L]: Tensor<f32, [F]> =
+final weight up_bias[l in 0..L]: Tensor<f32, [F]> =
   if mlp_bias { "model.layers.{l}.mlp.up_proj.bias" } else { 0 }
-weight down_bias[l in 0..L]: Tensor<f32, [D]> =
+final weight down_bias[l in 0..L]: Tensor<f32, [D]> =
   if mlp_bias { "model.layers.{l}.mlp.down_proj.bias" } else { 0 }
 
 state key_cache: Tensor<f16, [L, G, S, Dh]>
@@ -90,7 +92,7 @@ fn project(x: Tensor<f32, [T, D]>, l: i64)
   return q, k, v
 }
 
-fn attend_in_layer(
+hook fn attend_in_layer(
     q: Tensor<f32, [T, H, Dh]>, k: Tensor<f32, [T, G, Dh]>, v: Tensor<f32, [T, G, Dh]>,
     l: i64, position: i64,
 ) -> Tensor<f32, [T, H, Dh]> {
@@ -98,7 +100,7 @@ fn attend_in_layer(
   return attention(queries, key_cache[l], value_cache[l], position)
 }
 
-fn add_feed_forward(x: Tensor<f32, [T, D]>, l: i64) -> Tensor<f32, [T, D]> {
+hook fn add_feed_forward(x: Tensor<f32, [T, D]>, l: i64) -> Tensor<f32, [T, D]> {
   var hidden: Tensor<f32, [T, F]>
   if mlp_bias {
     var normed = rmsnorm(x, norm2[l], eps)
@@ -121,7 +123,7 @@ fn supported_layers() {
   supported_blocks()
 }
 
-fn supported_blocks() {
+hook fn supported_blocks() {
   expect("hidden_act", "silu", "swish")
   expect("is_causal", "true")
   expect("quantization_config")

@@ -4,10 +4,10 @@ import "llama.tl"
 
 const F = config("intermediate_size", 14336)
 const G = config("num_key_value_heads", 8)
-const longest_text = config("max_position_embeddings", 131072)
+hook const longest_text = config("max_position_embeddings", 131072)
 const window = if config_is("sliding_window", "null") { S } else { config("sliding_window", 4096) }
 
-fn attend_in_layer(
+hook fn attend_in_layer(
     q: Tensor<f32, [T, H, Dh]>, k: Tensor<f32, [T, G, Dh]>, v: Tensor<f32, [T, G, Dh]>,
     l: i64, position: i64,
 ) -> Tensor<f32, [T, H, Dh]> {

@@ -4,12 +4,12 @@ import "llama.tl"
 const V = config("vocab_size", 151936)
 const F = config("intermediate_size", 22016)
 const Dh = config("head_dim", 128)
-const longest_text = config("max_position_embeddings", 32768)
+hook const longest_text = config("max_position_embeddings", 32768)
 
 weight q_norm[l in 0..L]: Tensor<f32, [Dh]> = "model.layers.{l}.self_attn.q_norm.weight"
 weight k_norm[l in 0..L]: Tensor<f32, [Dh]> = "model.layers.{l}.self_attn.k_norm.weight"
 
-fn attend_in_layer(
+hook fn attend_in_layer(
     q: Tensor<f32, [T, H, Dh]>, k: Tensor<f32, [T, G, Dh]>, v: Tensor<f32, [T, G, Dh]>,
     l: i64, position: i64,
 ) -> Tensor<f32, [T, H, Dh]> {

@@ -17,7 +17,7 @@ weight up[l in 0..L, e in 0..E]: Tensor<W, [F, D]> =
 weight down[l in 0..L, e in 0..E]: Tensor<W, [D, F]> =
   "model.layers.{l}.mlp.experts.{e}.down_proj.weight"
 
-fn add_feed_forward(x: Tensor<f32, [T, D]>, l: i64) -> Tensor<f32, [T, D]> {
+hook fn add_feed_forward(x: Tensor<f32, [T, D]>, l: i64) -> Tensor<f32, [T, D]> {
   var normed = rmsnorm(x, norm2[l], eps)
   var chosen, shares = route(softmax(matmul(normed, router[l]), 1.0))
   var inputs[t, a in 0..A, d] = normed[t, d]

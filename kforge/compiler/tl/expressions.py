@@ -58,6 +58,9 @@ class Expressions(ABC):
         self.frame = Frame()
         self.globals: dict[str, Value] = dict(_LITERALS)
         for name, number in params.items():
+            if (marked := program.get(name, (None,))[0]) and marked.mark:
+                what = f"a param may not have the name of this `{marked.mark}` definition"
+                raise CompileError(marked.name.span, what, fix="rename the param")
             self.globals[name] = ir.Const(number, "int" if isinstance(number, int) else "f32")
         # Where statements go. None inside a reduction or a branch, which can hold none.
         self.block: list[ir.Stmt] | None = []

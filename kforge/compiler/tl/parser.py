@@ -17,6 +17,7 @@ _DESCRIPTIONS = {
     "NUMBER": "a number",
     "STRING": "a string",
     "REDUCTION": "a reduction",
+    "MARK": "`final` or `hook`",
     "_WEIGHT": "`weight`",
     "_STATE": "`state`",
     "$END": "the end of the file",
@@ -105,6 +106,8 @@ def _node(rule: str, span: Span, items: list[Any]) -> Any:
     match rule, items:
         case "import_", [path]:
             return tl.Import(tl.String(path.span, path.text[1:-1]))
+        case "marked", [mark, definition]:
+            return definition._replace(mark=mark.text)
         case "list_hint", [name, *values]:
             return tl.Hint(span, name, tuple(values), None)
         case "map_hint", [name, *placements]:

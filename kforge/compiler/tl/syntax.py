@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from kforge.compiler.source import Span
 
@@ -174,18 +175,24 @@ class Parameter(NamedTuple):
     type: Type
 
 
+# What limits the replacing of a definition.
+Mark = Literal["", "final", "hook"]
+
+
 class Function(NamedTuple):
     name: Name
     parameters: tuple[Parameter, ...]
     results: tuple[Type, ...]
     hints: tuple[Hint, ...]
     body: Block
+    mark: Mark = ""
 
 
 class Constant(NamedTuple):
     name: Name
     type: Type | None
     value: Expr
+    mark: Mark = ""
 
 
 class Weight(NamedTuple):
@@ -195,11 +202,13 @@ class Weight(NamedTuple):
     binders: tuple[Binder, ...]
     type: Type
     key: Expr
+    mark: Mark = ""
 
 
 class State(NamedTuple):
     name: Name
     type: Type
+    mark: Mark = ""
 
 
 class Import(NamedTuple):
@@ -207,6 +216,16 @@ class Import(NamedTuple):
 
 
 Definition = Function | Constant | Weight | State
+# Each name has one definition, or several functions that differ in their arguments' ranks.
+Program = dict[str, tuple[Definition, ...]]
+
+
+def nodes(node: object) -> Iterator[object]:
+    """Everything in a piece of syntax."""
+    yield node
+    if isinstance(node, tuple):
+        for item in node:
+            yield from nodes(item)
 
 
 def names_in(node: Expr | Slice | Binder | None) -> list[Name]:
