@@ -1,4 +1,5 @@
 load("//rules:defs.bzl", "cuda_spill_test", "model", "quantized_checkpoint")
+load("//rules/model:checkpoint.bzl", "model_layouts")
 load(":families.bzl", "FAMILIES")
 load(":kernels.bzl", "LLAMA_IMPORTS", "llama_kernels", "op_sources")
 
@@ -50,6 +51,13 @@ model(
     backend = "cpu",
     checkpoint = "@smollm2_135m",
     oracle = "llama.py",
+)
+
+model_layouts(
+    name = "layouts",
+    srcs = [family.sources[0] + ".tl" for family in FAMILIES.values()] +
+           op_sources({op: None for family in FAMILIES.values() for op in family.ops}) + [":llama"],
+    mains = {model_type: family.sources[0] + ".tl" for family in FAMILIES.values() for model_type in family.model_types},
 )
 
 [

@@ -37,13 +37,13 @@ def tl(request: Request) -> Texts:
     sources, backend = request.sources, request.backend
     wanted = interface.read(request)
     wanted.require_computable(sources[0])
-    files = modules.load_files(sources, Parser(Path(request.tables)))
+    files = modules.load_files(sources, Parser(Path(request.tables)), _warn)
     checker = Checker(files[sources[0]], request.params)
     blocking = Blocking.of(request.params, sources[0])
     kernel = checker.kernel(wanted, sources)
     rounding, tiles = Rounding.of(request), Options.of(request, wanted.arguments)
     kernel = schedule(kernel, backend, checker.warnings, blocking, rounding, tiles)
-    _warn(checker.warnings)
+    _warn(*checker.warnings)
     return {
         "mlir": module.emit({wrapper.symbol(wanted): kernel}, backend, request.fp),
         "wrapper": wrapper.for_checked_form(wanted, kernel, backend),
@@ -56,7 +56,7 @@ def python(request: Request) -> Texts:
 
     choices, wanted = translation.read(request)
     texts = translation.translate(choices, wanted, request)
-    _warn(choices.warnings)
+    _warn(*choices.warnings)
     return texts
 
 
@@ -71,7 +71,7 @@ def nests(request: Request) -> Texts:
 
 def model(request: Request) -> Texts:
     """Compiles a model to entry points in C++, and the MLIR of the functions that they call."""
-    from kforge.compiler.model import entry_points, exports, routines
+    from kforge.compiler.model import entry_points, exports, layouts, routines
     from kforge.compiler.model.checker import ModelChecker
     from kforge.compiler.schedule.blocking import Blocking
     from kforge.compiler.schedule.rounding import Rounding
@@ -79,17 +79,32 @@ def model(request: Request) -> Texts:
     from kforge.compiler.tl.parser import Parser
 
     sources, parser = request.sources, Parser(Path(request.tables))
-    files = modules.load_files(sources, parser)
+    files = modules.load_files(sources, parser, _warn)
     checker = ModelChecker(files, request.params, sources[0], request.contracts)
     checked = checker.model(request.entry_points, parser)
     choices = Blocking.of(request.params, sources[0]), Rounding.of(request)
     mlir, wrapper = routines.emit(checked.routines, request.backend, checker.warnings, *choices)
-    _warn(checker.warnings)
+    _warn(*checker.warnings)
     texts = {"source": entry_points.emit(checked), "mlir": mlir, "wrapper": wrapper}
+    texts["layout"] = layouts.emit({"": files[sources[0]]})
     if request.exports:
         exported = [exports.read(files[sources[0]], name) for name in request.exports]
         texts |= {"exports": exports.source(exported), "header": exports.header(exported)}
     return texts
+
+
+def layout(request: Request) -> Texts:
+    """Says how models read their checkpoints, without compiling them."""
+    from kforge.compiler.model import layouts
+    from kforge.compiler.tl import modules
+    from kforge.compiler.tl.parser import Parser
+
+    parser, mains = Parser(Path(request.tables)), request.mains
+    programs = {
+        main: modules.load_files([main, *request.sources], parser)[main]
+        for main in {*mains.values()}
+    }
+    return {"layout": layouts.emit({key: programs[main] for key, main in mains.items()})}
 
 
 def wrap(request: Request) -> Texts:
@@ -111,13 +126,13 @@ def split(request: Request) -> Texts:
     return {"host": halves.host, "device": halves.device, "launchers": wrapper + halves.launchers}
 
 
-def _warn(warnings: list[str]) -> None:
+def _warn(*warnings: str) -> None:
     for warning in dict.fromkeys(warnings):
         print(warning, file=sys.stderr)
 
 
 _COMMANDS: dict[str, Callable[[Request], Texts]] = {
-    command.__name__: command for command in (tables, tl, python, nests, model, wrap, split)
+    command.__name__: command for command in (tables, tl, python, nests, model, layout, wrap, split)
 }
 
 

@@ -19,6 +19,7 @@ class Request(NamedTuple):
     contracts: Sequence[str] = ()  # of the ops that a model calls
     entry_points: Sequence[str] = ()  # a model's
     exports: Sequence[str] = ()  # those of them that C and Python can call
+    mains: Mapping[str, str] = {}  # the first source of several models, by `model_type`
     types: Mapping[str, str] = {}
     params: Mapping[str, Any] = {}
     where: Sequence[str] = ()

@@ -23,7 +23,7 @@ from kforge.tuning.bandwidth import by_copying
 from models.benchmark.checkpoint import Shapes, bytes_per_token, scaled, size_in_bytes, write_seeded
 from models.benchmark.timing import Plan, Timing, time_decoder
 from models.testing.checkpoint import Config
-from models.testing.compare import Mismatch, compare_seeded
+from models.testing.compare import Mismatch, Quantizer, compare_seeded
 from models.testing.library import Library, ModelError
 
 # How far PyTorch's logits may lie from kforge's, as a share of their standard deviation. It rounds
@@ -53,6 +53,7 @@ class Job:
     library: str
     oracle: str
     quantizer: str
+    layout: str
     report: str
 
 
@@ -126,7 +127,7 @@ def summarise(
 
 def measure(job: Job, report: Report) -> None:
     library, oracle = Library(Path(job.library)), runpy.run_path(job.oracle)
-    compare_seeded(library, oracle, Path(job.quantizer))
+    compare_seeded(library, oracle, Quantizer(Path(job.quantizer), Path(job.layout)))
     if "hidden_size" not in oracle["CONFIGS"][0]:
         raise Unavailable("its oracle's CONFIGS do not name their sizes as Llama's do")
     config = scaled(oracle["CONFIGS"][0], job.shape)

@@ -1,6 +1,6 @@
 cc_binary(
     name = "quantize",
-    srcs = ["main.cc"],
+    srcs = ["layout.cc", "layout.h", "main.cc"],
     visibility = ["//visibility:public"],
     deps = ["//models/runtime:weights", "//toolchains/text:rapidjson"],
 )

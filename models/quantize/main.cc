@@ -1,6 +1,6 @@
 // The tool behind `quantized_checkpoint`.
 //
-// usage: quantize CHECKPOINT q8_0|q4_0 OUTPUT_FOLDER
+// usage: quantize CHECKPOINT q8_0|q4_0 OUTPUT_FOLDER [LAYOUT]
 
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
@@ -12,6 +12,7 @@
 #include <fstream>
 #include <vector>
 
+#include "models/quantize/layout.h"
 #include "models/runtime/conversion.h"
 #include "models/runtime/error.h"
 #include "models/runtime/threads.h"
@@ -29,17 +30,6 @@ struct Weight {
   int64_t dim(int axis) const { return stored.dim(transposed ? 1 - axis : axis); }
   int64_t bytes() const { return bytes_of(dtype, stored.elements()); }
 };
-
-// Gemma's vision tower and GPT-2's masks, neither of which need suit blocks.
-bool is_unused(const std::string& name) {
-  return matches(name, "*vision_tower.*") || matches(name, "*multi_modal_projector.*") ||
-         matches(name, "*h.*.attn.bias") || matches(name, "*h.*.attn.masked_bias");
-}
-
-// Blocks must run along a matrix's inputs, for each of which GPT-2 has a row.
-bool is_conv1d(const Checkpoint& checkpoint, const std::string& name) {
-  return checkpoint.config()["model_type"].spelling() == "gpt2" && matches(name, "*.c_*.weight");
-}
 
 class Output {
  public:
@@ -104,15 +94,26 @@ std::string header(const std::vector<Weight>& weights) {
   return text.append(buffer.GetString()).append(size - buffer.GetSize(), ' ');
 }
 
-void write_weights(Checkpoint& checkpoint, DLDataType format, const std::string& path) {
+// Blocks must run along a matrix's inputs, so one that the model transposes is transposed first.
+std::vector<Weight> weights_of(Checkpoint& checkpoint, const Layout& layout, DLDataType format) {
   std::vector<Weight> weights;
   for (const std::string& name : checkpoint.names()) {
-    if (is_unused(name)) continue;
+    const bool plain = layout.needs_plain(name), transposed = layout.needs_transposed(name);
+    if (!plain && !transposed) continue;
     const Tensor stored = checkpoint.take(name);
-    const bool turn = stored.rank() == 2 && is_conv1d(checkpoint, name);
-    const Tensor held = turn ? stored.view({stored.dim(1), stored.dim(0)}) : stored;
-    weights.push_back({name, stored, held_type(checkpoint, name, held, format), turn});
+    const bool turns = transposed && stored.rank() == 2;
+    if (plain || !turns) {
+      weights.push_back({name, stored, held_type(checkpoint, name, stored, format), false});
+    }
+    if (turns) {
+      weights.push_back({name, stored, transposed_type(checkpoint, name, stored, format), true});
+    }
   }
+  return weights;
+}
+
+void write_weights(const Checkpoint& checkpoint, const std::vector<Weight>& weights,
+                   const std::string& path) {
   Output output(path);
   output.write(header(weights));
   std::string converted;
@@ -128,14 +129,17 @@ void write_weights(Checkpoint& checkpoint, DLDataType format, const std::string&
   }
 }
 
-void run(const std::string& source, std::string_view format, const std::string& folder) {
+void run(const std::string& source, std::string_view format, const std::string& folder,
+         const std::string& layout_path) {
   Checkpoint checkpoint(source);
   if (same_file(folder_of(source), folder)) fail("%s is the checkpoint's folder", folder.c_str());
   if (exists(folder_of(source) + "/modules.json")) {
     fail("%s has a modules.json, whose pooling would be lost; quantise it as it loads",
          source.c_str());
   }
-  write_weights(checkpoint, quantization_named(format), folder + "/model.safetensors");
+  const Layout layout(layout_path, checkpoint);
+  write_weights(checkpoint, weights_of(checkpoint, layout, quantization_named(format)),
+                folder + "/model.safetensors");
   // A build step's outputs are known beforehand, so an absent file becomes one that says nothing.
   auto copy = [&](const char* name, std::string_view nothing) {
     const std::string path = folder_of(source) + "/" + name;
@@ -154,12 +158,12 @@ void run(const std::string& source, std::string_view format, const std::string& 
 }  // namespace kf
 
 int main(int argc, char** argv) {
-  if (argc != 4) {
-    fprintf(stderr, "usage: quantize CHECKPOINT q8_0|q4_0 OUTPUT_FOLDER\n");
+  if (argc != 4 && argc != 5) {
+    fprintf(stderr, "usage: quantize CHECKPOINT q8_0|q4_0 OUTPUT_FOLDER [LAYOUT]\n");
     return 2;
   }
   try {
-    kf::run(argv[1], argv[2], argv[3]);
+    kf::run(argv[1], argv[2], argv[3], argc == 5 ? argv[4] : "");
     return 0;
   } catch (const std::exception& error) {
     fprintf(stderr, "error: %s\n", error.what());

@@ -23,11 +23,13 @@ const DLDataType* type_named(std::string_view name) {
   return nullptr;
 }
 
-bool is_embedding(const std::string& name) {
+bool is_embedding(const std::string& stored) {
+  const std::string name = untransposed(stored);
   return matches(name, "*embed_tokens.weight") || matches(name, "*wte.weight");
 }
 
-bool is_lm_head(const std::string& name) {
+bool is_lm_head(const std::string& stored) {
+  const std::string name = untransposed(stored);
   return name == "lm_head.weight" || matches(name, "*.lm_head.weight");
 }
 
@@ -52,6 +54,11 @@ const char* name_of(DLDataType dtype) {
 
 bool matches(const std::string& name, const char* pattern) {
   return fnmatch(pattern, name.c_str(), 0) == 0;
+}
+
+std::string untransposed(const std::string& name) {
+  const size_t stem = name.size() - std::min(name.size(), strlen(kTransposed));
+  return name.substr(stem) == kTransposed ? name.substr(0, stem) : name;
 }
 
 Checkpoint::Checkpoint(const std::string& path)
@@ -203,10 +210,12 @@ bool Checkpoint::is_head(const std::string& name) const {
 
 Checkpoint::Entry& Checkpoint::find(const std::string& name) {
   const auto found = entries_.find(name);
-  if (found == entries_.end()) {
-    fail("%s does not match its config.json: it has no tensor %s", folder_.c_str(), name.c_str());
+  if (found != entries_.end()) return found->second;
+  if (has(stored_name(name + kTransposed))) {
+    fail("%s has %s only transposed; give `quantized_checkpoint` this model's `srcs`",
+         folder_.c_str(), name.c_str());
   }
-  return found->second;
+  fail("%s does not match its config.json: it has no tensor %s", folder_.c_str(), name.c_str());
 }
 
 Tensor Checkpoint::take(const std::string& name, Shape shape) {
@@ -247,9 +256,14 @@ void Checkpoint::release(const std::string& name, int64_t bytes) const {
 }
 
 void Checkpoint::require_all_taken() const {
+  auto is_taken = [&](const std::string& name) { return has(name) && entries_.at(name).taken; };
   for (const auto& [name, entry] : entries_) {
+    // A quantised checkpoint may hold a matrix both ways.
+    const std::string plain = untransposed(name);
+    if (entry.taken || is_taken(plain) || is_taken(name + kTransposed)) continue;
+    if (is_ignored(name) || is_ignored(plain)) continue;
     // Exporters also store RoPE's frequencies, and a copy of tied embeddings.
-    if (entry.taken || matches(name, "*.inv_freq") || is_ignored(name)) continue;
+    if (matches(name, "*.inv_freq")) continue;
     if (is_lm_head(name) && !has_own_head()) continue;
     fail("%s does not match config.json: the model has no use for its tensor %s",
          entry.file.c_str(), quoted(name).c_str());

@@ -17,6 +17,7 @@ constexpr char kVersionKey[] = "kforge.version", kVersion[] = "1", kTypeKey[] = 
 // Blocks cannot be transposed, so a matrix that was before it was quantised has this after its
 // name.
 constexpr char kTransposed[] = ".T";
+std::string untransposed(const std::string& name);
 
 constexpr std::string_view kTied = "tie_word_embeddings";
 
@@ -40,6 +41,8 @@ class Checkpoint {
   // See Loader's functions of these names.
   void alias(const std::string& part, std::vector<std::string> others);
   void ignore(const std::string& pattern) { ignored_.push_back(pattern); }
+  std::vector<std::string> spellings(const std::string& name) const;
+  bool is_ignored(const std::string& name) const;
 
   // The spelling of the name that it has, or else the name itself. All that follows takes those.
   std::string stored_name(const std::string& name) const;
@@ -70,8 +73,6 @@ class Checkpoint {
     bool taken = false;
   };
 
-  std::vector<std::string> spellings(const std::string& name) const;
-  bool is_ignored(const std::string& name) const;
   const Entry* head() const;
   Entry& find(const std::string& name);
   static void read_blocks(const Json& type, const Json& tensor, Entry& entry);

@@ -51,7 +51,7 @@ DLDataType held_type(const Checkpoint& checkpoint, const std::string& name, cons
                      Quantization quantization) {
   if (stored.rank() < 2) return kF32;
   if (stored.rank() > 2 || !quantization) return stored.dtype();
-  const DLDataType dtype = is_delicate(checkpoint, name) ? kQ8_0 : *quantization;
+  const DLDataType dtype = is_delicate(checkpoint, untransposed(name)) ? kQ8_0 : *quantization;
   if (is_quantized(stored.dtype()) && !(stored.dtype() == dtype)) {
     fail("%s is already %s, and quantising it again would only add error; use the original weights",
          name.c_str(), name_of(stored.dtype()));
@@ -62,6 +62,17 @@ DLDataType held_type(const Checkpoint& checkpoint, const std::string& name, cons
          name.c_str(), stored.dim(1), name_of(*quantization));
   }
   return dtype;
+}
+
+DLDataType transposed_type(const Checkpoint& checkpoint, const std::string& name,
+                           const Tensor& stored, Quantization quantization) {
+  if (is_quantized(stored.dtype())) {
+    fail(
+        "%s was quantised without being transposed; give `quantized_checkpoint` this model's "
+        "`srcs` and the original weights, or use --quantize",
+        name.c_str());
+  }
+  return held_type(checkpoint, name, stored.view({stored.dim(1), stored.dim(0)}), quantization);
 }
 
 void convert_transposed(const Checkpoint& checkpoint, const std::string& name, const Tensor& stored,

@@ -19,6 +19,10 @@ DLDataType quantization_named(std::string_view name);
 DLDataType held_type(const Checkpoint& checkpoint, const std::string& name, const Tensor& stored,
                      Quantization quantization);
 
+// The same for a matrix's transpose, which one of blocks cannot give.
+DLDataType transposed_type(const Checkpoint& checkpoint, const std::string& name,
+                           const Tensor& stored, Quantization quantization);
+
 // Writes the transpose of a weight of floats to `to`, as `dtype`.
 void convert_transposed(const Checkpoint& checkpoint, const std::string& name, const Tensor& stored,
                         DLDataType dtype, void* to, int threads);

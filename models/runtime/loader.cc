@@ -145,12 +145,7 @@ Tensor CheckpointLoader::transposed(const std::string& name, int64_t rows, int64
   if (checkpoint_.has(ready)) return matrix(ready, {rows, columns});
   const std::string spelled = checkpoint_.stored_name(name);
   const Tensor stored = checkpoint_.take(spelled, {columns, rows});
-  if (is_quantized(stored.dtype())) {
-    fail("%s cannot be transposed, as it is quantised; use the original weights, with --quantize",
-         spelled.c_str());
-  }
-  const DLDataType dtype =
-      held_type(checkpoint_, spelled, stored.view({rows, columns}), quantization_);
+  const DLDataType dtype = transposed_type(checkpoint_, spelled, stored, quantization_);
   return create(dtype, {rows, columns}, [&](void* to) {
     convert_transposed(checkpoint_, spelled, stored, dtype, to, threads_);
   });

@@ -67,12 +67,17 @@ def stored_types(folder: Path) -> dict[str, str]:
 
 
 def read_checkpoint(folder: Path) -> tuple[Config, dict[str, Array]]:
-    """The configuration and the weights. Quantised ones become f32, in their first layout."""
+    """The configuration and the weights. Quantised ones become f32, in their first layout.
+
+    A matrix that was quantised both ways is rounded in two ways, so its `NAME.T` stays as well.
+    """
     weights: dict[str, Array] = {}
     for file in sorted(folder.glob("model*.safetensors")):
         weights |= load_file(file)
-    for name, dtype in stored_types(folder).items():
+    types = stored_types(folder)
+    for name, dtype in types.items():
         if dtype in ("q8_0", "q4_0"):
             matrix = dequantize(weights.pop(name), dtype)
-            weights[name.removesuffix(".T")] = matrix.T if name.endswith(".T") else matrix
+            turns = name.endswith(".T") and name[:-2] not in types
+            weights[name[:-2] if turns else name] = matrix.T if turns else matrix
     return json.loads((folder / "config.json").read_text("utf-8-sig")), weights

@@ -34,6 +34,11 @@ class Trial(NamedTuple):
     typical: float | None = None  # for the RMS error over all steps, in the same unit
 
 
+class Quantizer(NamedTuple):
+    tool: Path
+    layout: Path  # how the model reads a checkpoint
+
+
 # More than one batch, single tokens, and a few at once.
 _LONG, _SHORT = (133, 1, 1, 3, 17, 1), (10, 1, 1)
 
@@ -103,7 +108,7 @@ def compare_together(title: str, model: Model) -> None:
             raise Mismatch(f"{title}: a sequence gets other logits beside others than alone")
 
 
-def compare_seeded(library: Library, oracle: dict[str, Any], quantizer: Path) -> None:
+def compare_seeded(library: Library, oracle: dict[str, Any], quantizer: Quantizer) -> None:
     for number, config in enumerate(oracle["CONFIGS"]):
         weights = seeded_weights(config, oracle["shapes"](config), seed=number)
         quantize = config.get("quantize")
@@ -119,10 +124,13 @@ def compare_seeded(library: Library, oracle: dict[str, Any], quantizer: Path) ->
                     compare_together(title, model)
 
 
-def quantize_both_ways(title: str, library: Library, folder: Path, dtype: str, tool: Path) -> Path:
+def quantize_both_ways(
+    title: str, library: Library, folder: Path, dtype: str, quantizer: Quantizer
+) -> Path:
     """Returns the quantised checkpoint, whose logits must equal those of quantising at load."""
     (ready := folder / dtype).mkdir()
-    done = subprocess.run([tool, folder, dtype, ready], capture_output=True, text=True)
+    argv = [quantizer.tool, folder, dtype, ready, quantizer.layout]
+    done = subprocess.run(argv, capture_output=True, text=True)
     if done.returncode:
         raise Mismatch(f"{title}: {done.stderr.removeprefix('error: ').strip()}")
     with library.model(ready, context=2) as one, library.model(folder, 2, quantize=dtype) as other:
@@ -170,7 +178,8 @@ def run(plan: dict[str, str], runfiles: Path) -> dict[str, str]:
         missing = [name for name in ("CONFIGS", "shapes", "forward") if not oracle.get(name)]
         if missing:
             raise Mismatch(f"{plan['oracle']} must define {' and '.join(missing)}")
-        compare_seeded(library, oracle, runfiles / plan["quantizer"])
+        quantizer = Quantizer(runfiles / plan["quantizer"], runfiles / plan["layout"])
+        compare_seeded(library, oracle, quantizer)
     if plan["checkpoint"]:
         folder = runfiles / plan["checkpoint"]
         compare_folder(folder.name, library, folder, TRAINED, oracle)

@@ -13,7 +13,7 @@ BENCHMARK_ATTRS = {
 
 _SHAPES = ["7b", "small", "tiny"]
 
-def benchmark(ctx, libraries, info):
+def benchmark(ctx, libraries, info, layout):
     """Returns a list of its report, or an empty one. `libraries` has one for each link flavour."""
     backend = BACKENDS[ctx.attr.backend]
     target = bundled_target(ctx, backend)
@@ -33,12 +33,13 @@ def benchmark(ctx, libraries, info):
         "library": library.path,
         "oracle": ctx.file.oracle.path,
         "quantizer": ctx.executable._quantize.path,
+        "layout": layout.path,
         "report": report.path,
     }
     ctx.actions.run(
         executable = ctx.executable._decode,
         arguments = [json.encode(job)],
-        inputs = [library, ctx.file.oracle, ctx.executable._quantize] + needed_to_load(info),
+        inputs = [library, ctx.file.oracle, ctx.executable._quantize, layout] + needed_to_load(info),
         outputs = [],
         report = report,
         mnemonic = "Benchmark",

@@ -18,19 +18,20 @@ def compile_model(ctx, folder, entry_points, exports, ops, backend, flavours):
     """Compiles the first .tl File among `srcs`, if there is one. The kernels of `ops` replace functions.
 
     Returns:
-      struct(sources, headers, objects, ir): C++ that defines load_entry_points(), and kf_call_NAME for each of
-      `exports`; the header of those, if any; the compiled functions, for each of the link `flavours`; and the Files
-      of each stage.
+      struct(sources, headers, objects, ir, layout): C++ that defines load_entry_points(), and kf_call_NAME for each of
+      `exports`; the header of those, if any; the compiled functions, for each of the link `flavours`; the Files
+      of each stage; and what the quantiser must know, or None.
     """
     srcs = [file for file in ctx.files.srcs if file.extension == "tl"]
     if not srcs:
         if exports:
             fail("entry_points names functions of a .tl file, and srcs has none")
-        return struct(sources = [], headers = [], objects = {}, ir = [])
+        return struct(sources = [], headers = [], objects = {}, ir = [], layout = None)
     job = mlir.job(ctx, folder + "/", srcs[0].short_path)
     names = {"source": "entry_points.cc", "mlir": "scheduled.mlir", "wrapper": "routines.c"}
     names |= {"exports": "exports.cc", "header": "exports.h"} if exports else {}
     outputs = {key: mlir.file(job, name) for key, name in names.items()}
+    outputs["layout"] = ctx.actions.declare_file(folder + "/layout.json")
     contracts = [op.contract for op in ops]
     required = [entry.partition("(")[0] for entry in entry_points]
     isa = _isa(ctx, backend) if backend.on_host else None
@@ -60,4 +61,5 @@ def compile_model(ctx, folder, entry_points, exports, ops, backend, flavours):
     ir = [file for file in job.ir if file.extension not in ("cubin", "fatbin")]
     objects = {flavour: [host, features, wrapper] for flavour, wrapper in wrappers.items()}
     sources = [outputs[key] for key in ("source", "exports") if key in outputs]
-    return struct(sources = sources, headers = [outputs["header"]] if exports else [], objects = objects, ir = ir)
+    headers = [outputs["header"]] if exports else []
+    return struct(sources = sources, headers = headers, objects = objects, ir = ir, layout = outputs["layout"])

@@ -7,6 +7,7 @@ load("//rules/cc:checks.bzl", "checks_of", "require_checks")
 load("//rules/kernel:library.bzl", "link_kernels")
 load("//rules/kernel:providers.bzl", "KernelInfo")
 load("//rules/ship:targets.bzl", "SHIP_ATTRS", "parts_for_targets")
+load(":checkpoint.bzl", "FAMILY_LAYOUTS")
 load(":compile.bzl", "compile_model")
 
 # Those that have a device in //models/runtime.
@@ -34,6 +35,7 @@ MODEL_ATTRS = SHIP_ATTRS | {
     "deps": attr.label_list(providers = [CcInfo], doc = "Libraries that `srcs` use."),
     "copts": attr.string_list(doc = "Flags for compiling `srcs`."),
     "_features": attr.label(default = "//rules/model:features.c", allow_single_file = True),
+    "_layouts": FAMILY_LAYOUTS,
     "_runtime": attr.label(default = "//models/runtime"),
 } | {"_device_" + name: attr.label(default = "//models/runtime:" + name) for name in MODEL_BACKENDS}
 
@@ -76,7 +78,7 @@ def link_model(ctx, entry_points, layer = [], layer_kernels = [], exports = []):
 
     Returns:
       A struct: `objects`, for each link flavour; `flavour`, the one that ships; `info`, the CcInfo of the rest of a
-      link; `headers`, which declare the exports; and `groups`, an OutputGroupInfo.
+      link; `headers`, which declare the exports; `layout`, for the quantiser; and `groups`, an OutputGroupInfo.
     """
     folder, backend, kernels = "_" + ctx.label.name, BACKENDS[ctx.attr.backend], _kernels(ctx)
     flavours = ["gpu"] if backend.on_host else backend.flavours
@@ -93,5 +95,6 @@ def link_model(ctx, entry_points, layer = [], layer_kernels = [], exports = []):
         flavour = "gpu" if backend.on_host else shipped_flavour(ctx, backend),
         info = cc.info(deps + [device, linked.link], links = [cc.linkable(flags = ["-lm"], inputs = stamps)]),
         headers = compiled.headers,
+        layout = compiled.layout or ctx.file._layouts,
         groups = OutputGroupInfo(_validation = depset(linked.validation), ir = depset(compiled.ir)),
     )

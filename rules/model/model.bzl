@@ -59,7 +59,7 @@ def _model_impl(ctx):
         OutputGroupInfo(
             # A bundle reaches the checks through the model's files, unless only its benchmark is wanted.
             _validation = depset() if bundled_for(ctx) else model.groups._validation,
-            benchmark = depset(benchmark(ctx, libraries, model.info) if task.name == "generate" else []),
+            benchmark = depset(benchmark(ctx, libraries, model.info, model.layout) if task.name == "generate" else []),
             checkpoint = depset(checkpoint.files),
             ir = model.groups.ir,
         ),
@@ -74,6 +74,7 @@ def _model_impl(ctx):
             libraries = libraries,
             flavour = model.flavour,
             runtime = runtime,
+            layout = model.layout,
             checkpoint = checkpoint,
         ),
     ]

@@ -12,6 +12,7 @@ ModelInfo = provider(
         "libraries": "The shared library of each link flavour.",
         "flavour": "The one that ships.",
         "runtime": "Files that those need to run.",
+        "layout": "The File that tells the quantiser how it reads a checkpoint.",
         "checkpoint": "A struct: its `files`, and its `path` in the runfiles, which may be empty.",
     },
 )
@@ -31,6 +32,7 @@ def _model_test_impl(ctx):
         "oracle": runfiles_path(ctx.file.oracle) if ctx.file.oracle else "",
         "checkpoint": checkpoint.path,
         "quantizer": runfiles_path(ctx.executable._quantize),
+        "layout": runfiles_path(model.layout),
     }
     launcher = write_launcher(
         ctx,
@@ -38,7 +40,7 @@ def _model_test_impl(ctx):
         COMPARE = quote(runfiles_path(ctx.executable._compare)),
         PLAN = quote(json.encode(plan)),
     )
-    files = [launcher, library, ctx.executable._quantize] + ctx.files.oracle + checkpoint.files
+    files = [launcher, library, ctx.executable._quantize, model.layout] + ctx.files.oracle + checkpoint.files
 
     # With the probe among its files, a pass on one device or driver does not serve another.
     files += [] if device.emulated else model.runtime + device.inputs

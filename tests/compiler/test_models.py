@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from kforge.compiler.schedule.blocking import Blocking
 from kforge.compiler.schedule.rounding import Rounding
 from kforge.compiler.tl import modules
 from kforge.errors import KforgeError
-from models.testing.checkpoint import write_checkpoint
+from models.testing.checkpoint import seeded_weights, stored_types, write_checkpoint
 from models.testing.library import Library, ModelError
 
 WINDOW, BIGRAM = examples("tensor-models.md", "tl")
@@ -95,41 +96,79 @@ def test_a_model_without_state_sees_the_whole_text_up_to_its_own_context(project
 
 
 # One statement reads two matrices of different types, and a call takes part of a layer's vector.
+# Two matrices are transposed, one of which is also used as it is stored.
 MIXED = """
 import "bigram.tl"
 
-weight head: Tensor<W, [V, D]> = "lm_head.weight"
+weight head: Tensor<W, [V, D]> = transpose("lm_head.weight")
+weight mix[l in 0..2]: Tensor<W, [D, D]> = "mix.{l}.w"
+weight back[l in 0..2]: Tensor<W, [D, D]> = transpose("mix.{l}.w")
 weight bias[l in 0..2]: Tensor<f32, [V + 3]> = "bias.{l}"
 
 fn add(x: Tensor<f32, [R, C]>, y: Tensor<f32, [C]>) -> Tensor<f32, [R, C]> { return x + y }
 
+fn slant(w: Tensor<W, [N, N]>) -> Tensor<f32, [V]> {
+  var y[v in 0..V] = w[v, 2 * v]
+  return y
+}
+
 fn forward(tokens: Tensor<i32, [T]>, position: i64) -> Tensor<f32, [1, V]> {
   var logits[r in 0..1, v] = sum(d) table[tokens[T - 1], d] * head[v, d]
-  return add(logits, bias[1][3:])
+  return add(add(add(logits, slant(mix[0])), slant(back[1])), bias[1][3:])
+}
+
+fn supported() {
+  alias("mix.", "net.mix.")
+  ignore("mix.*")
 }
 """
 MIXED_ORACLE = """
 CONFIGS = [{"vocab_size": 9, "hidden_size": 64, "torch_dtype": "float16", "quantize": "q4_0"}]
 
 def shapes(config):
-    matrices = dict.fromkeys(["model.embed_tokens.weight", "lm_head.weight"], (9, 64))
+    matrices = {"model.embed_tokens.weight": (9, 64), "lm_head.weight": (64, 9)}
+    matrices |= {"net.mix.0.w": (64, 64), "net.mix.1.w": (64, 64), "net.mix.0.odd.w": (3, 5)}
     return matrices | {"bias.0": (12,), "bias.1": (12,)}
 
 def forward(config, weights, tokens):
     rows = weights["model.embed_tokens.weight"][tokens]
-    return rows @ weights["lm_head.weight"].T + weights["bias.1"][3:]
+    mixed = (weights["net.mix.0.w"] + weights["net.mix.1.w.T"])[:9, ::2].diagonal()
+    return rows @ weights["lm_head.weight"] + mixed + weights["bias.1"][3:]
 """
 
 
-def test_compiled_code_takes_quantised_weights_and_parts_of_vectors(project):
-    rule = """
-        load("@kforge//rules:defs.bzl", "model")
-        model(name = "m", srcs = ["m.tl", "bigram.tl"], oracle = "m.py")
+def test_a_models_own_code_takes_quantised_weights_as_it_lays_them_out(project):
+    rules = """
+        load("@kforge//rules:defs.bzl", "model", "quantized_checkpoint")
+        SRCS = ["m.tl", "bigram.tl"]
+        model(name = "m", srcs = SRCS, oracle = "m.py", checkpoint = ":small")
+        quantized_checkpoint(name = "small", checkpoint = ":w", format = "q4_0", srcs = SRCS)
+        quantized_checkpoint(name = "blind", checkpoint = ":square", format = "q4_0")
+        [filegroup(name = name, srcs = glob([name + "_files/*"])) for name in ["w", "square"]]
     """
     greedy = BIGRAM.replace("1 + argmax(logits[r, 1:])", "argmax(logits[r])")
-    project.write({"bigram.tl": greedy, "m.tl": MIXED, "m.py": MIXED_ORACLE, "BUILD": rule})
+    project.write({"bigram.tl": greedy, "m.tl": MIXED, "m.py": MIXED_ORACLE, "BUILD": rules})
+    oracle = runpy.run_path(project.path / "m.py")
+    config = oracle["CONFIGS"][0] | {"quantize": None}
+    shapes = oracle["shapes"](config)
+    write_checkpoint(project.path / "w_files", config, seeded_weights(config, shapes))
+    square = {name: (64, 64) for name, shape in shapes.items() if len(shape) == 2}
+    weights = seeded_weights(config, square)
+    write_checkpoint(project.path / "square_files", config | {"vocab_size": 64}, weights)
+
     done = project.run("test", "--test_output=all", "//:m_test")
-    assert "(q4_0): the worst logit used 0% of its bound" in done.stdout + done.stderr
+    for title in ("(q4_0)", "small"):
+        assert f"{title}: the worst logit used 0% of its bound" in done.stdout + done.stderr
+    types = stored_types(project.path / "kforge-bin/small")
+    assert types["lm_head.weight.T"] == "q8_0"
+    assert [name for name in types if "mix" in name] == [
+        f"net.mix.{layer}.w{way}" for layer in "01" for way in ("", ".T")
+    ]
+    project.run("build", "//:m", "//:blind")
+    library = Library(project.path / "kforge-bin/libm.so")
+    refusal = pytest.raises(ModelError, match="give `quantized_checkpoint` this model's `srcs`")
+    with refusal, library.model(project.path / "kforge-bin/blind"):
+        pass
 
 
 SIGNATURES = {

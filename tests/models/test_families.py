@@ -56,6 +56,14 @@ def library_of(workspace):
     return library
 
 
+@pytest.fixture(scope="module")
+def layouts(workspace):
+    (target,) = workspace.json("build", "--config=emulate", "@kforge//models:layouts")[
+        "targets"
+    ].values()
+    return workspace.path / target["files"][0]
+
+
 def with_config(source, folder, config):
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
@@ -128,13 +136,13 @@ def test_gpt2_gives_the_greedy_tokens_of_transformers(references, workspace, fet
     ],
 )
 def test_other_names_and_unused_tensors_load_and_quantise(
-    references, library_of, quantizer, tmp_path, name, old, new, extra
+    references, library_of, quantizer, layouts, tmp_path, name, old, new, extra
 ):
     library, (config, weights) = library_of(CASES[name].target), read_checkpoint(references / name)
     weights = {key.replace(old, new): weight for key, weight in weights.items()}
     write_checkpoint(tmp_path, config, weights | {extra: np.ones((1, 3), np.uint8)})
     (ready := tmp_path / "ready").mkdir()
-    quantizer.run(tmp_path, "q8_0", ready)
+    quantizer.run(tmp_path, "q8_0", ready, layouts)
 
     def logits(folder, **options):
         return logits_by_steps(library, folder, np.arange(20), (19, 1), **options)
