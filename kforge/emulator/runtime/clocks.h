@@ -17,8 +17,9 @@ constexpr Actor kUnawaited = 0xFFFF;
 // For each actor, the time before which all that it did is known to be over.
 class Clocks {
  public:
-  // Which accesses a time speaks for. Each includes the next.
-  enum Reach { kAll, kShared, kSharedReads, kReaches };
+  // Which accesses a time speaks for. Each includes the next. With kSharedReuse, a write to shared
+  // memory may be overwritten, but not read.
+  enum Reach { kAll, kShared, kSharedReuse, kSharedReads, kReaches };
 
   // For an access of the narrowest kind `reach`.
   uint64_t Of(Actor actor, Reach reach = kAll) const {
@@ -56,6 +57,9 @@ class Signal {
   }
   const Clocks& clocks() const { return clocks_; }
   Knowledge Snapshot() const { return std::make_shared<Clocks>(clocks_); }
+  Knowledge Snapshot(Clocks::Reach reach) const {
+    return std::make_shared<Clocks>(clocks_.Narrowed(reach));
+  }
 
  private:
   Clocks clocks_;

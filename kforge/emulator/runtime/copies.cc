@@ -92,7 +92,7 @@ KFEMU_EXPORT void kfemu_hand_over_copies(uintptr_t address, uint32_t arrives, co
     queue.copies.clear();
   }
   barrier.Deliver(0, true);
-  if (arrives) barrier.Arrive(1, false, false, site);
+  if (arrives) barrier.Arrive(1, false, kReleasing, site);
 }
 
 }  // namespace kfemu

@@ -94,17 +94,32 @@ void Mbarrier::Initialise(uintptr_t address, uint32_t count, Site* site) {
   self.phase_ = self.expected_bytes_ = self.delivered_bytes_ = 0;
   self.expected_ = self.pending_ = count;
   self.signal_ = {};
-  self.completed_ = nullptr;
+  self.remote_.reset();
+  self.completed_ = {};
 }
 
 void Mbarrier::Invalidate() { memset(storage_, kPoison, sizeof kMbarrierMark); }
 
-uint64_t Mbarrier::Arrive(uint32_t count, bool drops, bool relaxed, const Site* site) {
+Signal& Mbarrier::SignalOfThread() {
+  if (rank_ == block.rank) return signal_;
+  return (remote_ ? *remote_ : remote_.emplace()).wide;
+}
+
+uint64_t Mbarrier::Arrive(uint32_t count, bool drops, uint32_t flags, const Site* site) {
   if (count > pending_) {
     Fault(site, Format("too many arrivals: %u more at %s", count, Describe().c_str()));
   }
   const uint64_t state = uint64_t{pending_} << 32 | phase_;
-  relaxed ? races.ReleaseFenced(signal_, rank_ != block.rank) : races.Release(signal_);
+  const bool is_remote = rank_ != block.rank;
+  Signal& signal = SignalOfThread();
+  if (!(flags & kReleasing)) {
+    races.ReleaseFenced(signal, is_remote);
+  } else if (is_remote && !(flags & kBeyondBlock)) {
+    races.Release(remote_->narrow);
+    races.PassOnFenced(signal);
+  } else {
+    races.Release(signal);
+  }
   pending_ -= count;
   if (drops) expected_ -= count;
   AdvanceIfComplete();
@@ -120,17 +135,17 @@ void Mbarrier::ExpectBytes(int64_t bytes, const Site* site) {
 }
 
 void Mbarrier::Deliver(uint32_t bytes, bool releases) {
-  releases ? races.Release(signal_) : races.PassOn(signal_);
+  releases ? races.Release(SignalOfThread()) : races.PassOn(SignalOfThread());
   signal_.Raise(agent_, races.Tick());
   delivered_bytes_ += bytes;
   AdvanceIfComplete();
 }
 
-bool Mbarrier::Test(uint32_t parity, bool relaxed, const Site* site) {
+bool Mbarrier::Test(uint32_t parity, uint32_t flags, const Site* site) {
   if (rank_ != block.rank) Fault(site, "a wait at an mbarrier of another block");
   if (phase_ % 2 == parity % 2) Park(*this, site);
   if (phase_ % 2 == parity % 2) return false;
-  relaxed ? races.Observe(completed_) : races.Acquire(completed_);
+  races.Learn(completed_, flags);
   return true;
 }
 
@@ -140,7 +155,13 @@ void Mbarrier::AdvanceIfComplete() {
   ++phase_;
   pending_ = expected_;
   expected_bytes_ = delivered_bytes_ = 0;
-  completed_ = signal_.Snapshot();
+  const Knowledge own = signal_.Snapshot();
+  completed_ = {own, own};
+  if (remote_) {
+    const Knowledge sure = Join(own, remote_->narrow.Snapshot(Clocks::kSharedReuse));
+    completed_ = {Join(sure, remote_->wide.Snapshot(Clocks::kSharedReuse)),
+                  Join(sure, remote_->wide.Snapshot())};
+  }
   Wake(*this);
 }
 
@@ -169,11 +190,12 @@ KFEMU_EXPORT void kfemu_mbarrier_inval(uintptr_t address, const Site* site) {
 }
 
 KFEMU_EXPORT uint64_t kfemu_mbarrier_arrive(uintptr_t address, uint32_t count, uint32_t bytes,
-                                            uint32_t drops, uint32_t may_complete, uint32_t relaxed,
+                                            uint32_t drops, uint32_t may_complete, uint32_t flags,
                                             const Site* site) {
-  Mbarrier& barrier = relaxed ? Mbarrier::AtRelaxed(address, site) : Mbarrier::At(address, site);
+  Mbarrier& barrier =
+      flags & kReleasing ? Mbarrier::At(address, site) : Mbarrier::AtRelaxed(address, site);
   barrier.ExpectBytes(bytes, site);
-  const uint64_t state = barrier.Arrive(count, drops, relaxed, site);
+  const uint64_t state = barrier.Arrive(count, drops, flags, site);
   if (!may_complete && barrier.phase() != uint32_t(state)) {
     Fault(site, "an arrival marked .noComplete completes the mbarrier's phase");
   }
@@ -188,9 +210,9 @@ KFEMU_EXPORT void kfemu_mbarrier_complete_tx(uintptr_t address, uint32_t bytes, 
   Mbarrier::AtRelaxed(address, site).ExpectBytes(-int64_t{bytes}, site);
 }
 
-KFEMU_EXPORT uint32_t kfemu_mbarrier_test(uintptr_t address, uint32_t parity, uint32_t relaxed,
+KFEMU_EXPORT uint32_t kfemu_mbarrier_test(uintptr_t address, uint32_t parity, uint32_t flags,
                                           const Site* site) {
-  return Mbarrier::At(address, site).Test(parity, relaxed, site);
+  return Mbarrier::At(address, site).Test(parity, flags, site);
 }
 
 }  // namespace kfemu

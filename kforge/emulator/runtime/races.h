@@ -6,6 +6,9 @@
 //
 // Barriers for only some threads, and waits for copies, pass on vector clocks. A launch that has
 // none of those pays nothing for them.
+//
+// races_ordering.cc knows what is ordered, races.cc checks each access against that, and
+// races_reporting.cc words what it finds.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +28,8 @@ struct Touch {
   uint64_t actor : 16;
   const Site* site;
 };
+
+inline bool IsAgent(Touch touch) { return touch.actor >= kFirstAgent; }
 
 struct Cell {
   Touch write;
@@ -77,13 +82,20 @@ class Shadow {
   int shift_;
 };
 
-// What a fence does. retarget/tables.py has the same bits.
+// What a fence, an arrival or a wait does. retarget/tables.py has the same bits.
 enum FenceFlag : uint32_t {
   kReleasing = 1,
   kAcquiring = 2,
   kBeyondBlock = 4,  // its scope
   kOfShared = 8,
   kOfGlobal = 16
+};
+
+// What can be acquired with the scope of a block, and with a wider one.
+struct Scoped {
+  Knowledge within, beyond;
+
+  const Knowledge& For(uint32_t flags) const { return flags & kBeyondBlock ? beyond : within; }
 };
 
 class Races {
@@ -109,12 +121,16 @@ class Races {
   void Acquire(const Warp& warp, const Knowledge& knowledge);
   // A relaxed arrival tells only that the thread has started, and what its fences have released.
   void ReleaseFenced(Signal& signal, bool beyond_block);
+  // Tells only what its fences have released beyond its block.
+  void PassOnFenced(Signal& signal) const {
+    signal.Merge(lessons_->relaxed.Own().released[true].Snapshot());
+  }
   // Tells what the current thread has learnt of others, and nothing that it did itself.
   void PassOn(Signal& signal) const { signal.Merge(lessons_->known[block.current->id]); }
   // A fence for one event, which `agent` stands for: it releases that and nothing else.
   void FenceOnly(Actor agent, uint64_t time);
-  // A relaxed wait: the current thread's next fence acquires this.
-  void Observe(const Knowledge& knowledge);
+  // A wait learns of a phase as far as its FenceFlags say. A later fence may acquire the rest.
+  void Learn(const Scoped& phase, uint32_t flags);
   bool uses_clocks() const { return uses_clocks_; }
 
   // It lasts as long as the running cluster.
@@ -163,7 +179,7 @@ class Races {
     const Shadow* shadow;
     uint64_t offset, size;
     Touch earlier, later;
-    bool earlier_wrote;
+    bool earlier_wrote, lacks_scope;
   };
 
   struct Fences {
@@ -178,7 +194,7 @@ class Races {
   // What a thread's relaxed operations pass on, and have found.
   struct Relaxed {
     Signal released[2];  // within its block, and beyond
-    Knowledge observed;
+    Scoped observed;
 
     void Clear() { *this = {}; }
   };
@@ -213,6 +229,9 @@ class Races {
   bool OrderedInBlock(Touch earlier, const Thread& self, bool is_global) const;
   bool Ordered(const Shadow& shadow, Touch earlier, const Thread& self) const;
   bool HandedOff(Touch earlier) const;
+  bool Reaches(Touch earlier, const Thread& self, Clocks::Reach reach) const;
+  bool LacksScope(Touch earlier) const;
+  bool MayReuse(const Shadow& shadow, Touch write, const Thread& self) const;
   bool MayBeSpare(const Shadow& shadow, Touch load, Touch store) const;
   bool ExcuseRepeat(const Shadow& shadow, const Cell& cell, Touch now);
   void Read(Shadow& shadow, uint64_t offset, uint64_t size, Touch now);
@@ -223,8 +242,9 @@ class Races {
   void Doubt(const DoubtfulWrite& write);
   void SettleDoubt();
   void SuspectUnset(const Shadow& shadow, uint64_t offset, Touch now);
+  void SuspectUnfenced(const Shadow& shadow, uint64_t offset, Touch write, Touch now);
   void SuspectRace(const Shadow& shadow, uint64_t offset, Touch earlier, bool earlier_wrote,
-                   Touch later, const Thread& by);
+                   Touch later, const Thread& by, bool lacks_scope);
 
   uint64_t clock_, block_start_, epoch_start_, last_access_;
   uint64_t launch_start_, last_atomic_read_;

@@ -25,6 +25,8 @@
 #include "mbarrier.cc"
 #include "order.cc"
 #include "races.cc"
+#include "races_ordering.cc"
+#include "races_reporting.cc"
 #include "regions.cc"
 #include "sampling.cc"
 #include "signals.cc"

@@ -161,8 +161,7 @@ KFEMU_EXPORT void kfemu_wgmma(const Product* product, char* registers, uint64_t 
     Gather(*product->a, warp.registers(), operands.a);
     Signal before;
     races.Release(*block.current->warp, before);
-    const Clocks loads = before.clocks().Narrowed(Clocks::kSharedReads);
-    wgmma.loads = Join(wgmma.loads, std::make_shared<Clocks>(loads));
+    wgmma.loads = Join(wgmma.loads, before.Snapshot(Clocks::kSharedReads));
   } else {
     ReadOperand({a, a_transposed != 0, OwnWarp() * rows, rows, depth}, product->a->element, depth,
                 1, operands.a, site);

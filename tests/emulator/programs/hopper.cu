@@ -549,3 +549,87 @@ CASE(relaxed_wait_without_a_fence) {
   HandOver(true, false);
   // fault: missing barrier
 }
+
+// The scope of arrivals and waits between blocks.
+
+enum Scope { kDefault, kCluster, kClusterFence, kBlockFence, kRelaxedAndBlockFence };
+enum Use { kReads, kOverwrites, kOverwritesRemoteStore };
+
+__device__ void ArriveAtFirstBlock(uint64_t* barrier, Scope scope) {
+  const auto to = Shared(cg::this_cluster().map_shared_rank(barrier, 0));
+  if (scope == kClusterFence) Release(kFull);
+  if (scope == kCluster) {
+    PTX("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];", "r"(to));
+  } else {
+    PTX("mbarrier.arrive.shared::cluster.b64 _, [%0];", "r"(to));
+  }
+}
+
+#define AWAIT(manner)                                             \
+  PTX("{ .reg .pred over; AGAIN: mbarrier.try_wait.parity" manner \
+      ".shared.b64 over, [%0], 0;"                                \
+      "@!over bra AGAIN; }",                                      \
+      "r"(Shared(barrier)))
+
+__device__ void AwaitWith(uint64_t* barrier, Scope scope) {
+  if (scope == kCluster) {
+    AWAIT(".acquire.cluster");
+  } else if (scope == kRelaxedAndBlockFence) {
+    AWAIT(".relaxed.cluster");
+  } else {
+    AWAIT("");
+  }
+  if (scope > kCluster) Release(scope == kClusterFence ? kFull : kBlockOnly);
+}
+
+// The second block writes a value, and then lets the first use it.
+static void TellFirstBlock(Scope arrival, Scope wait, Use use = kReads) {
+  OK(InClusters(
+      2, 2, 1, THREADS(t) {
+        __shared__ int own;
+        __shared__ uint64_t barrier;
+        const cg::cluster_group cluster = cg::this_cluster();
+        int* value = cluster.map_shared_rank(&own, use != kOverwritesRemoteStore);
+        Init(&barrier, 1);
+        cluster.sync();
+        if (cluster.block_rank() == 1) {
+          *value = 7;
+          ArriveAtFirstBlock(&barrier, arrival);
+        } else {
+          AwaitWith(&barrier, wait);
+          use == kReads ? EXPECT(*value == 7) : void(*value = 8);
+        }
+        cluster.sync();
+      }));
+}
+
+CASE(scopes_that_are_wide_enough) {
+  TellFirstBlock(kCluster, kCluster);
+  TellFirstBlock(kClusterFence, kClusterFence);
+  TellFirstBlock(kDefault, kDefault, kOverwrites);
+}
+
+CASE(remote_arrival_of_default_scope) {
+  TellFirstBlock(kDefault, kCluster);
+  // fault: narrow scope
+}
+
+CASE(wait_of_default_scope_for_a_remote_arrival) {
+  TellFirstBlock(kCluster, kDefault);
+  // fault: narrow scope
+}
+
+CASE(fence_for_one_block_after_a_wait) {
+  TellFirstBlock(kCluster, kBlockFence);
+  // fault: narrow scope
+}
+
+CASE(fence_for_one_block_after_a_relaxed_wait) {
+  TellFirstBlock(kCluster, kRelaxedAndBlockFence);
+  // fault: narrow scope
+}
+
+CASE(remote_store_that_an_arrival_may_overtake) {
+  TellFirstBlock(kDefault, kDefault, kOverwritesRemoteStore);
+  // fault: narrow scope
+}

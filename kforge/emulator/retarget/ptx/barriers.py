@@ -17,6 +17,12 @@ def mbarrier_site(m: Machine, flags: Flag = Flag.READ) -> Value:
     return m.site(Access("8", 8, flags))
 
 
+def _ordering(i: Instruction) -> Value:
+    """Unlike a fence's, the scope is the block unless the instruction names another."""
+    flags = Fence(0) if i.has("relaxed") else Fence.RELEASING | Fence.ACQUIRING
+    return i32(flags | (Fence.BEYOND_BLOCK if i.choice("cluster gpu sys", "") else 0))
+
+
 def _mbarrier(m: Machine, i: Instruction) -> None:
     m.require(i, "sm_90" if i.choice(_NEED_HOPPER, "") else "sm_80")
     step = i.choice(_STEPS)
@@ -27,16 +33,16 @@ def _mbarrier(m: Machine, i: Instruction) -> None:
     address, *rest = i.sources if has_result else i.operands
     pointer, numbers = pointer_in(m, address, is_shared(i)), [m.read(each, U32) for each in rest]
     site = mbarrier_site(m, Flag.WRITE if step == "init" else Flag.READ)
-    relaxed = i32(i.has("relaxed"))
+    order = _ordering(i)
     if step.startswith("arrive"):
         count, size = (
             (i32(1), numbers[0]) if i.has("expect_tx") else ([*numbers, i32(1)][0], i32(0))
         )
-        manner = i32(step == "arrive_drop"), i32(not i.has("noComplete")), relaxed
+        manner = i32(step == "arrive_drop"), i32(not i.has("noComplete")), order
         state = m.call("i64", "kfemu_mbarrier_arrive", pointer, count, size, *manner, site)
         m.write(i.target if has_result else "_", state)
     elif step.endswith("wait"):  # A state's lowest bit is its parity.
-        m.write(i.target, m.call("i32", "kfemu_mbarrier_test", pointer, numbers[0], relaxed, site))
+        m.write(i.target, m.call("i32", "kfemu_mbarrier_test", pointer, numbers[0], order, site))
     else:
         m.call("void", f"kfemu_mbarrier_{step}", pointer, *numbers, site)
 
