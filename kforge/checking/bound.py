@@ -8,6 +8,7 @@ The first is then grown with the length of the reduction behind the element.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -36,6 +37,12 @@ _POOL = 65521  # a prime, so that no row length repeats the same noise
 
 # Angles and exponents made from integer positions are out of reach of the inputs.
 _SENSITIVE = ("sin", "cos", "tan", "exp", "exp2")
+_NUDGE = 2.0**-25  # enough to take a cosine off its peak in float64
+_JUMP = 2.0**-20  # of a result: more than a nudge usually moves it
+
+# Given an argument and its jittered value, what a function gets instead.
+Move = Callable[[Any, Any], Any]
+_Pair = tuple[list[Array] | None, list[Array] | None]  # results before and after a change
 
 
 @np.errstate(all="ignore")
@@ -54,13 +61,7 @@ def derive_bounds(
     if not wanted:
         return [None] * len(dtypes)
     probe = _Probe(oracle, inputs, references, effort)
-
-    def inexact(value: Any) -> Any:
-        is_count = np.ndim(value) == 0 and value == np.round(value)  # as in int(np.exp2(bits))
-        return value if is_count else probe.jitter(value, 4 * _ROUNDOFF)
-
-    with oracle.perturbing(_SENSITIVE, inexact):
-        conditioning = probe.spread(np.float64, _ROUNDOFF)
+    conditioning = probe.conditioning()
     rounding = probe.spread(np.float32, 2 * _ROUNDOFF)
     lengths, floors = probe.reduction_lengths(), probe.floors()
 
@@ -194,7 +195,7 @@ class _Probe:
         self.tensors = {k: v for k, v in self.floats.items() if np.ndim(v) and v.size}
         self.trials = int(8 * effort)
         self.overflowed = [np.zeros(np.shape(reference), bool) for reference in references]
-        self._has_roots = False
+        self._has_roots = self._has_sensitive = False
 
     def run(self, changed: Inputs) -> list[Array] | None:
         results = self.oracle.rerun({**self.inputs, **changed}, self.references)
@@ -209,13 +210,55 @@ class _Probe:
 
     def spread(self, cast: Callable[[Any], Any], size: float) -> list[Array]:
         """The root mean square change of each element, when the inputs change by `size`."""
+        return self._spread_of(lambda _: (self.references, self._run_jittered(cast, size)))
+
+    def conditioning(self) -> list[Array]:
+        """The spread for one rounding, when the arguments of sensitive functions move too.
+
+        A result may sit exactly on a step, as floor(exp2(3)) does, and a jump from there is no
+        rounding error. So each move is then measured from a nudge the same way, past that step.
+        """
+        with self._moving(self.rng, _whole):
+            spread = self.spread(np.float64, _ROUNDOFF)
+        if not (self._has_sensitive and any(map(self._jumps, (_nudged, _nudged_back)))):
+            return spread
+
+        def from_nudge(trial: int) -> _Pair:
+            with self._moving(np.random.default_rng(trial), _nudged):
+                before = self.run({})
+            with self._moving(np.random.default_rng(trial), _whole):
+                return before, self._run_jittered(np.float64, _ROUNDOFF)
+
+        self.overflowed = [np.zeros_like(each) for each in self.overflowed]
+        return self._spread_of(from_nudge)
+
+    def _run_jittered(self, cast: Callable[[Any], Any], size: float) -> list[Array] | None:
+        return self.run({k: cast(self.jitter(v, size)) for k, v in self.floats.items()})
+
+    def _spread_of(self, sample: Callable[[int], _Pair]) -> list[Array]:
         squares = [np.zeros(reference.shape) for reference in self.references]
-        for _ in range(self.trials):
-            results = self.run({k: cast(self.jitter(v, size)) for k, v in self.floats.items()})
-            for i, result in enumerate(results or ()):
-                squares[i] += _finite(result - self.references[i]) ** 2
-                self.overflowed[i] |= np.isfinite(self.references[i]) & ~np.isfinite(result)
+        for before, after in map(sample, range(self.trials)):
+            for i, (old, new) in enumerate(zip(before or (), after or (), strict=False)):
+                squares[i] += _finite(new - old) ** 2
+                self.overflowed[i] |= np.isfinite(old) & ~np.isfinite(new)
         return [np.sqrt(total / self.trials) for total in squares]
+
+    def _moving(self, rng: np.random.Generator, move: Move) -> AbstractContextManager[None]:
+        def change(value: Any) -> Any:
+            if np.ndim(value) == 0 and value == np.round(value):  # a count: int(np.exp2(bits))
+                return value
+            self._has_sensitive = True
+            return move(value, self.jitter(value, 4 * _ROUNDOFF, rng))
+
+        return self.oracle.perturbing(_SENSITIVE, change)
+
+    def _jumps(self, move: Move) -> bool:
+        with self._moving(np.random.default_rng(0), move):
+            results = self.run({})
+        return any(
+            np.any(np.isfinite(old) & ~(np.abs(new - old) <= _JUMP * (np.abs(old) + _rms(old))))
+            for new, old in zip(results or (), self.references, strict=False)
+        )
 
     def reach(self, change: Callable[[Any], Any]) -> list[Array]:
         """The most that each element changes, when each input goes through `change`."""
@@ -307,6 +350,21 @@ class _Probe:
             max(_rms(reference), min(_rms(mirror), largest))
             for reference, mirror in zip(self.references, mirrored, strict=True)
         ]
+
+
+def _whole(value: Any, jittered: Any) -> Any:
+    return jittered
+
+
+def _nudged(value: Any, jittered: Any) -> Any:
+    """Of two equal values, the one that is jittered further is also nudged further."""
+    move = np.nan_to_num(jittered - value, nan=0, posinf=0, neginf=0)
+    share = _NUDGE / np.maximum(np.abs(move), _NUDGE)
+    return value + move * (share + 2.0**-20)
+
+
+def _nudged_back(value: Any, jittered: Any) -> Any:
+    return _nudged(value, 2 * value - jittered)
 
 
 @cache

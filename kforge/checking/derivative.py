@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,6 +33,7 @@ _MOST_FOR_CORNERS = 1 << 11  # elements
 _SINGULAR = 1e6  # Results that ties make this much larger are only rounding errors.
 # A missing epsilon shows only at a small scale, and a missing clamp only at a large one.
 _OTHER_STYLES = (Style(0.01), Style(8.0), Style(1.0, 2.0), Style(0.3), Style(40.0))
+_SHARED_VALUES = (1, 3)  # how many there are, when tensors tie with each other
 _CANCELLED = 1e-8  # what is left of gradients that sum to zero, at most
 
 Finding = Literal["confirmed", "flat", "unknown"]
@@ -100,14 +102,18 @@ class _Loss:
         point, results = self.inputs[name], list(self.outputs.values())
 
         def moved(flat: Array) -> Array:
-            changed = self.oracle.rerun({**self.inputs, name: flat.reshape(point.shape)}, results)
-            return self._terms(changed or [result * np.nan for result in results])
+            return self.terms_with({name: flat.reshape(point.shape)})
 
         reach = reach * rng.choice([-1, 1], point.shape) * rng.uniform(0.5, 1, point.shape)
         if not all(weight.all() for weight in self.weights.values()):
             reach = reach * np.isfinite(self.gradients[name])  # It may be 0 times an infinity.
         flat = np.ravel(self.gradients[name]).astype(np.float64)
         return Claim(moved, point.ravel(), np.ravel(reach), flat, self._terms(results))
+
+    def terms_with(self, changed: Inputs) -> Array:
+        results = list(self.outputs.values())
+        moved = self.oracle.rerun({**self.inputs, **changed}, results)
+        return self._terms(moved or [result * np.nan for result in results])
 
     @property
     def is_finite_somewhere(self) -> bool:
@@ -117,6 +123,7 @@ class _Loss:
     def size(self) -> float:
         return float(np.abs(self._terms(list(self.outputs.values()))).sum())
 
+    @np.errstate(all="ignore")
     def _terms(self, results: list[Array]) -> Array:
         found = dict(zip(self.outputs, results, strict=True))
         parts = [np.where(w != 0, w * found[name], 0).ravel() for name, w in self.weights.items()]
@@ -146,44 +153,74 @@ class _Pair:
                 yield f"d_{name}", "flat" if claim.is_flat() else "unknown"
 
     def try_corners(self, case: Case) -> None:
-        """Gives ties, and then a row of zeros, to each tensor that may hold any values."""
+        """Gives ties and a row of zeros to each tensor that takes any values, then ties to all."""
         rng = np.random.default_rng([case.seed, 2, 1])
         drawn = self._draw(case, 2, Style())
         if not (drawn and (usual := self._loss(case, drawn.values, rng))):
             return
-        for name in usual.gradients:
-            if name not in drawn.given and usual.inputs[name].size:
-                self._try_ties(case, usual, name, rng)
-                self._try_zeros(case, usual, name, rng)
+        free = [x for x in usual.gradients if x not in drawn.given and usual.inputs[x].size]
+        for name in free:
+            point = usual.inputs[name]
+            if point.size > 1:
+                neighbours = np.ix_(*(np.arange(extent) // 2 * 2 for extent in point.shape))
+                self._try_ties(case, usual, {name: point[neighbours]}, rng)
+            self._try_zeros(case, usual, name, rng)
+        for name, count in product(free, _SHARED_VALUES):
+            values = rng.choice(usual.inputs[name].ravel(), count)
+            if len(tied := self._filled(case, usual, free, values, rng)) > 1:
+                self._try_ties(case, usual, tied, rng)
 
-    def _try_ties(self, case: Case, usual: _Loss, name: str, rng: np.random.Generator) -> None:
-        """Neighbours are equal, and move together. So it is free how they share a gradient."""
-        point = usual.inputs[name]
-        if point.size == 1:
-            return
-        tied = point[np.ix_(*(np.arange(extent) // 2 * 2 for extent in point.shape))]
-        loss = self._loss(case, {**usual.inputs, name: tied}, rng)
+    def _filled(
+        self, case: Case, usual: _Loss, names: list[str], values: Array, rng: np.random.Generator
+    ) -> Inputs:
+        """Those of the tensors whose domains have some of the values, made of these alone."""
+        allowed = {name: values[self._admits(case, usual, name, values)] for name in names}
+        return {
+            name: np.asarray(rng.choice(own, usual.inputs[name].shape))
+            for name, own in allowed.items()
+            if own.size
+        }
+
+    def _admits(self, case: Case, usual: _Loss, name: str, values: Array) -> Array:
+        inside = np.ones(values.shape, bool)
+        for domain in self.forward.domains_of(name):
+            low, high = domain.range({**case.sizes, **usual.inputs})
+            inside &= (low <= values) & (values <= high)
+        return inside
+
+    def _try_ties(self, case: Case, usual: _Loss, tied: Inputs, rng: np.random.Generator) -> None:
+        """Equal elements move together. So it is free how they share a gradient."""
+        loss = self._loss(case, {**usual.inputs, **tied}, rng)
         if not loss or loss.size > _SINGULAR * usual.size:
             return
-        apart = self._claim(case, loss, name, rng)
-        values, first, group = np.unique(apart.point, return_index=True, return_inverse=True)
-        together = Claim(
-            lambda moved: apart.terms(moved[group]),
-            values,
-            apart.reach[first] * (np.bincount(group, apart.reach == 0) == 0),
-            np.bincount(group, apart.gradient),
-            apart.at_point,
-        )
-        wrong, gradients = together.judge(rng), [apart.gradient, usual.gradients[name]]
+        claims = [self._claim(case, loss, name, rng) for name in tied]
+        parts = [(claim.point, claim.reach, claim.gradient) for claim in claims]
+        point, reach, gradient = map(np.concatenate, zip(*parts, strict=True))
+        if len(tied) > 1:  # Where two tensors are equal, their distance has no gradient.
+            reach = reach * np.isfinite(gradient)
+        values, first, group = np.unique(point, return_index=True, return_inverse=True)
+        starts = np.cumsum([0, *(claim.point.size for claim in claims)])
+
+        def terms(moved: Array) -> Array:
+            flats = zip(tied, np.split(moved[group], starts[1:-1]), strict=True)
+            return loss.terms_with({name: flat.reshape(tied[name].shape) for name, flat in flats})
+
+        # The narrowest domain limits them all.
+        least = np.full(values.shape, np.inf)
+        np.minimum.at(least, group, np.abs(reach))
+        sums = np.bincount(group, gradient)
+        together = Claim(terms, values, np.copysign(least, reach[first]), sums, claims[0].at_point)
+        wrong, gradients = together.judge(rng), [gradient, *(usual.gradients[x] for x in tied)]
         noise = _CANCELLED * max(np.abs(g[np.isfinite(g)]).max(initial=0) for g in gradients)
         if isinstance(wrong, Wrong) and not abs(wrong.claimed - wrong.measured) <= noise:
-            wrong = wrong._replace(element=int(first[wrong.element]))
-            raise self._error(name, wrong, case, "summed over the elements that tie", loss.inputs)
+            which = int(np.searchsorted(starts, first[wrong.element], "right")) - 1
+            wrong = wrong._replace(element=int(first[wrong.element] - starts[which]))
+            whose = f" of {' and '.join(tied)}" * (len(tied) > 1)
+            how = f"summed over the elements{whose} that tie"
+            raise self._error([*tied][which], wrong, case, how, loss.inputs)
 
     def _try_zeros(self, case: Case, usual: _Loss, name: str, rng: np.random.Generator) -> None:
-        sizes = {**case.sizes, **usual.inputs}
-        ranges = [domain.range(sizes) for domain in self.forward.domains_of(name)]
-        if not all(low <= 0 <= high for low, high in ranges):
+        if not self._admits(case, usual, name, np.zeros(1)):
             return
         cleared = np.array(usual.inputs[name])
         cleared[(0,) * (cleared.ndim - 1)] = 0

@@ -105,6 +105,33 @@ def test_ties_and_rows_of_zeros(check, value, right, wrong, how):
 
 
 @pytest.mark.parametrize(
+    ("shape", "summed", "domain"),
+    [("T, D", "()", {}), ("D", "0", {}), ("", "None", {"b": [5, 6]})],
+)
+def test_ties_between_tensors(check, shape, summed, domain):
+    given = f"a: f32[T, D], b: f32[{shape}]"
+    signatures = (
+        f"({given}) -> (y: f32[T, D])",
+        f"({given}, d_y: f32[T, D]) -> (d_a: f32[T, D], d_b: f32[{shape}])",
+    )
+
+    def with_shares(of_a, of_b):
+        source = f"""
+            def f(a, b): return np.maximum(a, b)
+            def g(a, b, d_y):
+                d_b = d_y * np.heaviside(b - a, {of_b})
+                return d_y * np.heaviside(a - b, {of_a}), d_b.sum({summed})
+        """
+        check(signatures, source, domain=domain)
+
+    with_shares(0.5, 0.5)
+    with_shares(0, 1)
+    for share in 0, 1:
+        with pytest.raises(KforgeError, match=r"(?s)not the derivative.*of a and b that tie"):
+            with_shares(share, share)
+
+
+@pytest.mark.parametrize(
     ("forward", "backward", "fits"),
     [
         ({}, {"d_y": [0, 1]}, False),
@@ -131,13 +158,35 @@ def test_the_backward_op_has_no_narrower_domain(check, forward, backward, fits):
         "np.roll(x, int(np.exp2(3)))",
         "x * np.floor(np.sqrt(np.arange(len(x))))",
         "x * (np.sqrt(x * x) >= abs(x))",
+        "x * np.floor(np.exp2(np.arange(len(x)) % 4))",
+        "x * np.floor(np.exp2(np.arange(len(x)) % 4)).mean()",
+        "x * np.cos(np.pi * np.arange(len(x))).astype(int)",
+        "x * (np.sin(np.pi * np.arange(len(x))) > 0)",
+        "np.roll(x, np.cos(np.array([2.0, 1.0, -1.0])).argmax())",
+        "x / (np.exp(x) >= np.exp(x).max()).sum()",
     ],
 )
-def test_the_allowance_for_an_inexact_root_crosses_no_step(contract, tmp_path, value):
+def test_the_allowance_for_an_inexact_function_crosses_no_step(contract, tmp_path, value):
     (tmp_path / "f.py").write_text(f"import numpy as np\ndef f(x): return {value}")
     oracle, inputs = Oracle(contract(VECTOR[0]), tmp_path), {"x": np.linspace(-2, 2, 64)}
     (bound,) = second_opinion(oracle, inputs, oracle(inputs), [DTYPES["f32"]], 6)
     assert bound.max() < 1e-3
+
+
+def test_an_inexact_angle_is_allowed_beside_an_exact_step(contract, tmp_path):
+    """And so is a step that is only near."""
+    source = """import numpy as np
+def f(x, kind=float):
+    places = np.arange(len(x), dtype=kind)
+    waves = np.sin(places * kind(7.77))
+    return np.where(places % 2, waves, np.rint(64 * waves) / 64) + np.floor(np.exp2(places % 4))"""
+    (tmp_path / "f.py").write_text(source)
+    oracle, inputs = Oracle(contract(VECTOR[0]), tmp_path), {"x": np.ones(2048)}
+    (right,), (rounded,) = oracle(inputs), oracle(inputs | {"kind": np.float32})
+    (bound,) = second_opinion(oracle, inputs, [right], [DTYPES["f32"]], 6)
+    error = abs(rounded - right)
+    assert error[::2].max() > 0.01 and error[1::2].max() > 1e-4
+    assert np.all(error <= bound) and bound.max() < 0.5
 
 
 def test_optional_inputs_narrow_types_and_a_saved_output(check):
