@@ -34,6 +34,12 @@ def attend(q, k, v):
     e = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return e @ v / e.sum(axis=-1, keepdims=True)
 
+def scaled(q):
+    scores = q @ q.T * 0.3
+    e = np.exp(scores - scores.max(axis=1, keepdims=True))
+    sums = (e + (scores - scores.min(axis=1, keepdims=True))) @ q
+    return sums + np.exp(q * 0.3 - (q * 0.3).max(axis=1, keepdims=True))
+
 def hazards(q, k, ids):
     y = np.zeros((7, 35, 35))
     keys = k.copy()
@@ -113,6 +119,8 @@ load("@kforge//rules:defs.bzl", "kernel", "op")
 
 op(name = "f", signature = "(a: f16[M, K], b: f16[K, N]) -> (y: f32[M, N])", oracle = "f.py")
 kernel(name = "older", op = "f", srcs = ["f.tl"], backend = "cuda", archs = ["sm_75", "sm_80"])
+op(name = "scaled", signature = "(q: f32[32, 16]) -> (y: f32[32, 16])", oracle = "f.py")
+kernel(name = "scaled_cuda", op = "scaled", srcs = ["f.py"], backend = "cuda", archs = ["sm_80"])
 kernel(name = "amd", op = "f", srcs = ["f.tl"], backend = "rocm", archs = ["gfx942"])
 """
 PRODUCT = """
@@ -153,6 +161,18 @@ def test_other_gpus_get_tiles_without_tensor_cores(built):
     assert "mma" not in ptx
     assert ".local" not in ptx
     assert "ds_read" in stage(built, "amd", "*gfx942.s")
+
+
+def test_a_score_is_rounded_as_its_maximum_was(built):
+    """The emulator does not show this: it fuses less than a GPU's compilers do."""
+    built.run("build", "//:scaled_cuda", "--norun_validations", "--output_groups=+ir")
+    ptx = stage(built, "scaled_cuda", "sm_80.ptx")
+    for kernel in ptx.split(".entry")[1:]:
+        for operation, product in re.findall(r"(\w+)\S* \t(%\w+),.* 0f3E99999A", kernel):
+            assert operation == "mul"
+            assert not re.search(rf"(add|sub)\.f32 .*{product}\b", kernel), "ptxas may fuse these"
+    assert "0f3E99999A" in ptx
+    assert "memref.alloc(%c1024" not in stage(built, "scaled_cuda", "scheduled.mlir")
 
 
 @pytest.fixture
@@ -245,6 +265,19 @@ QKV = "(q: f16[200, 64], k: f16[300, 64], v: f16[300, %d]) -> (y: f32[200, %d])"
 def test_scores_are_stored_only_if_they_would_be_computed_often(compiled, width, is_stored):
     mlir = compiled(ATTENTION, QKV % (width, width)).mlir
     assert bool(re.search(r"memref\.alloc\(%c60000\)", mlir)) == is_stored
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("f32", ") @ v", ") @ v + e[:, :1]"),
+        ("f64", "q @ k.T", "q @ k.T + q[:, :9] @ v[:, :9].T"),  # Only the reductions fit a block.
+    ],
+)
+def test_scores_are_stored_unless_every_use_sums_them_on_tiles(compiled, kind, old, new):
+    signature = re.sub(r"f\d\d", kind, QKV % (64, 64))
+    assert "memref.alloc(%c60000)" not in compiled(ATTENTION, signature).mlir
+    assert "memref.alloc(%c60000)" in compiled(ATTENTION.replace(old, new), signature).mlir
 
 
 HEADS = """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -110,7 +111,7 @@ class GpuEmitter(Statements):
             self.out.annotate("loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>")
 
     def values(self, expr: Expr, points: Sequence[Point], lanes: Lanes | None) -> list[Value]:
-        """Adds the operations of schedule/gpu_tiles."""
+        """Adds the operations of schedule/gpu_tiles and schedule/unfused.py."""
         out, (point,) = self.out, points
         match expr:
             case Op("thread"):
@@ -128,11 +129,20 @@ class GpuEmitter(Statements):
                 value = fragments.element(out, self.scalar(whole, point), int(n))
             case Op("tf32", (number,)):
                 value = fragments.to_tf32(out, self.scalar(number, point))
+            case Op("rounded", (number,)):
+                value = self._rounded(self.scalar(number, point))
             case Op("upper_half", (number,)):
                 value = fragments.upper_half(out, self.scalar(number, point))
             case _:
                 return super().values(expr, points, lanes)
         return [value]
+
+    def _rounded(self, value: Value) -> Value:
+        """ptxas fuses whatever LLVM's flags say, but not through a choice of NaN."""
+        if not self._fusable:
+            return value
+        is_nan = self.apply("ne", (value, value))
+        return self.apply("select", (is_nan, self.out.constant(math.nan, value.element), value))
 
     def _geometry(self, what: str, size: Value) -> str:
         out, one = self.out, self.out.constant(1)

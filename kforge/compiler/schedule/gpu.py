@@ -23,6 +23,7 @@ from kforge.compiler.ir import (
     If,
     Kernel,
     Load,
+    Names,
     Nest,
     Op,
     Reduce,
@@ -32,7 +33,7 @@ from kforge.compiler.ir import (
     Var,
     storage_type,
 )
-from kforge.compiler.schedule import tiling
+from kforge.compiler.schedule import tiling, unfused
 from kforge.compiler.schedule.gpu_tiles import forms, launch
 from kforge.compiler.schedule.gpu_tiles.options import Options
 from kforge.compiler.schedule.gpu_tiles.rearrangement import for_tiles
@@ -55,9 +56,9 @@ class Scheduler:
         self._given: list[Expr] = []
 
     def run(self, block: Block) -> Block:
-        block = self._host(for_tiles(block, self._kernel))
+        block = self._host(for_tiles(block, self._kernel, self._is_tiled))
         self._warnings += self._shared.unused()
-        return block
+        return walk.map_expressions(block, unfused.in_exponents)
 
     def _host(self, block: Block) -> Block:
         result: list[Stmt] = []
@@ -95,6 +96,10 @@ class Scheduler:
         outer, self._given = self._given, self._given + forms.conjuncts(stmt.condition)
         then, self._given = self._host(stmt.then), outer
         return replace(stmt, then=then, otherwise=self._host(stmt.otherwise))
+
+    def _is_tiled(self, form: forms.Form) -> bool:
+        fits = launch.tiled(form, self._options, Names()) is not None
+        return fits and not self._shared.is_wanted_by(form.nest)
 
     def _on_tiles(self, nest: Nest) -> Block:
         """A contraction becomes a choice, made in the call, between tiles and its plain nest."""

@@ -21,7 +21,7 @@ from functools import partial, reduce
 from kforge.compiler import algebra, ir, walk
 from kforge.compiler.algebra import ONE, TRUE, ZERO, add, mul
 from kforge.compiler.ir import Block, Buffer, Const, Expr, Load, Loop, Nest, Op, Stmt, Store, Var
-from kforge.compiler.schedule import cpu, tiling
+from kforge.compiler.schedule import cpu, tiling, unfused
 from kforge.compiler.schedule.contractions import Loops, Product, steps
 from kforge.compiler.schedule.gpu_tiles.forms import Form
 from kforge.compiler.schedule.gpu_tiles.options import Options
@@ -145,7 +145,7 @@ class _Builder:
 
         def finish(row: Expr, column: Expr, sums: Mapping[Expr, Expr]) -> Block:
             indices = rows.nearest(row) | columns.nearest(column)
-            value = walk.substitute(walk.replace_parts(fold.value, sums), indices)
+            value = self._formula(fold.value, sums, indices)
             at = row, digit(1, _PARTIALS)
             total = combined(Load(partials, at), _or(columns.has(column), value, fold.identity))
             return (Store(partials, at, total, self._span),)
@@ -161,6 +161,13 @@ class _Builder:
             self._barrier,
             *self._if(has_row, self._if(rows.has(THREAD), last)),
         )
+
+    def _formula(
+        self, value: Expr, known: Mapping[Expr, Expr], indices: Mapping[Var, Expr]
+    ) -> Expr:
+        """Scores must come out the same in each launch that computes them."""
+        value = walk.substitute(walk.replace_parts(value, known), indices)
+        return unfused.everywhere(value) if self._form.fold or self._form.inner else value
 
     def _own_statements(self, known: Mapping[Expr, Expr], indices: Mapping[Var, Expr]) -> Block:
         body = walk.map_expressions(self._form.nest.body, partial(walk.replace_parts, values=known))
@@ -226,9 +233,7 @@ class _Builder:
         operand = Operand(buffer, layout)
 
         def fill(at: Expr, k: Expr, known: Mapping[Expr, Expr], terms: _Range = depth) -> Block:
-            value = walk.substitute(
-                walk.replace_parts(factor, known), side.nearest(at) | terms.nearest(k)
-            )
+            value = self._formula(factor, known, side.nearest(at) | terms.nearest(k))
             value = _or(terms.has(k), value, Const(0.0, factor.type))
             return (Store(buffer, operand.at(at, k), sums.stored(value), self._span),)
 

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from kforge.compiler import walk
 from kforge.compiler.ir import Assign, Block, Kernel, Nest, Stmt
 from kforge.compiler.schedule.gpu_tiles import forms, recomputation
 from kforge.compiler.schedule.gpu_tiles.distribution import distributed
+from kforge.compiler.schedule.gpu_tiles.recomputation import IsTiled
 
 
-def for_tiles(block: Block, kernel: Kernel) -> Block:
-    return tuple(_apart(_recomputed(block, kernel), kernel))
+def for_tiles(block: Block, kernel: Kernel, is_tiled: IsTiled) -> Block:
+    return tuple(_apart(_recomputed(block, kernel, is_tiled), kernel))
 
 
-def _recomputed(block: Block, kernel: Kernel) -> Block:
+def _recomputed(block: Block, kernel: Kernel, is_tiled: IsTiled) -> Block:
     if not walk.reductions(*walk.expressions(block)) or _runs_on_one_block(block):
         return block
-    block = tuple(
-        walk.map_blocks(x, lambda inner: _recomputed(inner, kernel)) if _is_control(x) else x
-        for x in block
-    )
+    within = partial(_recomputed, kernel=kernel, is_tiled=is_tiled)
+    block = tuple(walk.map_blocks(x, within) if _is_control(x) else x for x in block)
     block = recomputation.with_prologues(block, kernel.shared)
     for nest in [x for x in block if isinstance(x, Nest)]:
         for at in [at for at, stmt in enumerate(block) if stmt is nest]:
-            block = recomputation.without_scores(block, at, kernel.names, kernel.shared) or block
+            block = recomputation.without_scores(block, at, kernel, is_tiled) or block
     return block
 
 

@@ -1,12 +1,13 @@
 """Removes temporaries around contractions, by computing their elements as tiles are filled.
 
 A cheap formula moves into the factor that reads it. And where a contraction's rows go through
-reductions into a second one, as attention's scores do, each of those computes them again.
+reductions into a second one, as attention's scores do, each of those computes them again. All
+must do so on tiles, which sum in one order: a score that exceeded its row's maximum could overflow.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,6 +25,8 @@ _MAX_CHEAP_STEPS = 6
 # So do the scores, for each tile of the second product's columns.
 _MAX_COLUMNS = 128
 _MAX_FIRST_DEPTH = 256
+
+IsTiled = Callable[[forms.Form], bool]
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,9 @@ def _is_cheap(value: Expr) -> bool:
     )
 
 
-def without_scores(block: Block, at: int, names: ir.Names, keep: Collection[str]) -> Block | None:
+def without_scores(block: Block, at: int, kernel: ir.Kernel, is_tiled: IsTiled) -> Block | None:
     """The block, if a chain starts at `at`, with a choice between storing its scores and not."""
-    chain = _Chain({x.buffer for x in block if isinstance(x, Alloc)}, names, keep)
+    chain = _Chain({x.buffer for x in block if isinstance(x, Alloc)}, kernel, is_tiled)
     for end, stmt in enumerate(block[at : at + _MAX_REACH], at + 1):
         if not chain.take(stmt) or not chain.known:
             return None
@@ -139,8 +142,9 @@ def _is_in(stmt: Stmt, buffers: Collection[Buffer]) -> bool:
 class _Chain:
     """Statements from a contraction on, with each temporary that has its shape as a formula."""
 
-    def __init__(self, temporaries: set[Buffer], names: ir.Names, keep: Collection[str]) -> None:
-        self._temporaries, self._names, self._keep = temporaries, names, keep
+    def __init__(self, temporaries: set[Buffer], kernel: ir.Kernel, is_tiled: IsTiled) -> None:
+        self._temporaries, self._names, self._keep = temporaries, kernel.names, kernel.shared
+        self._is_tiled = is_tiled
         self.known: dict[Buffer, _Definition] = {}
         self.result: list[Stmt] = []
         self.tests: list[Expr] = []
@@ -214,7 +218,7 @@ class _Chain:
         found = form.contraction
         done = [form.fold] if form.fold else [product.total for product in found.products]
         zeros: dict[Expr, Expr] = dict.fromkeys(done, algebra.ZERO)
-        rest = walk.reductions(*(walk.replace_parts(x, zeros) for x in walk.expressions(stmt.body)))
+        rest = (walk.replace_parts(x, zeros) for x in walk.expressions(stmt.body))
         first = found.products if form.fold else form.products[len(found.products) :]
         most = [(steps(product.depth), _MAX_FIRST_DEPTH) for product in first]
         for product in () if form.fold else found.products:
@@ -224,4 +228,4 @@ class _Chain:
         self.tests += [*(form.conditions() or ()), *(limits or ())]
         self._has_reduction |= bool(form.fold)
         self.is_complete |= self._has_reduction and bool(form.inner)
-        return limits is not None and not any(walk.reductions(x.value) for x in rest)
+        return limits is not None and not walk.reductions(*rest) and self._is_tiled(form)
