@@ -179,7 +179,7 @@ class TorchTensors(Arrays):
         except RuntimeError as error:
             raise CallError(f"is not a dense tensor in memory: {error}") from None
         if tensor.numel() and address <= tensor.storage_offset() * tensor.element_size():
-            raise CallError("has no memory of its own; under torch.func, use the op in torch.ops")
+            raise CallError("has no memory of its own; under vmap or functionalize, use torch.ops")
         if written:
             self._mark_changed(tensor)  # Autograd may have saved it.
         if stream is not None and self.stream(tensor) not in (stream, None):

@@ -41,7 +41,8 @@ class Formula:
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
         node: Any = type(self.op.name, (torch.autograd.Function,), methods)
-        return super(torch.autograd.Function, node).apply  # Function's own only adds torch.func.
+        base: Any = super(torch.autograd.Function, node)
+        return base.apply  # Function's own only adds torch.func.
 
 
 def refusing(op: Op, message: str) -> Formula:

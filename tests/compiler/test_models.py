@@ -207,7 +207,7 @@ fn rope(x: Tensor<f32, [T, H, Dh]>, position: i64, theta: f32) -> Tensor<f32, [T
   return x
 }"""
 UNSCALED_ATTENTION = """
-fn attend_in_layer(
+hook fn attend_in_layer(
     q: Tensor<f32, [T, H, Dh]>, k: Tensor<f32, [T, G, Dh]>, v: Tensor<f32, [T, G, Dh]>,
     l: i64, position: i64,
 ) -> Tensor<f32, [T, H, Dh]> {

@@ -79,7 +79,7 @@ MAIN = "fn f(x: Tensor<f32, [M, N]>) -> Tensor<f32, [M, N]> { return g(x) + OWN 
         ("final", "hook const c = 5.0", "c", 3),
         ("final", 'import "other.tl"', "c", 3),
         ("hook", "const c = 5.0", "c", 3),
-        ("hook", "const c = 5.0", "7.0", 5),
+        ("hook", "hook const c = 5.0", "7.0", 5),
         ("hook", "hook const c = 5.0", "c", 5),
         ("hook", 'import "other.tl"', "7.0", 3),
     ],
@@ -100,6 +100,9 @@ def test_marks_are_still_names_and_their_mistakes_are_explained(compile_tl):
     compile_tl(f"const final = 1.0\nconst hook = final\nfn g(x: f32) -> f32 {{ return x }}\n{main}")
     with pytest.raises(KforgeError, match="a param may not have the name of this `final`"):
         compile_tl(SHARED.replace("MARK", "final") + MAIN.replace("OWN", "c"), params={"c": 1})
+    with pytest.raises(KforgeError, match="mark it `hook` to replace that one"):
+        main = f'import "shared.tl"\nconst c = 5.0\n{MAIN.replace("OWN", "7.0")}'
+        compile_tl(main, shared=SHARED.replace("MARK", "hook"))
     with pytest.raises(KforgeError, match="every `g` of a file must be `hook`, or none"):
         compile_tl("hook fn g() {}\nfn g(x: f32) {}")
 

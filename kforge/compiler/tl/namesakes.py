@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from kforge.compiler.source import CompileError
 from kforge.compiler.tl import syntax as tl
 
 
@@ -62,10 +63,13 @@ def _replacements(
         for own in file.definitions:
             imported = (files[path].seen.get(own.name.text) for path in file.imports)
             for other in (found[0] for found in imported if found and found[0].mark):
-                if other.mark == "hook" and (own.mark == "hook" or not is_used(own)):
+                if own.mark == other.mark == "hook":
                     yield other.name, own
                 elif not is_used(own):
-                    what = f"this replaces nothing: the one at {other.name.span} is `final`"
+                    what = f"this replaces nothing: the one at {other.name.span} is `{other.mark}`"
+                    if other.mark == "hook":
+                        fix = "mark it `hook` to replace that one, or rename it"
+                        raise CompileError(own.name.span, what, fix=fix)
                     warn(own.name.span.warning(what))
 
 
