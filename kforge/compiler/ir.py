@@ -248,7 +248,7 @@ class Dot:
         return self.TERMS * DTYPES[self.element].size // 4
 
 
-Form = Literal["loops", "registers", "copy", "transpose", "round", "unpack", "dots"]
+Form = Literal["loops", "registers", "copy", "transpose", "lockstep", "round", "unpack", "dots"]
 
 
 @dataclass(frozen=True)
@@ -260,6 +260,7 @@ class Simd:
     # "registers": two loops of constant lengths, which are rows of one vector each.
     # "copy": one store, which may be repeated, so the last vector overlaps the one before.
     # "transpose": one store, whose value has `lanes` and whose target follows the last loop.
+    # "lockstep": one loop of constant length, which is one vector. Its body may have loops.
     # "round", "unpack" and "dots" have a `dot`, and are described in mlir/words.py.
     form: Form = "loops"
     dot: Dot | None = None

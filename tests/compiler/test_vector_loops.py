@@ -1,4 +1,4 @@
-"""The CPU's loops without contractions: stencils in place, filters, strides, tails and maths."""
+"""The CPU's loops without contractions: stencils, recurrences, filters, strides, tails, maths."""
 
 import itertools
 import math
@@ -20,6 +20,18 @@ def sweeps(u):
 
 def planes(u):
     u[1:, :, ::2] += u[:-1, ::-1, ::2]
+
+def cross(u):
+    return u[2:, 1:-1, 1:] - u[:-2, 1:-1, :-1] + 3 * u[1:-1, 2:, 1:] * u[2:, 2:, 1:]
+
+def along(x, sign, u):
+    level = np.cumsum(x, axis=2)
+    for i in range(u.shape[0]):
+        for k in range(2, u.shape[1]):
+            u[i, k] += sign[i] * u[i, k - 2] + i
+        for k in range(u.shape[1] - 3, 0, -1):
+            u[i, k] = max(u[i, k], u[i, k + 1] - k)
+    return level, (np.maximum.accumulate(x, axis=2) - x).max(axis=2)
 
 def fir(signal, taps):
     length = len(signal) - len(taps) + 1
@@ -43,6 +55,9 @@ def shares(x):
 OPS = {
     "sweeps": "(inout u: f32[R, C]) -> ()",
     "planes": "(inout u: f64[D, R, C]) -> ()",
+    "cross": "(u: f32[D, R, C]) -> (y: f32[D - 2, R - 2, C - 1])",
+    "along": "(x: f32[2, R, C], sign: i8[R], inout u: f32[R, C])"
+    " -> (level: f32[2, R, C], fall: f32[2, R])",
     "fir": "(signal: f32[N], taps: f32[K]) -> (y: f32[N - K + 1])",
     "halves": "(x: f32[R, C]) -> (y: f32[R, (C + 1) / 2])",
     "extremes": "(x: f32[R, C]) -> (most: f32[R], least: f32[C])",
@@ -98,6 +113,26 @@ def test_a_stencil_reads_before_it_writes(built, name, dtype, rests, threads):
         oracle(name)(expected)
         kernel(u)
         assert (u == expected).all(), u.shape
+
+
+def test_a_stencil_computes_two_planes_at_once(built):
+    assert "_pair" in mlir(built, "cross")
+    cross = load(built, "cross")
+    for shape in itertools.product((2, 3, 4, 9), (3, 40), (2, 9, 17, 26, 540)):
+        u = whole(*shape)
+        assert (cross(u) == oracle("cross")(u)).all(), shape
+
+
+def test_recurrences_along_rows_take_a_row_in_each_lane(built):
+    assert all(f"%{name}_lanes" in mlir(built, "along") for name in ("x", "sign", "u"))
+    along = load(built, "along")
+    for rows, columns in itertools.product((7, 8, 15, 16, 17, 41), (15, 16, 18, 23, 300)):
+        x, u = whole(2, rows, columns), whole(rows, columns)
+        x[1, rows - 2, 9], expected = np.nan, u.copy()
+        sign = np.sign(whole(rows, dtype=np.int8))
+        results = zip(along(x, sign, u), oracle("along")(x, sign, expected), strict=True)
+        for actual, wanted in (*results, (u, expected)):
+            np.testing.assert_array_equal(actual, wanted)
 
 
 def test_a_filter_keeps_its_sums_in_registers(built):

@@ -14,6 +14,7 @@ from kforge.compiler.ir import (
     Block,
     Const,
     Expr,
+    For,
     Kernel,
     Load,
     Nest,
@@ -32,6 +33,11 @@ _ONE_ROW_OF_POINTS = 4
 _NARROWEST_VECTOR = 4
 _MAX_LOOPS = 32
 _NOT_INLINED = 'attributes {llvm.linkage = #llvm.linkage<internal>, passthrough = ["noinline"]}'
+# For a loop of few steps. LLVM would vectorise it, behind tests for overlap that every tile pays.
+_AS_IT_IS = (
+    "loop_annotation = #llvm.loop_annotation<vectorize = <disable = true>,"
+    " interleave = <count = 1 : i32>, unroll = <disable = true>>"
+)
 _KINDS = {
     "index": {"add": "add", "max": "maxsi", "min": "minsi"},
     "float": {"add": "add", "max": "maximumf", "min": "minimumf"},
@@ -144,6 +150,10 @@ class CpuEmitter(Statements):
             self._threads(nest, point)
         elif nest.simd and nest.simd.dot:
             words.emit(self, nest, point)
+        elif nest.simd and nest.simd.form == "lockstep":
+            (loop,) = nest.loops
+            lanes = Lanes(loop.index, algebra.constant(loop.stop) or 0)
+            self._lockstep(nest.body, {**point, loop.index: self.out.constant(0)}, lanes)
         elif nest.simd and nest.simd.form != "loops":
             tiles.emit(self, nest, point)
         else:
@@ -206,6 +216,28 @@ class CpuEmitter(Statements):
             out.branch(several, [], together, lambda: call([*map(out.constant, (0, 1)), *given]))
         self.release_private(pools)
 
+    def _lockstep(self, block: Block, point: Point, lanes: Lanes) -> None:
+        for stmt in block:
+            if isinstance(stmt, For):
+                self._lockstep_loop(stmt, point, lanes)
+            else:
+                self.straight((stmt,), [point], lanes)
+
+    def _lockstep_loop(self, stmt: For, point: Point, lanes: Lanes) -> None:
+        loop, changed = stmt.loop, self._changed(stmt.body, point)
+
+        def vectors(of: Point) -> list[Value]:
+            return [self.out.spread(of[var], lanes.width) for var in changed]
+
+        def step(index: Value, carried: list[Value]) -> list[Value]:
+            inside = {**point, **dict(zip(changed, carried, strict=True)), loop.index: index}
+            self.straight(stmt.body, [inside], lanes)
+            return vectors(inside)
+
+        bounds = self.scalar(loop.start, point), self.scalar(loop.stop, point), 1
+        results = self.out.loop(loop.index.name, bounds, vectors(point), step)
+        point.update(zip(changed, results, strict=True))
+
     def _unrolled(self, nest: Nest, depth: int, points: Sequence[Point]) -> None:
         """Loop `depth` of the nest: whole register blocks or vectors first, then what is left."""
         assert nest.simd is not None
@@ -226,16 +258,12 @@ class CpuEmitter(Statements):
             self.straight(nest.body, at(index), Lanes(loop.index, width))
 
         if loop.index is nest.simd.lanes:
-            expressions = walk.expressions(nest.body)
-            # A long chain of operations, as `exp` is, must overlap with others.
-            is_chain = any(
-                isinstance(part, Reduce) or (isinstance(part, Op) and part.name in maths.NAMES)
-                for part in walk.parts(*expressions)
-            )
             first = start
-            for width in _widths(len(points), expressions) if is_chain else [8]:
+            for width in _lane_widths(len(points), walk.expressions(nest.body)):
                 end = self._whole_steps(start, stop, width)
                 out.loop(loop.index.name, (start, end, width), [], partial(vector, width))
+                if start != first:
+                    out.annotate(_AS_IT_IS)
                 start = end
             if _may_repeat(nest.body):
                 start = self._last_vector(first, start, stop, partial(vector, 8))
@@ -257,6 +285,8 @@ class CpuEmitter(Statements):
             [],
             lambda index, _: self._unrolled(nest, depth + 1, at(index)),
         )
+        if loop.index is nest.simd.lanes:
+            out.annotate(_AS_IT_IS)
 
     def _last_vector(
         self, first: Value, done: Value, stop: Value, vector: Callable[[Value, list[Value]], None]
@@ -310,6 +340,20 @@ def _may_repeat(body: Block) -> bool:
     """Whether a vector may start anywhere, and running it twice does no harm."""
     read = {load.buffer for load in walk.loads(*walk.expressions(body))}
     return read.isdisjoint(walk.changed(body)) and not any(x.dtype in QUANTIZED for x in read)
+
+
+def _lane_widths(points: int, expressions: Sequence[Expr]) -> list[int]:
+    """For a loop whose steps are independent."""
+    parts = list(walk.parts(*expressions))
+    # A long chain of operations, as `exp` is, must overlap with others.
+    if any(isinstance(x, Reduce) or (isinstance(x, Op) and x.name in maths.NAMES) for x in parts):
+        return _widths(points, expressions)
+    # Elements of 64 bits fill a line already, and LLVM would pack a wider mask into bytes.
+    if any(x.type in ("f64", "bool") or (isinstance(x, Load) and x.type == "int") for x in parts):
+        return [8]
+    # A cache line at a time, so that fewer reads follow a write to the same place in another page.
+    # They would wait for it, and an allocator often puts arrays just that far apart.
+    return [16, 8]
 
 
 def _widths(points: int, expressions: Sequence[Expr]) -> list[int]:

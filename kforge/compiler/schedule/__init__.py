@@ -14,7 +14,9 @@ from kforge.compiler.schedule import (
     fusion,
     gpu,
     interchange,
+    lockstep,
     packing,
+    pairs,
     rolling,
     sliding,
     speculation,
@@ -60,6 +62,8 @@ def schedule_fused(
         body = sliding.in_bands(body, blocking, kernel.names)
         body = words.on_dot_instructions(body, rounding, blocking, kernel.names, cpu.THREADS)
         body = packing.pack_products(body, blocking, kernel.names, cpu.THREADS)
+        body = lockstep.across_rows(body, kernel.names)
+        body = pairs.of_neighbours(body, kernel.names)
         body = divisions.hoist(body, kernel.names)
         body = cpu.Scheduler(kernel, warnings).run(body)
     else:

@@ -129,7 +129,7 @@ def work(nest: Nest) -> Expr:
 
 def copying(loops: tuple[Loop, ...], store: Store) -> Nest:
     """One thread's nest for a store that is contiguous along the last loop, and reads elsewhere."""
-    along = [loop for loop in loops if _fits_lanes([store.value], loop, {loop.index})]
+    along = [loop for loop in loops if fits_lanes([store.value], loop, {loop.index})]
     simd = Simd(None, (1,) * len(loops))
     value, last = store.value, loops[-1].index
     is_blocks = any(load.buffer.dtype in QUANTIZED for load in walk.loads(value))
@@ -213,7 +213,7 @@ def _lane_index(nest: Nest) -> Var | None:
             if isinstance(stmt, Assign) and walk.variables(stmt.value) & varying:
                 varying.add(stmt.var)
         targets = [Load(s.buffer, s.indices) for s in nest.body if isinstance(s, Store)]
-        if all(stride(target, loop.index) == ONE for target in targets) and _fits_lanes(
+        if all(stride(target, loop.index) == ONE for target in targets) and fits_lanes(
             [*targets, *walk.expressions(nest.body)], loop, varying
         ):
             return loop.index
@@ -226,13 +226,13 @@ def _vectorize_reductions(expr: Expr) -> Expr:
         isinstance(expr, Reduce)
         and not expr.ordered
         and not any(inner.across_lanes for inner in walk.reductions(expr.value))
-        and _fits_lanes([expr.value], expr.loop, {expr.loop.index})
+        and fits_lanes([expr.value], expr.loop, {expr.loop.index})
     ):
         return replace(expr, across_lanes=True)
     return expr
 
 
-def _fits_lanes(expressions: Sequence[Expr], loop: Loop, varying: Collection[Var]) -> bool:
+def fits_lanes(expressions: Sequence[Expr], loop: Loop, varying: Collection[Var]) -> bool:
     """Whether consecutive iterations of `loop` can run as one, without gathers or masks."""
     for part in walk.parts(*expressions):
         used: set[Var] = set()
