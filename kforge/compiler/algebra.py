@@ -165,6 +165,10 @@ def all_equal(left: Sequence[Expr], right: Sequence[Expr]) -> bool:
     return len(left) == len(right) and all(map(equal, left, right))
 
 
+def all_of(tests: Collection[Expr]) -> Expr:
+    return reduce(lambda one, other: Op("and", (one, other), "bool"), tests or [TRUE])
+
+
 def minimum(left: Expr, right: Expr) -> Expr:
     gap = constant(sub(left, right))
     return Op("min", (left, right), "int") if gap is None else (left if gap < 0 else right)

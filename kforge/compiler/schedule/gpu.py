@@ -107,7 +107,7 @@ class Scheduler:
         if not form or not (tiles := launch.tiled(form, self._options, self._names)):
             return ()
         if tests := [test for test in form.conditions() or () if test not in self._given]:
-            return (If(forms.all_of(tests), (tiles,), self._launch(nest), nest.span),)
+            return (If(algebra.all_of(tests), (tiles,), self._launch(nest), nest.span),)
         return (tiles,)
 
     def _launch(self, nest: Nest) -> Block:

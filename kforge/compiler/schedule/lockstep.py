@@ -198,8 +198,7 @@ def _pays(rows: Loop, recurrences: Sequence[Loop], panels: Sequence[_Panel]) -> 
         (longest, _LONGEST_ROW),
         (longest, add(steps, steps)),
     )
-    tests = (Op("le", pair, "bool") for pair in rising)
-    return reduce(lambda left, right: Op("and", (left, right), "bool"), tests)
+    return algebra.all_of([Op("le", pair, "bool") for pair in rising])
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,11 @@ m[i] = max(j) f(sum(k) a[i, k] * b[j, k])                  in a reduction of its
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 
 from kforge.compiler import walk
-from kforge.compiler.algebra import TRUE
 from kforge.compiler.ir import Assign, Const, Expr, Nest, Op, Reduce, Var
 from kforge.compiler.schedule import tiling
 from kforge.compiler.schedule.contractions import Contraction, Loops, Product, recognise, steps
@@ -57,10 +56,6 @@ def within_limits(least: list[tuple[Expr, int]], most: list[tuple[Expr, int]]) -
             return None
         tests += [Op("le", (size, Const(limit)), "bool")] * (not isinstance(size, Const))
     return list(dict.fromkeys(tests))
-
-
-def all_of(tests: Collection[Expr]) -> Expr:
-    return reduce(lambda one, other: Op("and", (one, other), "bool"), tests or [TRUE])
 
 
 def conjuncts(test: Expr) -> list[Expr]:

@@ -126,7 +126,7 @@ def without_scores(block: Block, at: int, kernel: ir.Kernel, is_tiled: IsTiled) 
     again = tuple(x for x in chain.result if x not in declared and not _is_in(x, chain.known))
     stored = (*scores, *(x for x in stored if x not in declared))
     tests = dict.fromkeys(chain.tests)
-    choice = (ir.If(forms.all_of(tests), again, stored, block[at].span),) if tests else again
+    choice = (ir.If(algebra.all_of(tests), again, stored, block[at].span),) if tests else again
     return (*(x for x in before if x not in scores), *declared, *choice, *after)
 
 
