@@ -19,6 +19,7 @@ from kforge.compiler.mlir.writer import Value, Writer, types, vector_of
 _BITS = {"i8": 8, "i16": 16, "f16": 16, "bf16": 16, "i32": 32, "f32": 32}
 _LEAST_MAGNITUDE = 2.0**-100  # 127 divided by anything smaller could overflow.
 _ROWS_AHEAD = 16
+_RUN = 4  # words of floats in one turn of a loop
 # Of two vectors, within each half: their elements in turn, and then their pairs in turn.
 _ONES = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
 _PAIRS = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
@@ -167,9 +168,14 @@ class _Step:
                 for x, (i, j) in zip(sums, cells, strict=True)
             ]
 
+        def run(first: Value, sums: list[Value]) -> list[Value]:
+            for n in range(_RUN):
+                sums = word(out.arith("arith.addi", first, n), sums)
+            return sums
+
         zero, one, last = map(out.constant, (0, 1, dot.words))
         if not dot.is_scaled:
-            return out.loop("word", (zero, last, 1), list(totals), word)
+            return out.loop("word", (zero, last, _RUN), list(totals), run)
         sums = out.loop(
             "word", (one, last, 1), word(zero, [self._start(i) for i, _ in cells]), word
         )
