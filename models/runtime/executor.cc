@@ -62,6 +62,7 @@ Tensor Executor::temporary(DLDataType dtype, const int64_t* shape, int rank) {
 
 KfContext* Executor::start_call() {
   if (watcher) watcher();
+  if (company) company->await_thread();
   context_.threads = dry() ? device_.threads() : has_one_thread ? 1 : governor_.threads();
   return &context_;
 }

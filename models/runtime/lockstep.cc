@@ -29,12 +29,17 @@ void Lockstep::run(Executor* const* executors, int count, const std::function<vo
   for (int i = 0; i < count; i++) lanes_[i].resume();
   while (std::any_of(lanes_, end, [](const Lane& lane) { return !lane.finished; })) {
     merge_wanted(count);
-    // What lies between shared calls is mostly small, so a thread for each pass beats a team.
+    // What lies between shared calls is mostly small, so a thread for each pass beats a team. Often
+    // it is nothing at all, so a pass leaves this thread only once it comes to a kernel.
     const int threads = device_.governor().threads();
     const bool is_spread = threads > 1 && count >= threads;
-    device_.spread(count, is_spread ? threads : 1, [executors, &is_spread](int i) {
+    for (int i = 0; i < count; i++) {
       executors[i]->has_one_thread = is_spread;
-      static_cast<Lane*>(executors[i]->company)->resume();
+      lanes_[i].resume(is_spread);
+    }
+    if (std::none_of(lanes_, end, [](const Lane& lane) { return lane.awaits_thread; })) continue;
+    device_.spread(count, threads, [this](int i) {
+      if (lanes_[i].awaits_thread) lanes_[i].resume();
     });
   }
   for (int i = 0; i < count; i++) {
@@ -77,8 +82,9 @@ void Lockstep::Lane::start(const std::function<void(int)>& pass, int number) {
   pass_ = &pass, number_ = number, started_ = finished = false, failure = nullptr;
 }
 
-void Lockstep::Lane::resume() {
+void Lockstep::Lane::resume(bool until_kernel) {
   if (finished) return;
+  stops_at_kernel_ = until_kernel, awaits_thread = false;
   if (_setjmp(caller_)) return;
   if (std::exchange(started_, true)) _longjmp(own_, 1);
   ucontext_t first;
@@ -104,8 +110,16 @@ void Lockstep::Lane::enter() {
 bool Lockstep::Lane::join(const SharedCall& call) {
   if (!has_one_row(call)) return false;
   wanted = &call;
-  if (!_setjmp(own_)) _longjmp(caller_, 1);
+  pause();
   return !std::exchange(wanted, nullptr);
+}
+
+void Lockstep::Lane::await_thread() {
+  if ((awaits_thread = stops_at_kernel_)) pause();
+}
+
+void Lockstep::Lane::pause() {
+  if (!_setjmp(own_)) _longjmp(caller_, 1);
 }
 
 }  // namespace kf

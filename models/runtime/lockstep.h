@@ -32,19 +32,21 @@ class Lockstep {
 
     void start(const std::function<void(int)>& pass, int number);
 
-    // Returns once the pass has finished, or wants a call.
-    void resume();
+    // Returns once the pass has finished, or wants a call, or with `until_kernel` awaits a thread.
+    void resume(bool until_kernel = false);
 
     const SharedCall* wanted = nullptr;
-    bool finished = true;
+    bool finished = true, awaits_thread = false;
     std::exception_ptr failure;
 
    private:
     static void enter();
     bool join(const SharedCall& call) override;
+    void await_thread() override;
+    void pause();
 
     jmp_buf own_, caller_;
-    bool started_;
+    bool started_, stops_at_kernel_;
     void* stack_ = nullptr;
     const std::function<void(int)>* pass_;
     int number_;

@@ -36,6 +36,9 @@ class Company {
   // False if the sequence must make the call alone.
   virtual bool join(const SharedCall& call) = 0;
 
+  // Precedes each call that the sequence makes alone. It may return on another thread.
+  virtual void await_thread() = 0;
+
  protected:
   ~Company() = default;
 };
