@@ -41,6 +41,8 @@ def linear_kernels(op, weights):
         op = ":" + op,
         srcs = [op + ".cc"],
         deps = ["//kernels:linear"],
+        # Otherwise the speed of q8_0's short tile loop varies by 5% with where it is linked.
+        copts = ["-falign-loops=64"],
         params = {"ROWS": 4, "PREFETCH": 512, "TILE_ROWS": 6, "TILE_VECTORS": 2, "DEPTH": 512},
         scratch = {"packed": "f32[T + 63, K + 128]"},
     )

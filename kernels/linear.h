@@ -1,8 +1,8 @@
 // Tokens times rows of weights, the core of matmul and of the fused ops. A few tokens are bound by
 // reading the weights, and use Dots; many are bound by arithmetic, and use Tiles.
 //
-// ROWS          weight rows that Dots reads at once, a multiple of 4
-// PREFETCH      how far ahead of each it prefetches, in bytes
+// ROWS          weight rows that Dots reads at once, a multiple of 4; of floats, half as many again
+// PREFETCH      how far ahead of each it prefetches, in bytes; for floats, two thirds as far
 // TILE_ROWS     weight rows in a register tile
 // TILE_VECTORS  vectors of tokens in a register tile
 // DEPTH         columns of K that are converted and multiplied at a time
@@ -58,10 +58,14 @@ struct FewTokens {
   using Span = typename Dots::Span;
   using Weights = typename Dots::Weights;
   static constexpr int kSpan = Dots::kSpan, kSpanElements = kSpan / kColumns<W>;
-  static constexpr int kResults = 4096, kOwnSpans = 32768 / sizeof(Span);
-  static_assert(ROWS % 4 == 0 && 4 % kWays == 0);
+  // Groups of three rows go in pairs, so that two matrices can take turns.
+  static constexpr int kGroup = Dots::kRows, kRuns = kGroup == 3 ? ROWS * 3 / 2 : ROWS;
+  static constexpr int kGroups = kRuns / kGroup, kAhead = PREFETCH * ROWS / kRuns;
+  static constexpr int kOwnSpans = 65536 / sizeof(Span), kLongestPiece = 128;
+  static_assert(ROWS % 4 == 0 && kRuns % kWays == 0);
 
-  typedef Vec Totals[ROWS / 4][Dots::kTotals];
+  typedef Vec Totals[kGroups][Dots::kTotals];
+  typedef float Results[kRuns / kWays][kLongestPiece * kWays];
 
   Input input;
   int64_t N;
@@ -80,95 +84,105 @@ struct FewTokens {
     // cores, and its first weights arrive meanwhile.
     const bool shared = T * spans() > kOwnSpans;
     if (shared) threads::for_each(T, input.K, [&](int64_t t) { scratch[t] = pack(t, common); });
-    threads::split(N / kWays, kWays * T * input.K, [=, *this](int64_t begin, int64_t end) {
+    threads::share(run_length(), kRuns * T * input.K, [=, *this](const threads::Part& part) {
       alignas(kCacheLine) Span own[kOwnSpans];
-      alignas(kCacheLine) float factors[kFewTokens], results[kResults];
-      const int64_t first = begin * kWays, last = end * kWays, most = kResults / T / ROWS * ROWS;
-      for (int64_t n = first; n < last; n += most) {
-        const int64_t rows = min(most, last - n);
-        for (int r = 0; r < ROWS; r++) prefetch(row_at(n + row_number(r, 0, rows)), PREFETCH);
-        for (int64_t t = 0; n == first && t < T; t++) {
-          factors[t] = shared ? scratch[t] : pack(t, own);
+      alignas(kCacheLine) float factors[kFewTokens];
+      alignas(kCacheLine) Results results[kFewTokens];
+      for (int r = 0; r < kRuns && N > 0; r++) prefetch(row_of(r, part.begin()), kAhead);
+      for (int64_t t = 0; t < T; t++) factors[t] = shared ? scratch[t] : pack(t, own);
+      part.for_each_piece<kLanes, kLongestPiece>([&](int64_t begin, int64_t end) {
+        stream(shared ? common : own, factors, begin, end, results);
+        for (int r = 0; r < kRuns && row_number(r, begin) < N; r += kWays) {
+          const int64_t n = row_number(r, begin), count = min((end - begin) * kWays, N - n);
+          for (int64_t t = 0; t < T; t++) finish(t, n, results[t][r / kWays], count);
         }
-        stream(shared ? common : own, factors, n, rows, results);
-        for (int64_t t = 0; t < T; t++) finish(t, n, results + t * rows, rows);
-      }
+      });
     });
   }
 
   // Returns the token's factor.
   __attribute__((noinline)) float pack(int64_t t, Span* packed) const {
-    const int64_t K = input.K;
+    const int64_t T = input.T, K = input.K;
+    const float *x = input.x + t * K, *gain = input.gain;
     Vec squares = {};
-    for (int64_t k = 0; k < K; k += kSpan) {
-      alignas(kCacheLine) float columns[kSpan + kLanes];
-      const int64_t start = min(k, last_start()), end = min(k + kSpan, K);
-      if (end - k < kSpan) __builtin_memset(columns, 0, sizeof columns);
-      for (int64_t i = k; i < end; i += kLanes) {
-        const Vec value = load(input.x + t * K + i, K - i);
-        squares += value * value;
-        store(columns + i - start, input.gain ? value * load(input.gain + i, K - i) : value);
-      }
-      Dots::pack(columns, packed[k / kSpan * input.T + t]);
+    auto gained = [&](int64_t k, int64_t count) SIMD_LAMBDA {
+      const Vec value = load(x + k, count);
+      squares += value * value;
+      return gain ? value * load(gain + k, count) : value;
+    };
+    alignas(kCacheLine) float columns[kSpan + kLanes];
+    int64_t k = 0;
+    for (packed += t; k + kSpan <= K; k += kSpan, packed += T) {
+      SIMD_UNROLL
+      for (int i = 0; i < kSpan; i += kLanes) store(columns + i, gained(k + i, kLanes));
+      Dots::pack(columns, *packed);
+    }
+    if (k < K) {
+      __builtin_memset(columns, 0, sizeof columns);
+      for (; k < K; k += kLanes) store(columns + k - last_start(), gained(k, K - k));
+      Dots::pack(columns, *packed);
     }
     return input.factor(sum(squares));
   }
 
-  // Row i of run r. A run stays within one of the matrices that take turns.
-  static int64_t row_number(int r, int64_t i, int64_t rows) {
-    return min((r / kWays * ceil_div(rows, ROWS) + i) * kWays + r % kWays, rows - 1);
+  // The rows form long runs of memory, each within one of the matrices that take turns. Walking
+  // them side by side keeps more reads in flight than one run can.
+  int64_t run_length() const { return ceil_div(N, kRuns); }
+  int64_t row_number(int r, int64_t i) const {
+    return (r / kWays * run_length() + i) * kWays + r % kWays;
   }
+  const W* row_of(int r, int64_t i) const { return row_at(min(row_number(r, i), N - 1)); }
 
-  // Walks ROWS long runs of memory side by side, which keeps more reads in flight than one run can.
-  __attribute__((noinline)) void stream(const Span* packed, const float* factors, int64_t first,
-                                        int64_t rows, float* results) const {
+  // Multiplies rows `begin` to `end` of each run.
+  __attribute__((noinline)) void stream(const Span* packed, const float* factors, int64_t begin,
+                                        int64_t end, Results* results) const {
     const int64_t T = input.T, K = input.K;
-    W padded[ROWS][kSpanElements];
+    W padded[kRuns][kSpanElements];
     if (K < kSpan) __builtin_memset(padded, 0, sizeof padded);
-    for (int64_t i = 0; i < ceil_div(rows, ROWS); i++) {
-      int64_t number[ROWS];
-      const W* row[ROWS];
-      for (int r = 0; r < ROWS; r++) {
-        number[r] = row_number(r, i, rows);
-        row[r] = row_at(first + number[r]);
+    Totals total[kFewTokens];  // zero at the start of each row
+    __builtin_memset(total, 0, T * sizeof(Totals));
+    for (int64_t i = 0; i < end - begin; i++) {
+      const W* row[kRuns];
+      for (int r = 0; r < kRuns; r++) {
+        row[r] = row_of(r, begin + i);
         if (K >= kSpan) continue;
         row[r] = (W*)__builtin_memcpy(padded[r], row[r], K / kColumns<W> * sizeof(W));
       }
-      Totals total[kFewTokens];
       if (T == 1 && K > 0) {
-        multiply_one(row, packed, total);
+        multiply_one(row, packed, total[0]);
       } else {
-        multiply_several(row, packed, T, total);
+        multiply_several(row, packed, total);
       }
       for (int64_t t = 0; t < T; t++) {
-        Quad four;
+        Quad group;
         SIMD_UNROLL
-        for (int r = 0; r < ROWS; r++) {
-          if (r % 4 == 0) four = Dots::results(total[t][r / 4]) * factors[t];
-          results[t * rows + number[r]] = four[r % 4];
+        for (int r = 0; r < kRuns; r++) {
+          if (r % kGroup == 0) group = Dots::results(total[t][r / kGroup]) * factors[t];
+          results[t][r / kWays][i * kWays + r % kWays] = group[r % kGroup];
         }
+        __builtin_memset(total[t], 0, sizeof(Totals));
       }
     }
   }
 
-  SIMD_INLINE Weights unpack(const W* const* four_rows, int64_t span) const {
+  SIMD_INLINE Weights unpack(const W* const* row, int group, int64_t span) const {
     const int64_t at = min(span * kSpanElements, last_start() / kColumns<W>);
+    row += group * kGroup;
     SIMD_UNROLL
-    for (int r = 0; r < 4; r++) {
-      prefetch((const char*)(four_rows[r] + at) + PREFETCH, kSpanElements * sizeof(W));
+    for (int r = 0; r < kGroup; r++) {
+      prefetch((const char*)(row[r] + at) + kAhead, kSpanElements * sizeof(W));
     }
-    return Dots::unpack(four_rows, at);
+    return Dots::unpack(row, at);
   }
 
   // A span of weights is unpacked once, for all the tokens.
-  SIMD_INLINE void multiply_several(const W* const* row, const Span* x, int64_t T,
-                                    Totals* total) const {
+  SIMD_INLINE void multiply_several(const W* const* row, const Span* x, Totals* total) const {
+    const int64_t T = input.T;
     if (T < 1) __builtin_unreachable();  // This spares each span a branch.
-    __builtin_memset(total, 0, T * sizeof(Totals));
     for (int64_t span = 0; span < spans(); span++, x += T) {
       SIMD_UNROLL
-      for (int i = 0; i < ROWS / 4; i++) {
-        const Weights weights = unpack(row + 4 * i, span);
+      for (int i = 0; i < kGroups; i++) {
+        const Weights weights = unpack(row, i, span);
 #pragma GCC unroll 1
         for (int64_t t = 0; t < T; t++) Dots::add(total[t][i], weights, x[t]);
       }
@@ -177,19 +191,20 @@ struct FewTokens {
 
   // A lone token's totals stay in registers. If the next span's weights fit there too, they are
   // unpacked a turn early, so that the products never wait for them.
-  SIMD_INLINE void multiply_one(const W* const* row, const Span* x, Totals* total) const {
-    if (ROWS / 4 * sizeof(Weights) >= 12 * sizeof(Vec)) return multiply_several(row, x, 1, total);
-    __builtin_memset(total, 0, sizeof(Totals));
-    Weights weights[ROWS / 4];
-    for (int i = 0; i < ROWS / 4; i++) weights[i] = unpack(row + 4 * i, 0);
-    for (int64_t span = 1; span < spans(); span++, x++) {
+  SIMD_INLINE void multiply_one(const W* const* row, const Span* x, Totals& total) const {
+    constexpr bool kEarly = kGroups * sizeof(Weights) < 12 * sizeof(Vec);
+    __builtin_memset(total, 0, sizeof total);
+    Weights weights[kGroups];
+    for (int i = 0; kEarly && i < kGroups; i++) weights[i] = unpack(row, i, 0);
+    for (int64_t span = kEarly; span < spans(); span++, x++) {
       SIMD_UNROLL
-      for (int i = 0; i < ROWS / 4; i++) {
-        Dots::add((*total)[i], weights[i], *x);
-        weights[i] = unpack(row + 4 * i, span);
+      for (int i = 0; i < kGroups; i++) {
+        if (kEarly) Dots::add(total[i], weights[i], *x);
+        weights[i] = unpack(row, i, span);
+        if (!kEarly) Dots::add(total[i], weights[i], *x);
       }
     }
-    for (int i = 0; i < ROWS / 4; i++) Dots::add((*total)[i], weights[i], *x);
+    for (int i = 0; kEarly && i < kGroups; i++) Dots::add(total[i], weights[i], *x);
   }
 };
 

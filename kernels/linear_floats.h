@@ -5,15 +5,54 @@
 
 namespace linear {
 
+#if defined(W_IS_Q8_0) || defined(W_IS_Q4_0)
+// A block's products are summed first, and then scaled.
 struct FloatDots {
-  static constexpr int kSpan = kStep, kTotals = 4;
+  static constexpr int kSpan = kStep, kRows = 4, kTotals = 4;
   typedef Vec Span[kStepVectors];
   struct Weights {
-    Vec values[kStepVectors][4], scales[4];
+    Vec values[4][kStepVectors], scales[4];
+  };
+
+  static void pack(const float* x, Span& span) { __builtin_memcpy(span, x, sizeof span); }
+
+  static SIMD_INLINE Weights unpack(const W* const* rows, int64_t first) {
+    Weights weights;
+    SIMD_UNROLL
+    for (int r = 0; r < 4; r++) {
+      SIMD_UNROLL
+      for (int v = 0; v < kStepVectors; v++) weights.values[r][v] = unscaled(rows[r] + first, v);
+      weights.scales[r] = scale_of(rows[r] + first);
+    }
+    return weights;
+  }
+
+  static SIMD_INLINE void add(Vec* total, const Weights& weights, const Span& x) {
+    Vec sum[4];
+    // Unsettled, either of the first two products could be fused with their sum.
+    SIMD_UNROLL
+    for (int r = 0; r < 4; r++) sum[r] = settled(weights.values[r][0] * x[0]);
+    SIMD_UNROLL
+    for (int i = 4; i < 4 * kStepVectors; i++) {
+      sum[i % 4] += weights.values[i % 4][i / 4] * x[i / 4];
+    }
+    SIMD_UNROLL
+    for (int r = 0; r < 4; r++) total[r] += sum[r] * weights.scales[r];
+  }
+
+  static SIMD_INLINE Quad results(const Vec* total) { return sums(total); }
+};
+#else
+// Twelve vectors of weights, three totals and a vector of x are what 16 registers hold.
+struct FloatDots {
+  static constexpr int kVectors = 4, kSpan = kVectors * kLanes, kRows = 3, kTotals = kRows;
+  typedef Vec Span[kVectors];
+  struct Weights {
+    Vec values[kRows][kVectors];
   };
 
   static void pack(const float* x, Span& span) {
-    for (int v = 0; v < kStepVectors; v += 2) {
+    for (int v = 0; v < kVectors; v += 2) {
       const Vec a = load(x + v * kLanes), b = load(x + (v + 1) * kLanes);
 #if defined(W_IS_BF16)
       span[v] = every_other<0>(a, b), span[v + 1] = every_other<1>(a, b);
@@ -24,43 +63,38 @@ struct FloatDots {
   }
 
   static SIMD_INLINE Weights unpack(const W* const* rows, int64_t first) {
-    Weights weights = {};
+    Weights weights;
     SIMD_UNROLL
-    for (int i = 0; i < 4 * kStepVectors; i++) {
-      const int r = i / kStepVectors, v = i % kStepVectors;
-      const W* weight = rows[r] + first;
-#if defined(W_IS_Q8_0) || defined(W_IS_Q4_0)
-      weights.values[v][r] = unscaled(weight, v), weights.scales[r] = scale_of(weight);
-#elif defined(W_IS_BF16)
+    for (int i = 0; i < kRows * kVectors; i++) {
+      const int r = i / kVectors, v = i % kVectors;
+#if defined(W_IS_BF16)
       // The even columns, and then the odd ones, take one instruction each.
-      const Bits pairs = read<Bits>(weight + v / 2 * 2 * kLanes);
-      weights.values[v][r] = (Vec)(v % 2 ? pairs & 0xffff0000 : pairs << 16);
+      const Bits pairs = read<Bits>(rows[r] + first + v / 2 * 2 * kLanes);
+      weights.values[r][v] = (Vec)(v % 2 ? pairs & 0xffff0000 : pairs << 16);
 #else
-      weights.values[v][r] = load(weight + v * kLanes);
+      weights.values[r][v] = load(rows[r] + first + v * kLanes);
 #endif
     }
     return weights;
   }
 
   static SIMD_INLINE void add(Vec* total, const Weights& weights, const Span& x) {
-    Vec sum[4];
+    Vec sum[kRows] = {total[0], total[1], total[2]};
     SIMD_UNROLL
-    for (int r = 0; r < 4; r++) {
-      // Unsettled, either of a block's first two products could be fused with their sum.
-      sum[r] = kIsBlock<W> ? settled(weights.values[0][r] * x[0])
-                           : total[r] + weights.values[0][r] * x[0];
+    for (int i = 0; i < kRows * kVectors; i++) {
+      const int r = i % kRows, v = i / kRows;
+      sum[r] += weights.values[r][v] * x[v];
     }
     SIMD_UNROLL
-    for (int i = 4; i < 4 * kStepVectors; i++)
-      sum[i % 4] += weights.values[i / 4][i % 4] * x[i / 4];
-    SIMD_UNROLL
-    for (int r = 0; r < 4; r++) {
-      total[r] = kIsBlock<W> ? total[r] + sum[r] * weights.scales[r] : sum[r];
-    }
+    for (int r = 0; r < kRows; r++) total[r] = sum[r];
   }
 
-  static SIMD_INLINE Quad results(const Vec* total) { return sums(total); }
+  static SIMD_INLINE Quad results(const Vec* total) {
+    const Vec four[] = {total[0], total[1], total[2], total[2]};
+    return sums(four);
+  }
 };
+#endif
 
 // Tiles::multiply() for formats whose sums need no scale.
 template <int kWords, class Panel, class Add>

@@ -84,7 +84,7 @@ SIMD_INLINE void unpack_halves(Read read, decltype(read(0))& low, decltype(read(
 // they share a conversion and a scaling, and the weights need no second layout in memory.
 struct Int8Dots {
   static constexpr int kBlocks = kLanes / 4;
-  static constexpr int kSpan = kBlocks * kStep, kTotals = 1;
+  static constexpr int kSpan = kBlocks * kStep, kRows = 4, kTotals = 1;
   struct Weights {
     Vec halves[4][2], scales;
   };
@@ -230,7 +230,7 @@ struct Int8Tiles {
       for_each_register<TILE_ROWS>(
           [&](int r, int v) SIMD_LAMBDA { sum[r][v] = kHasVnni ? correction[v] : Vec{}; });
       // A short loop runs faster than the same instructions in a row.
-      constexpr int kRun = 3, kFirst = kIntegers % kRun;
+      constexpr int kRun = kOffset ? 3 : 1, kFirst = (kIntegers - 1) % kRun + 1;
       accumulate<kFirst>(sum, panel, x, at, add);
 #pragma GCC unroll 1
       for (int i = kFirst; i < kIntegers; i += kRun) accumulate<kRun>(sum, panel, x, at + i, add);

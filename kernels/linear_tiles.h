@@ -1,8 +1,8 @@
 // What the arithmetics of linear.h share.
 //
 // Dots takes kSpan columns at a time, across the lanes. pack() makes a Span of a token's, and
-// unpack() makes Weights of four rows'. add() adds their products to kTotals vectors, in which
-// results() finds the four sums.
+// unpack() makes Weights of kRows rows'. add() adds their products to kTotals vectors, in which
+// results() finds each row's sum.
 //
 // Tiles gives each lane a token, and broadcasts the weights, so nothing is summed across lanes. A
 // step of 32 columns becomes kWords words of 32 bits, by pack() for a tile of tokens and by

@@ -1,4 +1,4 @@
-// The register-blocked core of a matrix product, shared by matmul and attention.
+// Transposing, and the register-blocked core of attention's products.
 #pragma once
 
 #include "kernels/simd.h"
@@ -26,29 +26,25 @@ inline void transpose(const float* from, int64_t from_stride, float* to, int64_t
   }
 }
 
-// c[r][:] += sum over k of a[r * kRowStride + k * kDepthStride] * b[k][:], for kRows rows.
+// c[r][:] += sum over k of a[r * row_stride + k * depth_stride] * b[k][:], for kRows rows. Unless
+// kAdds, c starts at zero.
 //
-// The rows of b and c are kVectors vectors long. Each element of a is broadcast, so a needs no
-// packing, c stays in registers, and nothing is summed across lanes.
-template <int kRows, int kVectors, int kRowStride, int kDepthStride>
-SIMD_INLINE void multiply_add(const float* a, const float* b, int64_t depth, Vec* c) {
-  Vec sum[kRows * kVectors];
-  SIMD_UNROLL
-  for (int i = 0; i < kRows * kVectors; i++) sum[i] = c[i];
-#pragma GCC unroll 2
-  for (int64_t k = 0; k < depth; k++, a += kDepthStride, b += kVectors * kLanes) {
-    Vec row[kVectors];
+// Each element of a is broadcast, so a needs no packing, c stays in registers, and nothing is
+// summed across lanes.
+template <int kRows, bool kAdds, int kVectors>
+SIMD_INLINE void multiply_add(const float* a, int64_t row_stride, int64_t depth_stride,
+                              const Vec (*b)[kVectors], int64_t depth, Vec (*c)[kVectors]) {
+  auto each = [](auto body) SIMD_LAMBDA {
     SIMD_UNROLL
-    for (int v = 0; v < kVectors; v++) row[v] = load(b + v * kLanes);
-    SIMD_UNROLL
-    for (int r = 0; r < kRows; r++) {
-      const Vec factor = splat(a[r * kRowStride]);
-      SIMD_UNROLL
-      for (int v = 0; v < kVectors; v++) sum[r * kVectors + v] += factor * row[v];
-    }
+    for (int i = 0; i < kRows * kVectors; i++) body(i / kVectors, i % kVectors);
+  };
+  Vec sum[kRows][kVectors];
+  each([&](int r, int v) SIMD_LAMBDA { sum[r][v] = kAdds ? c[r][v] : Vec{}; });
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < depth; k++, a += depth_stride) {
+    each([&](int r, int v) SIMD_LAMBDA { sum[r][v] += splat(a[r * row_stride]) * b[k][v]; });
   }
-  SIMD_UNROLL
-  for (int i = 0; i < kRows * kVectors; i++) c[i] = sum[i];
+  each([&](int r, int v) SIMD_LAMBDA { c[r][v] = sum[r][v]; });
 }
 
 }  // namespace simd

@@ -24,13 +24,26 @@ struct Shape {
 
 // Decode. A part's result for one head is Dh weighted sums, its top score and its total weight.
 
-// scores[h][j] = q[h] . keys[j], rounded up to four keys. It fetches the values meanwhile, and
-// blend() the next part's keys, so that memory is busy throughout.
+// Fetches the next part while this one is worked on. Memory delivers its keys and values faster
+// side by side than one after the other.
+struct Lookahead {
+  const kf_f16 *keys, *values;
+
+  // Follows the use of this many of the part's keys' or values' elements.
+  SIMD_INLINE void advance(int64_t elements) {
+    for (int64_t i = 0; i < elements / 2; i += kCacheLine / sizeof(kf_f16)) {
+      prefetch(keys + i, 1), prefetch(values + i, 1);
+    }
+    keys += elements / 2, values += elements / 2;
+  }
+};
+
+// scores[h][j] = q[h] . keys[j], rounded up to four keys.
 template <int kHeads>
-SIMD_INLINE void score(const float* q, const kf_f16* keys, const kf_f16* values, int64_t count,
+SIMD_INLINE void score(const float* q, const kf_f16* keys, Lookahead& next, int64_t count,
                        int64_t Dh, float (*scores)[SPLIT]) {
   for (int64_t j = 0; j < count; j += 4) {
-    prefetch(values + j * Dh, 4 * Dh * sizeof(kf_f16));
+    next.advance(4 * Dh);
     Vec dots[kHeads][4] = {};
     auto add = [&](int64_t d, int64_t width) __attribute__((always_inline)) {
       SIMD_UNROLL
@@ -50,11 +63,11 @@ SIMD_INLINE void score(const float* q, const kf_f16* keys, const kf_f16* values,
 
 // out[h][:width] = sum over j of weights[h][j] * values[j][:width], for kVectors vectors.
 template <int kHeads, int kVectors>
-SIMD_INLINE void blend(const float (*weights)[SPLIT], const kf_f16* values, const kf_f16* next_keys,
+SIMD_INLINE void blend(const float (*weights)[SPLIT], const kf_f16* values, Lookahead& next,
                        int64_t count, int64_t Dh, int64_t width, float* out, int64_t out_stride) {
   Vec total[kHeads][kVectors] = {};
   for (int64_t j = 0; j < count; j++) {
-    prefetch(next_keys + j * Dh, kVectors * kLanes * sizeof(kf_f16));
+    next.advance(kVectors * kLanes);
     SIMD_UNROLL
     for (int v = 0; v < kVectors; v++) {
       const Vec value = load(values + j * Dh + v * kLanes, width - v * kLanes);
@@ -70,22 +83,22 @@ SIMD_INLINE void blend(const float (*weights)[SPLIT], const kf_f16* values, cons
 }
 
 template <int kHeads>
-void attend_part(const float* q, const kf_f16* keys, const kf_f16* values, const kf_f16* next_keys,
+void attend_part(const float* q, const kf_f16* keys, const kf_f16* values, Lookahead next,
                  int64_t count, const Shape& shape, float* part) {
   static_assert(SPLIT % 4 == 0, "keys are scored four at a time");
   const int64_t Dh = shape.Dh, stride = Dh + 2;
   float scores[kHeads][SPLIT];
-  score<kHeads>(q, keys, values, count, Dh, scores);
+  score<kHeads>(q, keys, next, count, Dh, scores);
   for (int h = 0; h < kHeads; h++) {
     const float top = part[h * stride + Dh] = largest(scores[h], count);
     part[h * stride + Dh + 1] = exponentiate(scores[h], scores[h], count, top, shape.scale());
   }
   int64_t d = 0;
   for (; d + 4 * kLanes <= Dh; d += 4 * kLanes) {
-    blend<kHeads, 4>(scores, values + d, next_keys + d, count, Dh, 4 * kLanes, part + d, stride);
+    blend<kHeads, 4>(scores, values + d, next, count, Dh, 4 * kLanes, part + d, stride);
   }
   for (; d < Dh; d += kLanes) {
-    blend<kHeads, 1>(scores, values + d, next_keys + d, count, Dh, Dh - d, part + d, stride);
+    blend<kHeads, 1>(scores, values + d, next, count, Dh, Dh - d, part + d, stride);
   }
 }
 
@@ -113,17 +126,17 @@ void decode(const float* q, const kf_f16* keys, const kf_f16* values, float* y, 
   auto start = [=](int64_t item) { return (item / parts * shape.S + item % parts * size) * Dh; };
   auto attend_item = [=](int64_t item) {
     const int64_t g = item / parts, p = item % parts, count = min(size, length - p * size);
-    const int64_t offset = start(item);
+    const int64_t offset = start(item), next = start(item + 1);
     for (int64_t h = g * group, left = group; left > 0;) {
       const int heads = left == 4 ? 2 : min(left, 3);
       auto* attend = heads == 3 ? attend_part<3> : heads == 2 ? attend_part<2> : attend_part<1>;
-      attend(q + h * Dh, keys + offset, values + offset, keys + start(item + 1), count, shape,
+      attend(q + h * Dh, keys + offset, values + offset, {keys + next, values + next}, count, shape,
              partial + (item * group + h % group) * (Dh + 2));
       h += heads, left -= heads;
     }
   };
   threads::split(shape.G * parts, 2 * size * group * Dh, [=](int64_t begin, int64_t end) {
-    prefetch(keys + start(begin), size * Dh * sizeof(kf_f16));
+    Lookahead{keys + start(begin), values + start(begin)}.advance(2 * size * Dh);
     for (int64_t item = begin; item < end; item++) attend_item(item);
   });
   threads::for_each(H, parts * Dh, [=](int64_t h) {
@@ -175,13 +188,13 @@ void attend_tile(const float* q, const kf_f16* keys, const kf_f16* values, float
     return (token(i) * shape.H + g * group + (first + i) % group) * Dh;
   };
 
-  alignas(64) float packed[kMaxDh][kQueries], rows[kKeyRows][kStride], last[kQueries];
-  Vec scores[kKeyRows][TILE_VECTORS];
+  alignas(64) float rows[kKeyRows][kStride], last[kQueries];
+  alignas(64) Vec packed[kMaxDh][TILE_VECTORS], scores[kKeyRows][TILE_VECTORS];
   Running running;
   // Queries and results go through `rows` four at a time, to be transposed as vectors.
   for (int i = 0; i < kQueries; i++) {
     to_floats(q + offset(min(i, queries - 1)), rows[i % 4], Dh);
-    if (i % 4 == 3) transpose(rows[0], kStride, &packed[0][i - 3], kQueries, 4, Dh);
+    if (i % 4 == 3) transpose(rows[0], kStride, (float*)packed + i - 3, kQueries, 4, Dh);
     last[i] = shape.position + token(i) - begin;
   }
   // A finite top, as a lane's window may start after the first keys that are scored.
@@ -195,16 +208,14 @@ void attend_tile(const float* q, const kf_f16* keys, const kf_f16* values, float
   for (int64_t start = begin; start < length; start += kKeyRows) {
     const int64_t count = min(kKeyRows, length - start), base = (g * shape.S + start) * Dh;
     for (int64_t j = 0; j < count; j++) to_floats(keys + base + j * Dh, rows[j], Dh);
-    __builtin_memset(scores, 0, sizeof scores);
     for (int64_t j = 0; j < count; j += TILE_ROWS) {
-      multiply_add<TILE_ROWS, TILE_VECTORS, kStride, 1>(rows[j], packed[0], Dh, scores[j]);
+      multiply_add<TILE_ROWS, false>(rows[j], kStride, 1, packed, Dh, scores + j);
     }
     weigh(scores, count, last, shape, running);
     for (float& key : last) key -= kKeyRows;
     for (int64_t j = 0; j < count; j++) to_floats(values + base + j * Dh, rows[j], Dh);
     for (int64_t d = 0; d < Dh; d += TILE_ROWS) {
-      multiply_add<TILE_ROWS, TILE_VECTORS, 1, kStride>(&rows[0][d], (const float*)scores, count,
-                                                        running.out[d]);
+      multiply_add<TILE_ROWS, true>(&rows[0][d], 1, kStride, scores, count, running.out + d);
     }
   }
   for (int64_t d = 0; d < Dh; d++) {

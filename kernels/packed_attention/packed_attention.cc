@@ -26,23 +26,6 @@ struct Running {
   Lanes top, total, out[kMaxDh];
 };
 
-// to[r] (+)= the sum over i of a[r * row_stride + i * depth_stride] * b[i], for kTileRows rows.
-template <bool kAdds>
-SIMD_INLINE void multiply(const float* a, int64_t row_stride, int64_t depth_stride, const Lanes* b,
-                          int64_t depth, Lanes* to) {
-  auto each = [](auto body) SIMD_LAMBDA {
-    SIMD_UNROLL
-    for (int i = 0; i < kTileRows * TILE_VECTORS; i++) body(i / TILE_VECTORS, i % TILE_VECTORS);
-  };
-  Lanes sum[kTileRows];
-  each([&](int r, int v) SIMD_LAMBDA { sum[r][v] = kAdds ? to[r][v] : Vec{}; });
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < depth; i++, a += depth_stride) {
-    each([&](int r, int v) SIMD_LAMBDA { sum[r][v] += splat(a[r * row_stride]) * b[i][v]; });
-  }
-  each([&](int r, int v) SIMD_LAMBDA { to[r][v] = sum[r][v]; });
-}
-
 // Turns scores into weights.
 SIMD_INLINE void weigh(Lanes* scores, int64_t count, int64_t Dh, float scale, Running& running) {
   Lanes top, total;
@@ -77,11 +60,11 @@ void attend(const float* q, const float* k, const float* v, float* y, Tile tile,
     // A register tile may reach past the last key or column. What it finds there is not used.
     const int64_t count = min(KEYS, tile.end - start);
     for (int64_t j = 0; j < count; j += kTileRows) {
-      multiply<false>(k + (start + j) * Dh, Dh, 1, packed, Dh, scores + j);
+      multiply_add<kTileRows, false>(k + (start + j) * Dh, Dh, 1, packed, Dh, scores + j);
     }
     weigh(scores, count, Dh, 1 / __builtin_sqrtf(Dh), running);
     for (int64_t d = 0; d < Dh; d += kTileRows) {
-      multiply<true>(v + start * Dh + d, 1, Dh, scores, count, running.out + d);
+      multiply_add<kTileRows, true>(v + start * Dh + d, 1, Dh, scores, count, running.out + d);
     }
   }
   for (int i = 0; i < TILE_VECTORS; i++) {
