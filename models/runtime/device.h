@@ -56,9 +56,6 @@ class Device {
   // Zeroed, and aligned to KF_SCRATCH_ALIGNMENT.
   virtual void* allocate(int64_t bytes) = 0;
 
-  // The same, for what lasts from step to step.
-  virtual void* allocate_state(int64_t bytes) { return allocate(bytes); }
-
   // Gives back what `allocate` gave, once the kernels that were called have finished.
   virtual void release(void* data) noexcept = 0;
 

@@ -43,16 +43,6 @@ class Cpu : public Device {
   // things get huge pages, which spare them page faults and TLB misses.
   void* allocate(int64_t bytes) override { return map(bytes, bytes <= kLargestEager); }
 
-  // The first step reaches all of a small cache's huge pages, and would clear them one by one while
-  // the other threads wait. Here the team shares that work.
-  void* allocate_state(int64_t bytes) override {
-    char* data = static_cast<char*>(allocate(bytes));
-    const int64_t pages = bytes <= kLargestEager ? bytes / kHugePage : 0;
-#pragma omp parallel for num_threads(threads_) if (pages > 1)
-    for (int64_t i = 0; i < pages; i++) data[i * kHugePage] = 0;
-    return data;
-  }
-
   void release(void* data) noexcept override {
     const auto mapping = std::find_if(mappings_.begin(), mappings_.end(), [&](const auto& each) {
       return each.first <= data && data < static_cast<char*>(each.first) + each.second;

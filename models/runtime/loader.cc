@@ -180,7 +180,7 @@ Tensor CheckpointLoader::state(DLDataType dtype, Shape shape) {
   double bytes = dtype.bits / 8;  // An integer could overflow.
   for (int64_t size : shape) bytes *= size;
   if (bytes > 0x1p48) fail("out of memory: the model's state needs %.0f GB", bytes / 1e9);
-  return {state_->emplace_back(device_.allocate_state(bytes)), device_.id(), dtype, shape};
+  return {state_->emplace_back(device_.allocate(bytes)), device_.id(), dtype, shape};
 }
 
 int64_t CheckpointLoader::context_length(int64_t most) {
