@@ -1,4 +1,4 @@
-load("//kernels:defs.bzl", "cpu_kernel", "tl_kernels", "typed_cuda_kernel")
+load("//kernels:defs.bzl", "tl_kernels", "typed_cuda_kernel")
 load("//rules:defs.bzl", "kernel", "op")
 
 package(default_visibility = ["//visibility:public"])
@@ -12,10 +12,8 @@ op(
     backward = ":rmsnorm_backward",
 )
 
-# By hand, as a compiled kernel enters OpenMP even for one row, and that allocates in every step.
-cpu_kernel("rmsnorm")
 typed_cuda_kernel("rmsnorm")
-tl_kernels("rmsnorm", weights = ["bf16"])
+tl_kernels("rmsnorm", weights = ["bf16"], by_hand = False)
 
 op(
     name = "rmsnorm_backward",

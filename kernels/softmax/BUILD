@@ -1,4 +1,4 @@
-load("//kernels:defs.bzl", "cpu_kernel", "cuda_kernel", "tl_kernels")
+load("//kernels:defs.bzl", "cuda_kernel", "tl_kernels")
 load("//rules:defs.bzl", "kernel", "op")
 
 package(default_visibility = ["//visibility:public"])
@@ -12,9 +12,8 @@ op(
     backward = ":softmax_backward",
 )
 
-cpu_kernel("softmax")  # by hand, for the reason that rmsnorm is
 cuda_kernel("softmax")
-tl_kernels("softmax")
+tl_kernels("softmax", by_hand = False)
 
 op(
     name = "softmax_backward",

@@ -7,7 +7,7 @@ from workspace import ROOT
 
 OPS = sorted(path.stem for path in ROOT.glob("kernels/*/*.py") if path.stem == path.parent.name)
 # Their `:cpu` is their `:tl_cpu`.
-COMPILED = ("kv_append", "residual_add", "swiglu")
+COMPILED = ("kv_append", "residual_add", "rmsnorm", "softmax", "swiglu")
 # On CUDA, BERT compiles their bodies, which its own test covers.
 CPU_ONLY = {"affine", "packed_attention"}
 
