@@ -34,6 +34,10 @@ _LIBRARIES = ["external/cutlass"]
 # A GPU fuses multiplies with adds, and converts halves in one instruction.
 _HOST_FEATURES = {"x86_64": "+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+popcnt", "aarch64": "+neon"}
 
+# clang's header for textures and surfaces is a fifth of a small compile, and the emulator has neither.
+# This leaves it out, and makes each use an instruction at which a run stops as unsupported.
+_NO_TEXTURES = ["-D__CLANG_CUDA_TEXTURE_INTRINSICS_H__", '-D__nv_tex_surf_handler(...)=asm volatile("tex;")']
+
 def _step(job, suffix, mnemonic, tool, arguments, inputs, reads_source = False):
     """Declares one action, which is given the path of its output after `-o`."""
     ctx = job.ctx
@@ -64,7 +68,7 @@ def _step(job, suffix, mnemonic, tool, arguments, inputs, reads_source = False):
 
 def _cuda_flags(job, half):
     own = ["--cuda-%s-only" % half, "--cuda-gpu-arch=" + job.arch, "-std=c++17"]
-    return own + ["-D__KFORGE_EMULATED__"] + job.flags + ["-O2", "-c"]
+    return own + ["-D__KFORGE_EMULATED__"] + _NO_TEXTURES + job.flags + ["-O2", "-c"]
 
 def _device_half(job):
     untouched = ["-emit-llvm", "-Xclang", "-disable-llvm-passes", "-g0", "-gline-tables-only"]

@@ -31,6 +31,20 @@ CASE(texture) {
       });
 }
 
+CASE(texture_fetch) {
+  InBlock(
+      1, THREADS(t) {
+        printf("%f", tex2D<float>(cudaTextureObject_t{}, 0, 0));  // unsupported: textures
+      });
+}
+
+CASE(surface_write) {
+  InBlock(
+      1, THREADS(t) {
+        surf1Dwrite(1.0f, cudaSurfaceObject_t{}, 0);  // unsupported: surfaces
+      });
+}
+
 CASE(unknown_ptx) {
   InBlock(
       1, THREADS(t) {
