@@ -11,6 +11,7 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
+import workspace
 from remote.mocks import eventually
 from servers import BASE_SYSTEM, Casd, Nginx, descendants, programs
 
@@ -416,8 +417,10 @@ def test_a_matrix_is_tuned_on_two_workers_although_one_is_killed(ws, start):
 
 
 @pytest.mark.skipif(not machine_facts()["caches"], reason="/sys does not show the CPU's caches")
-def test_a_worker_of_another_kind_gives_no_timing(ws, start):
-    """It has the same instructions, so it may check."""
+def test_a_worker_of_another_kind_gives_no_timing(ws, start, monkeypatch):
+    """It has the same instructions, so it may check. Each attempt has the worker copy a Python."""
+    fewer = "from kforge.engine.execution.travel import remote; remote._ATTEMPTS = 3; "
+    monkeypatch.setattr(workspace, "KFORGE", [*workspace.KFORGE[:-1], fewer + workspace.KFORGE[-1]])
     pool = Pool(start, [mount("/sys/devices/system/cpu", "/sys/devices/system/cpu")], [])
     with pool.tune(ws) as process:
         try:

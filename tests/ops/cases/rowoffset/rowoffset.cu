@@ -1,5 +1,5 @@
-#include <kforge/kernel.h>
 #include <math.h>
+#include <stdint.h>
 
 __global__ void scale_rows(const float* x, const float* g, float* y, int width) {
 #if BAD

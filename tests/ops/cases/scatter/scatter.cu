@@ -1,5 +1,5 @@
-#include <kforge/kernel.h>
 #include <math.h>
+#include <stdint.h>
 
 __global__ void add(const float* src, const int32_t* ids, float* total, int64_t N) {
   const int64_t i = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;

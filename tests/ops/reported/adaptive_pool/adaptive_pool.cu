@@ -1,7 +1,7 @@
 // https://github.com/pytorch/pytorch/pull/177040
 // A window's start multiplies the output index by the input length in 32 bits, which wraps although
 // both tensors are small.
-#include <kforge/kernel.h>
+#include <stdint.h>
 
 __global__ void pool(const float* x, int64_t size, float* y, int64_t C, int64_t L) {
   const int64_t at = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;

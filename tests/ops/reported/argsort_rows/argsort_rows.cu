@@ -1,7 +1,7 @@
 // https://github.com/huggingface/candle/pull/3271
 // The bitonic sort asks for one thread for each padded column, which is more than a block may have
 // above 1,024 columns.
-#include <kforge/kernel.h>
+#include <stdint.h>
 
 // Orders each place i with place i ^ mask. Places past the end count as largest, so they never
 // move.

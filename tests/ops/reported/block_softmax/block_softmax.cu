@@ -1,8 +1,8 @@
 // https://github.com/ggml-org/llama.cpp/pull/26385
 // Two block reductions use the same shared slots, with no barrier between the first one's reads and
 // the second one's writes.
-#include <kforge/kernel.h>
 #include <math.h>
+#include <stdint.h>
 
 template <bool kMax>
 __device__ double over_warp(double value) {

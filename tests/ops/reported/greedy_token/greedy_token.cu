@@ -1,8 +1,8 @@
 // https://github.com/NVIDIA/TensorRT-Model-Connect/pull/1157
 // On a tie the tree keeps the candidate in the lower slot, which need not be the one with the lower
 // index.
-#include <kforge/kernel.h>
 #include <math.h>
+#include <stdint.h>
 
 constexpr int kThreads = 256;
 

@@ -1,8 +1,8 @@
 // https://github.com/vllm-project/vllm-xpu-kernels/pull/586
 // One block clears the shared work counter inside the kernel, so another block may first draw a
 // stale value from it.
-#include <kforge/kernel.h>
 #include <math.h>
+#include <stdint.h>
 
 constexpr int kTile = 64;
 

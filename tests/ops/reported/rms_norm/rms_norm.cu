@@ -1,7 +1,7 @@
 // https://github.com/flashinfer-ai/flashinfer/pull/3879
 // The block's sum rounds the number of warps down, so it loses a last warp that is not full.
-#include <kforge/kernel.h>
 #include <math.h>
+#include <stdint.h>
 
 // Each thread takes eight neighbouring columns at a time.
 __global__ void __launch_bounds__(1024)

@@ -1,7 +1,7 @@
 // https://github.com/EricLBuehler/mistral.rs/pull/1825
 // The softmax over the chosen experts keeps its terms in a local array of 16, whatever k is.
-#include <kforge/kernel.h>
 #include <math.h>
+#include <stdint.h>
 
 __global__ void route(const float* logits, int64_t k, float* weights, int64_t T, int64_t E) {
   const int64_t t = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
