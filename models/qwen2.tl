@@ -6,6 +6,7 @@ const F = config("intermediate_size", 22016)
 hook const longest_text = config("max_position_embeddings", 32768)
 hook const attention_bias = false
 
+# Llama's are `final`, and an importer of this file may replace these.
 weight bq[l in 0..L]: Tensor<f32, [H * Dh]> = "model.layers.{l}.self_attn.q_proj.bias"
 weight bk[l in 0..L]: Tensor<f32, [G * Dh]> = "model.layers.{l}.self_attn.k_proj.bias"
 weight bv[l in 0..L]: Tensor<f32, [G * Dh]> = "model.layers.{l}.self_attn.v_proj.bias"

@@ -9,18 +9,8 @@ from kforge.compiler.tl import syntax as tl
 from kforge.compiler.tl.modules import Program
 
 
-def nodes(node: object) -> Iterator[object]:
-    """Everything in a piece of syntax. The name of a called function is not a use of a variable."""
-    yield node
-    if isinstance(node, tl.Call):
-        yield from nodes(node.arguments)
-    elif isinstance(node, tuple):
-        for item in node:
-            yield from nodes(item)
-
-
 def callees(function: tl.Function, program: Program) -> Iterator[tl.Function]:
-    for node in nodes(function.body):
+    for node in tl.nodes(function.body):
         if isinstance(node, tl.Call):
             for callee in program.get(node.function.text, ()):
                 if isinstance(callee, tl.Function) and len(callee.parameters) == len(
@@ -48,7 +38,9 @@ def uses(callers: Sequence[str], name: str, program: Program, files: Mapping[str
 
 def names_weights_or_state(function: tl.Function, program: Program) -> bool:
     own = {parameter.name.text for parameter in function.parameters}
-    names = {node.text for node in nodes(function.body) if isinstance(node, tl.Name)} - own
+    nodes = list(tl.nodes(function.body))
+    called = {node.function for node in nodes if isinstance(node, tl.Call)}
+    names = {node.text for node in nodes if isinstance(node, tl.Name) and node not in called} - own
     return any(isinstance(program.get(name, (None,))[0], tl.Weight | tl.State) for name in names)
 
 

@@ -353,5 +353,5 @@ def _joins_matrices(function: tl.Function, arguments: Sequence[Value]) -> bool:
     Inlined, it calls functions of one matrix, which need compiling for far fewer types.
     """
     matrices = [x for x in arguments if isinstance(x, Tensor) and x.dtype == ir.ANY_FLOAT]
-    has_loop = any(isinstance(node, tl.For | tl.While) for node in calls.nodes(function.body))
+    has_loop = any(isinstance(node, tl.For | tl.While) for node in tl.nodes(function.body))
     return len(matrices) > 1 and not has_loop

@@ -53,6 +53,6 @@ def _declared(name: str, program: Program) -> Iterator[list[str]]:
     """The arguments of each such call that `supported` reaches."""
     roots = (found for found in program.get("supported", ()) if isinstance(found, tl.Function))
     bodies = tuple(function.body for root in roots for function in calls.reached(root, program))
-    for node in calls.nodes(bodies):
+    for node in tl.nodes(bodies):
         if isinstance(node, tl.Call) and node.function.text == name:
             yield [argument.text for argument in node.arguments if isinstance(argument, tl.String)]
