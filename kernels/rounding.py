@@ -3,7 +3,6 @@
 Rounded activations let a CPU multiply pairs of bf16, or fours of int8, in one instruction.
 """
 
-import ml_dtypes
 import numpy as np
 
 
@@ -11,7 +10,9 @@ def rounded(name, x, weight_type):
     """What alternative() returns: the argument `name` is x, rounded."""
     x = x.astype(np.float32)
     if weight_type == "bf16":
-        return {name: x.astype(ml_dtypes.bfloat16).astype(np.float64)}
+        bits = x.view(np.uint32)
+        nearest = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000  # ties to even
+        return {name: nearest.view(np.float32).astype(np.float64)}
     if weight_type in ("q8_0", "q4_0"):
         blocks = x.reshape(len(x), -1, 32)
         largest = np.maximum(np.abs(blocks).max(axis=-1, keepdims=True), np.float32(2**-100))

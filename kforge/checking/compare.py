@@ -22,19 +22,19 @@ def compare(actual: Array, expected: Array, bound: Array | float) -> Comparison:
     """Any value will do where NaN is expected, or the bound is NaN. An infinity must match."""
     if actual.size == 0:
         return Comparison(0.0)
-    bound = np.broadcast_to(bound, expected.shape)
     if expected.dtype.kind == "b":
         actual, expected = actual.view(np.uint8), expected.view(np.uint8)
     errors = np.abs(np.subtract(actual, expected, dtype=np.float64))
     if expected.dtype.kind != "f":
         errors = np.maximum(errors, 1)  # float64 cannot tell all integers apart
-    ratios = np.nan_to_num(errors / bound, nan=np.inf, posinf=np.inf)
+    ratios = np.fmin(errors / bound, np.inf)  # NaN becomes infinity
     ratios = np.where((actual == expected) | (expected != expected) | np.isnan(bound), 0.0, ratios)
 
-    index = tuple(map(int, np.unravel_index(np.argmax(ratios), ratios.shape)))
-    worst = float(ratios[index])
+    worst = float(ratios.max())
     if worst <= 1:
         return Comparison(worst)
+    index = tuple(map(int, np.unravel_index(np.argmax(ratios), ratios.shape)))
+    bound = np.broadcast_to(bound, expected.shape)
     digits = ".9g" if expected.dtype.kind == "f" else "d"
     if format(actual[index], digits) == format(expected[index], digits):
         digits = ".17g"

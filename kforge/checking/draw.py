@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator, default_rng  # before the check forks: NumPy's is lazy
 
 from kforge.checking.cases import Case
 from kforge.checking.oracle import Oracle
@@ -79,7 +80,7 @@ def draw(
     folds: Sequence[Fold] = (),
     given: Mapping[str, Any] | None = None,  # what inputs() gave, if it was asked already
 ) -> Draw:
-    rng = np.random.default_rng([case.seed, run - style.nudged])
+    rng = default_rng([case.seed, run - style.nudged])
     signature = contract.signature
     periods = {fold.name: fold.period for fold in folds if fold.name}
     given = oracle.inputs(rng, {**case.sizes, **periods}) if given is None else given
@@ -121,7 +122,7 @@ class _Tensor:
     parameter: Parameter
     dtype: DType
     shape: Shape
-    rng: np.random.Generator
+    rng: Generator
     style: Style
 
     def draw(self, given: Mapping[str, Any], sizes: Values) -> Array:
@@ -156,7 +157,8 @@ class _Tensor:
         if not style.ties:
             width = np.float64 if self.dtype.name == "f64" else np.float32
             count = math.prod(shape)
-            normal = np.resize(rng.standard_normal(min(count, _MOST_DISTINCT), width), count)
+            normal = rng.standard_normal(min(count, _MOST_DISTINCT), width)
+            normal = np.resize(normal, count) if count > _MOST_DISTINCT else normal
             return self._scaled(normal.reshape(shape), any_sign=True)
         array = np.asarray(rng.choice(_TIED_VALUES, shape))
         # A vector is one row. Clearing a weight as well would hide what the rest does.

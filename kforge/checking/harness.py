@@ -85,6 +85,7 @@ class Harness:
         self._contract, self._oracle, self._route = contract, oracle, route
         self._rig, self._device, self._tally = rig, rig.device, tally
         self._conditions = [*contract.where, *map(Expression.parse, route.where)]
+        self._aligned = [pair for each in self._conditions for pair in each.alignments()]
         self._strided = contract.signature.strided(route.strided if rig.takes_strides else ())
         self._entry = getattr(library, f"kf_{contract.name}_packed")
         self._referee = Referee(contract, oracle, route)
@@ -331,11 +332,10 @@ class Harness:
     def _alignment(self, tensor: Parameter, case: Case) -> int:
         alignment = self._contract.dtype(tensor, case.types).alignment
         values = {**self._route.params, **case.values}
-        for condition in self._conditions:
-            for name, size in condition.alignments():
-                if name == tensor.name:
-                    known = set(size.names) <= set(values)
-                    alignment = max(alignment, size(values) if known else WELL_ALIGNED)
+        for name, size in self._aligned:
+            if name == tensor.name:
+                known = set(size.names) <= set(values)
+                alignment = max(alignment, size(values) if known else WELL_ALIGNED)
         return alignment
 
     def _arguments(

@@ -33,6 +33,10 @@ class Parent:
         """Say what the child does next, and how long that may take."""
         self._send(doing=doing, limit=seconds)
 
+    def allow(self, seconds: float) -> None:
+        """Give the rest of what it is doing another limit."""
+        self._send(limit=seconds)
+
     def finish(self, result: Any) -> NoReturn:
         self._send(result=result)
         os._exit(0)

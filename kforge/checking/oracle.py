@@ -152,9 +152,8 @@ class Oracle:
         if self._alternative is None:
             return None
         with self._blaming("alternative()"):
-            changed = self._alternative(
-                **_named_by(self._alternative, self._arguments({**inputs, **types}))
-            )
+            offered = {**dict.fromkeys(self._contract.signature.optional), **inputs, **types}
+            changed = self._alternative(**_copies(_named_by(self._alternative, offered)))
         if changed is not None and not isinstance(changed, Mapping):
             raise KforgeError(
                 "alternative() must return a dict of the oracle's arguments, or None",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -51,12 +52,20 @@ class Call:
     def values(self) -> dict[str, Array]:
         return {name: result.values for name, result in self.results.items()}
 
+    def has_bounds_of(self, other: Call) -> bool:
+        return (
+            self.inputs is other.inputs
+            and self.truncation == other.truncation
+            and (self.changed is None) == (other.changed is None)
+        )
+
 
 class Referee:
     def __init__(self, contract: Contract, oracle: Oracle, route: Route) -> None:
         self._contract, self._oracle, self._precision = contract, oracle, route.precision
         self._tolerance = route.tolerance or contract.tolerance
         self._results = contract.signature.results
+        self._widened: tuple[Call, Iterator[Bounds]] | None = None
 
     def judge(self, call: Call, samples: Mapping[str, Sample]) -> float | None:
         """The largest error, over its bound; None if it cannot tell. Fills in `call`."""
@@ -79,7 +88,7 @@ class Referee:
             instead = self._compare(other, bounds)
             if _worst(instead) < _worst(comparisons):
                 call, comparisons = other, instead
-        wider = self._wider_bounds(call)
+        wider = self._shared_wider_bounds(call)
         while _worst(comparisons) > 1 and (limits := next(wider, None)):
             bounds, comparisons = limits, self._compare(call, limits)
         call.met[:] = bounds
@@ -158,6 +167,14 @@ class Referee:
             return np.asarray(stated + limit * bool(tolerance.atol or tolerance.rtol))
 
         return list(map(one, call.reference.expected, derived))
+
+    def _shared_wider_bounds(self, call: Call) -> Iterator[Bounds]:
+        """Turns that differ only in layout or threads need the same ones."""
+        if not (self._widened and call.has_bounds_of(self._widened[0])):
+            self._widened = call, self._wider_bounds(call)
+        kept, wider = itertools.tee(self._widened[1])
+        self._widened = call, kept
+        return wider
 
     def _wider_bounds(self, call: Call) -> Iterator[Bounds]:
         """For before an element is called wrong. Each takes longer than the last."""

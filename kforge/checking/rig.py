@@ -11,13 +11,15 @@ import numpy as np
 
 from kforge.checking.cases import Case, Layout
 from kforge.checking.storage import Array, Bytes
-from kforge.devices.cpu import Cpu, address_of
+from kforge.devices.cpu import HAS_HUGE_PAGES, Cpu, address_of
 from kforge.devices.device import Device, Entry
 from kforge.runtime.abi import Context
 
 GUARD = 4096  # bytes
 WELL_ALIGNED = 256
-_LARGEST_KEPT = 16 << 20
+_LEAST_ROOM, _LARGEST_KEPT = 64 << 10, 16 << 20  # Mappings between them are powers of two.
+_LEAST_HUGE = 8 << 20  # from where huge pages are the quickest to get
+_NO_ACCESS = 0
 
 
 @dataclass(frozen=True)
@@ -105,30 +107,44 @@ class FencedCpu(Cpu):
 
     def __init__(self) -> None:
         super().__init__()
-        self._spare: list[mmap.mmap] = []  # the last call's, whose pages are there already
+        self._spare: list[mmap.mmap] = []  # of earlier calls, so their pages are there already
         self._libc = ctypes.CDLL(None, use_errno=True)
 
     def allocate(self, size: int) -> int:
-        self._mappings.append(self._fenced(size + -size % mmap.PAGESIZE + 2 * mmap.PAGESIZE))
-        return address_of(self._mappings[-1]) + mmap.PAGESIZE
+        size += -size % mmap.PAGESIZE
+        room = size if size > _LARGEST_KEPT else max(1 << (size - 1).bit_length(), _LEAST_ROOM)
+        memory = self._mapping(room + 2 * mmap.PAGESIZE)
+        self._mappings.append(memory)
+        start = address_of(memory) + mmap.PAGESIZE
+        self._protect(start - mmap.PAGESIZE, mmap.PAGESIZE, _NO_ACCESS)
+        self._protect(start, size, mmap.PROT_READ | mmap.PROT_WRITE)
+        self._protect(start + size, room - size + mmap.PAGESIZE, _NO_ACCESS)
+        return start
 
     def release(self) -> None:
         if self._mappings:
-            self._spare, self._mappings = self._mappings, []
+            self._spare, self._mappings = self._mappings + self._small_spares(), []
 
-    def _fenced(self, size: int) -> mmap.mmap:
+    def _mapping(self, size: int) -> mmap.mmap:
         for index, spare in enumerate(self._spare):
             if len(spare) == size:
                 return self._spare.pop(index)
-        self._spare = [spare for spare in self._spare if len(spare) <= _LARGEST_KEPT]
+        self._spare = self._small_spares()
+        is_huge = size > _LEAST_HUGE and HAS_HUGE_PAGES
         try:
-            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE * (not is_huge))
         except OSError:
             raise MemoryError from None
-        for fence in (address_of(memory), address_of(memory) + size - mmap.PAGESIZE):
-            if self._libc.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(mmap.PAGESIZE), 0):
-                raise OSError(ctypes.get_errno(), "mprotect failed")
+        if is_huge:
+            memory.madvise(mmap.MADV_HUGEPAGE)
         return memory
+
+    def _small_spares(self) -> list[mmap.mmap]:
+        return [spare for spare in self._spare if len(spare) <= _LARGEST_KEPT + 2 * mmap.PAGESIZE]
+
+    def _protect(self, address: int, size: int, access: int) -> None:
+        if self._libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), access):
+            raise OSError(ctypes.get_errno(), "mprotect failed")
 
 
 def host_bytes(address: int, size: int) -> Bytes:

@@ -28,6 +28,7 @@ from kforge.checking.rig import Rig
 from kforge.checking.space import elements, work
 from kforge.checking.staging import Mistake
 from kforge.checking.steering import Observation
+from kforge.checking.storage import stored_as
 from kforge.checking.subject import Subject
 from kforge.checking.suite import Suite
 from kforge.checking.trace import Reached, Trace
@@ -75,12 +76,21 @@ class Stage:
 
 def run_stage(subject: Subject, suite: Suite, findings: Findings, save: str = "") -> Stage:
     """Stops at the first failure. `save` is a file for the values of the call that fails."""
+    _import_for_children(subject)
     whole = Stage(findings)
     while True:  # A run that is cut short ends its process.
         part = _run_in_child(subject, suite[whole.done :], whole.findings, save, len(suite) == 1)
         whole.add(part)
         if whole.failure or whole.done == len(suite):
             return whole
+
+
+def _import_for_children(subject: Subject) -> None:
+    """Or each of them would do so again."""
+    for types in subject.route.types:
+        for parameter in subject.contract.signature.parameters:
+            if (dtype := subject.contract.dtype(parameter, types)).is_fp8:
+                stored_as(dtype)
 
 
 def _run_in_child(
@@ -221,7 +231,7 @@ class _Child:
             self._trace.begin()
 
     def returned(self, seconds: float) -> None:
-        self._parent.expect(self._scene, _ORACLE_TIMEOUT)
+        self._parent.allow(_ORACLE_TIMEOUT)
         self._observe(self._rig.steps if isinstance(self._rig, Probe) else seconds * 1e9)
 
     def _observe(self, cost: float) -> None:

@@ -53,6 +53,7 @@ class Steering:
         counts = sorted({1, 2, 3, len(everything)} - {0})
         self._products = [p for count in counts for p in itertools.combinations(everything, count)]
         self._observations: list[Observation] = []
+        self._elements: list[int] = []  # of each
         self._sites: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         self._outcomes: dict[int, int] = defaultdict(int)
         self._tried: set[tuple[int | str, ...]] = set()
@@ -64,6 +65,7 @@ class Steering:
             self._sites[site].append((len(self._observations), left, right))
             self._outcomes[site] |= outcomes
         self._observations.append(observation)
+        self._elements.append(elements(self._space.contract, observation.case.sizes))
         self._tried.add((*self._point(observation), *observation.case.absent))
 
     def next_cases(self) -> list[Case]:
@@ -185,9 +187,9 @@ class Steering:
         """Like a small run that came to the comparison, but with this product of sizes."""
         space, names = self._space, [self._names[position] for position in product]
         name = names[-1]
-        by_size = sorted(map(self._observations.__getitem__, runs), key=self._size)
+        by_size = sorted(runs, key=self._elements.__getitem__)
         for base in dict.fromkeys((len(by_size) // 3, 0)):
-            observation = by_size[base]
+            observation = self._observations[by_size[base]]
             sizes: Sizes = {**observation.scalars, **observation.case.sizes}
             sizes = {each: sizes[each] for each in self._names} | observation.case.absent
             rest = math.prod(sizes[each] for each in names[:-1])
@@ -208,6 +210,3 @@ class Steering:
                 self._made += 1
                 return Case.of(repaired, observation.case.types, Theme.STEERED, self._made)
         return None
-
-    def _size(self, observation: Observation) -> int:
-        return elements(self._space.contract, observation.case.sizes)

@@ -36,12 +36,15 @@ def encode(values: Array, dtype: DType) -> Bytes:
     """Rounds to nearest, ties to even. fp8 saturates."""
     flat = np.ravel(values)
     if dtype.kind == "block":
-        return _quantise(flat.astype(np.float32).reshape(-1, dtype.block), dtype).ravel()
+        blocks = flat.astype(np.float32, copy=False).reshape(-1, dtype.block)
+        return _quantise(blocks, dtype).ravel()
+    if dtype.name == "bf16":
+        return _to_bf16(flat).view(np.uint8)
     if dtype.is_fp8:
         flat = flat.astype(np.float64)
         is_kept = np.isinf(flat) & dtype.has_infinity
         flat = np.where(is_kept, flat, np.clip(flat, -dtype.largest, dtype.largest))
-    return flat.astype(_stored_as(dtype)).view(np.uint8)
+    return flat.astype(stored_as(dtype)).view(np.uint8)
 
 
 @np.errstate(all="ignore")
@@ -49,14 +52,33 @@ def decode(data: Bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
     """A new array, with floats widened to float64."""
     if dtype.kind == "block":
         return _dequantise(data.reshape(-1, dtype.size), dtype).reshape(shape)
-    stored = data.view(_stored_as(dtype))
+    stored = data.view(stored_as(dtype))
+    if dtype.name == "bf16":
+        stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
     return stored.astype(np.float64 if dtype.kind == "float" else dtype.numpy).reshape(shape)
 
 
-def _stored_as(dtype: DType) -> np.dtype[Any]:
-    if not dtype.in_numpy:
+def stored_as(dtype: DType) -> np.dtype[Any]:
+    """Importing ml_dtypes takes longer than checking a small kernel, so bf16 does without."""
+    if dtype.name == "bf16":
+        return np.dtype(np.uint16)
+    if dtype.is_fp8:
         import ml_dtypes  # noqa: F401 (importing it teaches NumPy the name)
     return np.dtype(dtype.numpy)
+
+
+def _to_bf16(values: Array) -> Array:
+    """The upper half of an f32."""
+    single = values.astype(np.float32, copy=False)
+    bits = single.view(np.uint32)
+    tie_goes_up = bits >> 16 & 1
+    if single is not values:  # That rounding may have made the tie.
+        exact = values.astype(np.float64, copy=False)
+        tie_goes_up = np.where(exact == single, tie_goes_up, np.abs(exact) > np.abs(single))
+    rounded = ((bits + 0x7FFF + tie_goes_up) >> 16).astype(np.uint16)
+    is_nan = np.isnan(single)
+    rounded[is_nan] = bits[is_nan] >> 16 & 0x8000 | 0x7FC0
+    return rounded
 
 
 def _quantise(blocks: Array, dtype: DType) -> Bytes:

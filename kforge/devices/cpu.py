@@ -10,6 +10,7 @@ from collections.abc import Callable
 from kforge.devices.device import Device
 from kforge.runtime.abi import CPU
 
+HAS_HUGE_PAGES = os.path.exists("/sys/kernel/mm/transparent_hugepage")
 _HUGE_PAGE = 2 << 20
 _CORE_GB_PER_S = 1000  # two stores of 64 bytes in each cycle, at 8 GHz
 
@@ -26,7 +27,7 @@ class Cpu(Device):
         # On huge pages, where a buffer falls in the caches is the same in every process.
         alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 16 else mmap.PAGESIZE
         memory = mmap.mmap(-1, size + 2 * alignment, flags=mmap.MAP_PRIVATE)
-        if alignment == _HUGE_PAGE and os.path.exists("/sys/kernel/mm/transparent_hugepage"):
+        if alignment == _HUGE_PAGE and HAS_HUGE_PAGES:
             memory.madvise(mmap.MADV_HUGEPAGE)
         self._mappings.append(memory)
         return address_of(memory) + -address_of(memory) % alignment

@@ -124,6 +124,20 @@ def test_storage_rounds_as_the_types_do():
         assert np.all(abs(back - blocks) <= 1.2 * abs(blocks).max(1, keepdims=True) / steps)
 
 
+@pytest.mark.parametrize("given", ["f2", "f4", "f8", "i4"])
+@np.errstate(all="ignore")
+def test_bf16_is_that_of_ml_dtypes(given):
+    bf16, every = DTYPES["bf16"], np.arange(1 << 16, dtype="u2")
+    values = decode(every.view("u1"), bf16, every.shape)
+    np.testing.assert_array_equal(values, every.view(ml_dtypes.bfloat16).astype("f8"))
+    ties = (every.astype("u4") << 16 | 0x8000).view("f4").astype("f8")
+    near = [ties * (1 + step) for step in (0, 2**-40, -(2**-40), 2**-22, -(2**-22))]
+    values = np.concatenate([values, *near, [1e300, 1e-300]]).astype(given)
+    np.testing.assert_array_equal(
+        encode(values, bf16), values.astype(ml_dtypes.bfloat16).view("u1")
+    )
+
+
 def test_a_suite_survives_its_file(op, tmp_path):
     contract, oracle = op("(inout x: f32[N]) -> (n: i32)", "def f(x):\n x += 1\n return len(x), x")
     suite = [(case, references(contract, oracle, case)) for case in op_cases(contract)[:4]]
