@@ -157,7 +157,7 @@ class _Tensor:
         if not style.ties:
             width = np.float64 if self.dtype.name == "f64" else np.float32
             count = math.prod(shape)
-            normal = rng.standard_normal(min(count, _MOST_DISTINCT), width)
+            normal: Array = rng.standard_normal(min(count, _MOST_DISTINCT), width)
             normal = np.resize(normal, count) if count > _MOST_DISTINCT else normal
             return self._scaled(normal.reshape(shape), any_sign=True)
         array = np.asarray(rng.choice(_TIED_VALUES, shape))

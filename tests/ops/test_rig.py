@@ -1,5 +1,6 @@
 """Buffers between fences."""
 
+import faulthandler
 import mmap
 import signal
 
@@ -8,7 +9,11 @@ from kforge.checking.rig import FencedCpu, host_bytes
 
 
 def ending_of_a_read(address):
-    return isolated(lambda _: int(host_bytes(address, 1)[0]), 60).exit_code
+    def read(_):
+        faulthandler.disable()
+        return int(host_bytes(address, 1)[0])
+
+    return isolated(read, 60).exit_code
 
 
 def test_the_fences_move_when_a_mapping_is_used_again():
