@@ -105,11 +105,12 @@ hook fn add_feed_forward(x: Tensor<f32, [T, D]>, l: i64) -> Tensor<f32, [T, D]> 
   if mlp_bias {
     var normed = rmsnorm(x, norm2[l], eps)
     hidden = swiglu(linear(normed, gate[l], gate_bias[l]), linear(normed, up[l], up_bias[l]))
-    add_bias(x, down_bias[l])
   } else {
     hidden = norm_swiglu(x, norm2[l], gate[l], up[l], eps)
   }
-  return linear_add(hidden, down[l], x)
+  var y = linear_add(hidden, down[l], x)
+  if mlp_bias { add_bias(y, down_bias[l]) }
+  return y
 }
 
 # A checkpoint that says otherwise is refused, and so is one with a setting that is not named here.
