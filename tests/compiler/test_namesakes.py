@@ -65,6 +65,23 @@ def test_a_final_function_is_not_replaced_by_one_that_nothing_calls(load):
     assert "imported_add_bias" in repr(list(files.values())[-1]["project"])
 
 
+def test_a_replacement_that_misses_its_hook_is_reported(load):
+    with pytest.raises(KforgeError, match="mark it `hook` to replace that one"):
+        load("llama", "fn supported_blocks() { supported_blocks() }")
+    warnings = []
+    load("llama", "hook fn suported_blocks() {}\nhook fn run() {}", warnings.append)
+    (warning,) = warnings
+    assert 'mine.tl:2:9: this replaces nothing: did you mean "supported_blocks"?' in warning
+
+
+def test_llamas_feed_forward_leaves_its_argument_alone(load, parser):
+    text = "fn run(x: Tensor<f32, [T, D]>) -> Tensor<f32, [T, D]> { return add_feed_forward(x, 0) }"
+    files = load("llama", text)
+    # An entry point's parameters are read-only, so a write would be an error.
+    code = entry_points.emit(ModelChecker(files, {}, list(files)[-1], []).model(["run"], parser))
+    assert "tl_add_bias" in code
+
+
 SHARED = "MARK const c = 3.0\nfn g(x: f32) -> f32 { return x * c }"
 MAIN = "fn f(x: Tensor<f32, [M, N]>) -> Tensor<f32, [M, N]> { return g(x) + OWN }"
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from kforge.compiler.source import CompileError
 from kforge.compiler.tl import syntax as tl
+from kforge.errors import did_you_mean
 
 
 class File(NamedTuple):
@@ -62,7 +63,12 @@ def _replacements(
     for file in files.values():
         for own in file.definitions:
             imported = (files[path].seen.get(own.name.text) for path in file.imports)
-            for other in (found[0] for found in imported if found and found[0].mark):
+            namesakes = [found[0] for found in imported if found]
+            if own.mark == "hook" and not namesakes and not is_used(own):
+                hooks = (name for name, (x, *_) in file.seen.items() if x.mark == "hook")
+                if fix := did_you_mean(own.name.text, set(hooks) - {own.name.text}):
+                    warn(own.name.span.warning(f"this replaces nothing: {fix}"))
+            for other in (other for other in namesakes if other.mark):
                 if own.mark == other.mark == "hook":
                     yield other.name, own
                 elif not is_used(own):
@@ -74,9 +80,10 @@ def _replacements(
 
 
 def _mentions(definitions: Sequence[tl.Definition]) -> Iterator[str]:
+    """A definition's own name does not count, as in a wrapper that means to call the original."""
     for definition in definitions:
         for node in tl.nodes(definition):
-            if isinstance(node, tl.Name) and node is not definition.name:
+            if isinstance(node, tl.Name) and node.text != definition.name.text:
                 yield node.text
             elif isinstance(node, tl.String) and node.text.startswith("{"):
                 yield node.text[1:].partition("}")[0]
