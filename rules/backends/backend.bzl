@@ -26,7 +26,8 @@ A function (job, llvm_ir, arch, fp, stem) to the File that a kernel gives.""",
         "headers": "A function (ctx) to the CcInfos that every kernel compiles against and links.",
         "alike_from": "A function (ctx, files, info): the architecture from which on one check serves all.",
         "compile": """A function (ctx, unit, source) to an object. `source` has the object's `name`; the `file`, and
-its `language` if that is C, C++ or CUDA; `flags`; more `inputs` and `outputs`; the File that it `included`; and `fixes`.""",
+its `language` if that is C, C++ or CUDA; `flags`; more `inputs` and `outputs`; the File that it `included`; and `fixes`.
+On the host, it adds PROBE_FLAGS if `unit.probed`.""",
         "wrap": """A function (job, code, unit, flags, inputs) to the object through which C calls `code`, which is
 from `mlir.to_llvm`. Of `unit` it reads `emulated`, `archs`, `fp`, `may_fail` and `statuses`.""",
         "sealed_with": "A function (ctx) to the objects and `.ld` scripts that go into every sealed variant.",

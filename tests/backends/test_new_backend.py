@@ -40,6 +40,7 @@ def test_its_kernels_are_built_checked_and_shipped(ws, tmp_path_factory):
         "passed",
         "failed",
     ]
+    assert tests["//:right_test"]["coverage"]["missed"] == []
 
     ws.run("build", "//:toys", env=env)
     (op,) = read_manifest(ctypes.CDLL(str(ws.path / "kforge-bin/libtoys.so")))["ops"]

@@ -1,11 +1,13 @@
 """A backend for the tests: C on the host, compiled with the macro TOY set to its target's number."""
 
 load("//rules/cc:cc.bzl", "CC_ATTRS")
+load("//rules/cc:probe.bzl", "PROBE_FLAGS")
 load(":backend.bzl", "backend", "compile_for_host")
 load(":cpu.bzl", "CPU")
 
 def _compile(ctx, unit, source):
-    return compile_for_host(ctx, unit, source, source.flags + ["-DTOY=" + unit.archs[0].removeprefix("toy")])
+    flags = source.flags + ["-DTOY=" + unit.archs[0].removeprefix("toy")]
+    return compile_for_host(ctx, unit, source, flags + (PROBE_FLAGS if unit.probed else []))
 
 TOY = backend(
     name = "toy",
