@@ -315,6 +315,25 @@ def test_a_second_command_waits_for_the_first(ws, tmp_path):
     assert built(ws, gate.flag) == {"up_to_date": 1}
 
 
+@pytest.mark.parametrize(("killed", "way"), [(False, "disk_cache"), (True, "executed")])
+def test_an_action_that_another_workspace_is_running_is_not_repeated(ws, tmp_path, killed, way):
+    gate = Gate(ws, tmp_path)
+    other = Workspace(tmp_path / "other", ws.disk_cache)
+    other.write({name: ws.read(name) for name in ("BUILD", "in.txt")})
+    flags = [gate.flag, "--trust_declared_inputs"]  # or opening the gate would spoil the result
+    with ws.start("build", "//...", *flags) as first:
+        gate.wait()
+        with other.start("build", "//...", "--json", *flags) as second:
+            said = select.select([second.stderr], [], [], 120)[0] and second.stderr.readline()
+            if killed:
+                first.kill()
+                first.wait()
+            gate.open()
+            assert "Another build is at this step" in said
+            assert json.loads(second.communicate()[0])["actions"][way] == 1
+    assert other.read("kforge-bin/out.txt") == "old\nold\n"
+
+
 def test_workspaces_share_a_cache_while_it_evicts(tmp_path):
     rules = "".join(
         f'genrule(name = "g{n}", outs = ["{n}"], cmd = "seq {n} 9999 > $@")\n' for n in range(12)

@@ -2,7 +2,7 @@
 
 `v1/ac` holds results by action key, `v1/cas` blobs by digest, and `v1/graphs-1` analysed graphs.
 Every write is an atomic rename and every read is verified, so damage is only a miss. A file's mtime
-is its last use.
+is its last use. `v1/running` has a locked file for each action that some build is carrying out.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ _ENTRY = r"/[\w-]+/([0-9a-f]{2})/\1[0-9a-f]{62}(\.\d+-\d+)?"
 _BLOCK_BYTES = 4096  # what the smallest file really takes
 _SEAL_BYTES = 32
 _ABANDONED_SECONDS = 3600
+_PATIENCE_SECONDS = 60  # with another build's action, as that build may have been suspended
+_POLL_SECONDS = 0.02
 _TRIM_TO = 0.9  # of the limit, so that not every build has to scan the cache
 
 
@@ -58,6 +60,21 @@ class DiskCache:
 
     def forget(self, key: Digest) -> None:
         _discard(self._path("ac", key))
+
+    @contextlib.contextmanager
+    def claim(self, key: Digest, on_wait: Callable[[], None]) -> Iterator[None]:
+        """Let another build finish this action first, and then have others wait for this one.
+
+        It only saves work, so nothing depends on getting the lock.
+        """
+        path = self._path("running", key)
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                stack.callback(os.close, descriptor := _create(path))
+                stack.callback(_discard, path)
+                _lock_patiently(descriptor, on_wait)
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a fork may share it
+            yield
 
     def lookup_graph(self, key: Digest) -> memoryview | None:
         path = self._path(GRAPHS, key)
@@ -211,6 +228,16 @@ def _create(path: str) -> int:
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return os.open(path, flags, 0o666)
+
+
+def _lock_patiently(descriptor: int, on_wait: Callable[[], None]) -> None:
+    for attempt in range(round(_PATIENCE_SECONDS / _POLL_SECONDS)):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        if attempt == 0:
+            on_wait()
+        time.sleep(_POLL_SECONDS)
 
 
 def _checksum(key: Digest, body: bytes) -> bytes:

@@ -219,11 +219,14 @@ class Build:
         if forced:
             recipe = recipe._replace(tags=[*recipe.tags, "no-cache"])
         elif result := self._results.from_disk(key, recipe):
-            if self._results.has_remote and self._settings.upload:
-                self._results.share(key, recipe, result)
-            self._settle(action, trace, result, State.DISK_CACHE)
+            self._restored(action, _Miss(trace, recipe, key), result)
             return
         self.states[action], self._misses[action] = State.MISSED, _Miss(trace, recipe, key)
+
+    def _restored(self, action: int, miss: _Miss, result: ActionResult) -> None:
+        if self._results.has_remote and self._settings.upload:
+            self._results.share(miss.key, miss.recipe, result)
+        self._settle(action, miss.trace, result, State.DISK_CACHE)
 
     def _ask_remote(self, actions: Sequence[int]) -> bool:
         """Whether the remote cache settled any of them."""
@@ -348,22 +351,12 @@ class Build:
                 if result := self._results.from_remote(key, recipe):
                     self._settle(action, trace, result, State.REMOTE_CACHE)
                     return True
-            trace, recipe, key = self._misses.pop(action)
-            started = time.monotonic()
-            try:
-                ran = runner.run(action, recipe)
-            except KforgeError as error:
-                self.rounds.uncached[key.digest] = error
-                raise
-            self.rounds.seconds.update(dict.fromkeys(recipe.outputs, time.monotonic() - started))
-            if ran.keep:
-                self._results.store(key, recipe, ran.result)
-            else:  # a test that is run again and fails takes back its earlier pass
-                self._results.disk.forget(key.digest)
-                self.rounds.uncached[key.digest] = ran.result
-            state = State.REMOTE_EXECUTED if ran.remote else State.EXECUTED
-            unseen = ran.result._replace(log=ran.result.log[ran.shown :])
-            self._settle(action, trace if ran.keep else None, unseen, state)
+            miss = self._misses.pop(action)
+            with self._results.claim(miss.key, miss.recipe, lambda: self._waits(action)) as result:
+                if result:
+                    self._restored(action, miss, result)
+                else:
+                    self._execute(runner, action, miss)
             return True
         except LostOutputError:
             self._lost = True
@@ -373,6 +366,27 @@ class Build:
             if not self._over.is_set():
                 self._fail(action, error)
         return False
+
+    def _waits(self, action: int) -> None:
+        self._events.info(f"Another build is at this step: {self._graph.caption(action).message}")
+
+    def _execute(self, runner: Runner, action: int, miss: _Miss) -> None:
+        trace, recipe, key = miss
+        started = time.monotonic()
+        try:
+            ran = runner.run(action, recipe)
+        except KforgeError as error:
+            self.rounds.uncached[key.digest] = error
+            raise
+        self.rounds.seconds.update(dict.fromkeys(recipe.outputs, time.monotonic() - started))
+        if ran.keep:
+            self._results.store(key, recipe, ran.result)
+        else:  # a test that is run again and fails takes back its earlier pass
+            self._results.disk.forget(key.digest)
+            self.rounds.uncached[key.digest] = ran.result
+        state = State.REMOTE_EXECUTED if ran.remote else State.EXECUTED
+        unseen = ran.result._replace(log=ran.result.log[ran.shown :])
+        self._settle(action, trace if ran.keep else None, unseen, state)
 
     def _fail(self, action: int, error: KforgeError) -> None:
         self.states[action] = State.FAILED

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from kforge.engine.analysis.graph import Recipe
@@ -50,6 +51,17 @@ class Results:
         if self._files.surroundings.changed(result.reads):
             return None
         return result if all(self.place(*item) for item in result.outputs.items()) else None
+
+    @contextlib.contextmanager
+    def claim(
+        self, key: Key, recipe: Recipe, on_wait: Callable[[], None]
+    ) -> Iterator[ActionResult | None]:
+        """Run and store an action inside this, unless it gives what another build has just made."""
+        if "no-cache" in recipe.tags or not self._enabled:
+            yield None
+            return
+        with self.disk.claim(key.digest, on_wait):
+            yield self.from_disk(key, recipe)
 
     def from_remote(self, key: Key, recipe: Recipe) -> ActionResult | None:
         remote = self._remote_for(recipe)
