@@ -8,6 +8,7 @@ load("//rules/cc:fixes.bzl", "LINK_FIXES")
 load("//rules/cc:link.bzl", "OPENMP_FLAGS")
 load("//rules/cc:loops.bzl", "loop_links")
 load("//rules/cuda:branches.bzl", "archs_to_check")
+load("//rules/general:structs.bzl", "replaced")
 load(":check.bzl", "CHECK_ATTRS", "check")
 load(":compile.bzl", "archs_of_deps", "compile_source", "compile_unit", "seal", "unsealed_links")
 load(":elsewhere.bzl", "bundled_target", "checked_elsewhere")
@@ -71,6 +72,11 @@ def _route(recipe, symbols, params):
         "domain": recipe.domain,
         "strided": recipe.strided,
     }
+
+def _write_routes(ctx, recipe, folder, symbols, params):
+    routes = ctx.actions.declare_file(folder + "/routes.json")
+    ctx.actions.write(routes, json.encode({"version": 1, "routes": [_route(recipe, symbols, params)]}))
+    return routes
 
 def _symbols(ctx, recipe, folder):
     """They differ between variants, so that any can be linked together."""
@@ -280,8 +286,7 @@ def build_variant(
         built = _build_flavour(ctx, recipe, settings | {"archs": [arch]}, place, symbols, "emulated") if emulated else flavours["emulated"]
         emulated[arch] = link_for_check(place + "/libcheck.so", built, "emulated")
 
-    routes = ctx.actions.declare_file(folder + "/routes.json")
-    ctx.actions.write(routes, json.encode({"version": 1, "routes": [_route(recipe, symbols, settings["params"])]}))
+    routes = _write_routes(ctx, recipe, folder, symbols, settings["params"])
     statuses = shipped.statuses + [file for each in ([native] if native else []) + emulated.values() for file in each.statuses]
     builds = struct(
         device = device,
@@ -307,4 +312,21 @@ def build_variant(
         emulated = not native,
         statuses = builds.statuses,
         ir = shipped.ir,
+    )
+
+def borrow_variant(ctx, recipe, variant, folder):
+    """A kernel's own `variant` and its verdict, under symbols that can be linked beside it."""
+    backend, symbols = BACKENDS[recipe.backend], _symbols(ctx, recipe, folder)
+    flavours = {
+        flavour: [
+            cc.objcopy(ctx, "%s/%s/%s.o" % (folder, flavour, new), sealed, ["--redefine-sym", "%s=%s" % (old, new)])
+            for sealed, old, new in zip(variant.flavours.get(flavour, variant.objects), recipe.generated.symbols, symbols)
+        ]
+        for flavour in backend.flavours
+    }
+    return replaced(
+        variant,
+        objects = flavours[shipped_flavour(ctx, backend)],
+        flavours = flavours if variant.flavours else {},
+        routes = _write_routes(ctx, recipe, folder, symbols, recipe.params),
     )

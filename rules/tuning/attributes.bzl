@@ -7,7 +7,7 @@ load("//rules/cc:loops.bzl", "VECLIBS", "check_autopar")
 load("//rules/general:structs.bzl", "replaced")
 load("//rules/kernel:languages.bzl", "is_numpy")
 load("//rules/kernel:op.bzl", "chosen_types", "type_combinations")
-load("//rules/kernel:providers.bzl", "RecipeInfo")
+load("//rules/kernel:providers.bzl", "KernelInfo", "RecipeInfo")
 load("//rules/kernel:python.bzl", "VIAS", "read_fusion", "settings_of")
 
 EVERY_CALL = "True"
@@ -144,6 +144,7 @@ def read_matrix(ctx, forced):
     return struct(
         op = op,
         recipes = recipes,
+        variants = {str(kernel[RecipeInfo].label): kernel[KernelInfo].parts[0] for kernel in attr.kernels},
         backends = list({recipe.backend: None for recipe in recipes.values()}),
         judge = attr._judge[DefaultInfo].files_to_run,
         pins_file = ctx.file.pins,

@@ -22,7 +22,10 @@ _AFTER_COMPILING = ["whole.status", "marked.status", "sealed.status", "link.stat
 
 def review_pins(ctx, matrix, lane, isa):
     """Builds only what the pins record, and what serves the calls that they leave."""
-    entries = build_entries(ctx, lane, isa)
+
+    # With no pin, that is a kernel as it is declared, which need not be built and checked twice.
+    as_declared = not (lane.lineup.holders or isa or ctx.attr.exec_properties)
+    entries = build_entries(ctx, lane, isa, matrix.variants if as_declared else {})
     folder = lane.folder + "/pinned"
     plan, policy = write_plan(ctx, matrix, lane, folder, entries), write_policy(ctx, matrix, lane, folder)
     report = ctx.actions.declare_file(folder + "/report.json")

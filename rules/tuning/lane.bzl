@@ -5,7 +5,7 @@ load("//rules/cc:checks.bzl", "runs_checks")
 load("//rules/cc:elsewhere.bzl", "bundled_for", "note")
 load("//rules/general:structs.bzl", "replaced")
 load("//rules/kernel:op.bzl", "NUMPY_ENV")
-load("//rules/kernel:variant.bzl", "build_variant")
+load("//rules/kernel:variant.bzl", "borrow_variant", "build_variant")
 load(":attributes.bzl", "describe_kernel")
 load(":machine.bzl", "this_machine")
 load(":search.bzl", "follow_searches")
@@ -68,12 +68,16 @@ def build_point(ctx, recipe, point, isa, folder, report_flags = []):
         translation = {name: point[name] for name in ("via", "fusion") if name in point},
     )
 
-def build_entries(ctx, lane, isa):
-    """A struct for each variant. Its `point` has the fields of kforge.tuning.point.Entry."""
+def build_entries(ctx, lane, isa, built = {}):
+    """A struct for each variant. Its `point` has the fields of kforge.tuning.point.Entry.
+
+    `built` has kernels' own variants, by label. The lane's default is taken from there.
+    """
     entries = []
     for point in lane.lineup.entries:
         recipe, folder = lane.recipes[point["kernel"]], "%s/%s" % (lane.folder, point["id"])
-        variant = build_point(ctx, recipe, point, isa, folder)
+        own = built.get(point["kernel"]) if point["id"] == lane.lineup.default else None
+        variant = borrow_variant(ctx, recipe, own, folder) if own else build_point(ctx, recipe, point, isa, folder)
         if not runs_checks(ctx):
             verdict = ctx.actions.declare_file(folder + "/unchecked.json")
             ctx.actions.write(verdict, json.encode({"status": "skipped", "device": lane.backend.name, "reason": "--norun_validations is set"}))

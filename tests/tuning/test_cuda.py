@@ -87,3 +87,15 @@ def test_code_for_one_chip_finds_that_chips_pins(project):
     build += 'kernel_library(name = "ops", kernels = [":pinned"], targets = ["sm_90a"])'
     project.write(FILES | {"BUILD": build, "pins.json": json.dumps(pins)})
     assert "no pin" not in project.run("build", "--nobuild", ":pinned", ":ops", env=NO_GPU).stderr
+
+
+def test_a_matrix_without_pins_shares_its_kernels_code_and_check(project):
+    build = FILES["BUILD"].replace('"op",', '"kernel_library", "op",')
+    build += 'kernel_library(name = "ops", kernels = [":pinned", ":cuda"])'
+    project.write(FILES | {"BUILD": build}).run("build", ":ops", "--config=emulate")
+    checked = project.path.glob("kforge-bin/**/libcheck.so")
+    assert [path.parent.name for path in checked] == ["_cuda"]
+
+    project.write({"BUILD": build.replace('"BLOCK": 64', '"BLOCK": 32')})
+    failed = project.run("build", ":pinned", "--config=emulate", code=1)
+    assert "the default variant is not correct" in failed.stderr
