@@ -285,7 +285,7 @@ main()
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_build_that_is_stopped_as_it_forks_leaves_no_child_and_no_traceback(ws, stop):
-    ws.write({"BUILD": COPY + '[n for n in range(1 << 22) if n < 0]\nprint("ran")', "in.txt": ""})
+    ws.write({"BUILD": COPY + '[n for n in range(1 << 25) if n < 0]\nprint("ran")', "in.txt": ""})
     command = [sys.executable, "-c", STOP_AT_FORK, "build", "//...", str(int(stop))]
     done = subprocess.run(
         command,
@@ -299,7 +299,7 @@ def test_a_build_that_is_stopped_as_it_forks_leaves_no_child_and_no_traceback(ws
     assert (done.returncode, done.stderr) == (
         (-stop, "") if killed else (8, "error: interrupted\n")
     )
-    assert built(ws) == {"executed": 1}
+    assert built(ws.write({"BUILD": COPY})) == {"executed": 1}
 
 
 def test_a_second_command_waits_for_the_first(ws, tmp_path):
