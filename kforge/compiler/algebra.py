@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 from kforge.compiler.ir import Cast, Const, Expr, Load, Loop, Op, Reduce, Select, Var
-from kforge.compiler.walk import is_fixed, map_operands, variables
+from kforge.compiler.walk import is_fixed, map_operands, remembered, variables
 
 ZERO = Const(0)
 ONE = Const(1)
@@ -14,7 +14,7 @@ FALSE = Const(0, "bool")
 TRUE = Const(1, "bool")
 
 # A product of factors that are not sums or products themselves, with its coefficient.
-Polynomial = dict[tuple[Expr, ...], int]
+Polynomial = Mapping[tuple[Expr, ...], int]
 
 # A product of sums with more terms than this stays as it is, or expansion would be exponential.
 _MAX_TERMS = 64
@@ -53,12 +53,16 @@ def show_shape(shape: Sequence[Expr]) -> str:
     return f"[{', '.join(map(show, shape))}]"
 
 
+_text = remembered(show)
+
+
+@remembered
 def polynomial(expr: Expr) -> Polynomial:
     match expr:
         case Const(value):
             return {(): int(value)} if value else {}
         case Op("add" | "sub" as name, (left, right)):
-            total = polynomial(left)
+            total = dict(polynomial(left))
             for factors, count in polynomial(right).items():
                 total[factors] = total.get(factors, 0) + (count if name == "add" else -count)
             return _without_zeros(total)
@@ -69,7 +73,7 @@ def polynomial(expr: Expr) -> Polynomial:
             total = {}
             for these, this_count in first.items():
                 for those, that_count in second.items():
-                    factors = tuple(sorted(these + those, key=show))
+                    factors = tuple(sorted(these + those, key=_text))
                     total[factors] = total.get(factors, 0) + this_count * that_count
             return _without_zeros(total)
     return {(map_operands(expr, simplify),): 1}
@@ -82,7 +86,7 @@ def _without_zeros(terms: Polynomial) -> Polynomial:
 
 def _expression(terms: Polynomial) -> Expr:
     def order(factors: tuple[Expr, ...]) -> tuple[bool, int, list[str]]:
-        return terms[factors] < 0, -len(factors), [show(factor) for factor in factors]
+        return terms[factors] < 0, -len(factors), [_text(factor) for factor in factors]
 
     total: Expr | None = None
     for factors in sorted(terms, key=order):
@@ -99,6 +103,7 @@ def _chain(name: str, items: Sequence[Expr]) -> Expr:
     return reduce(lambda left, right: Op(name, (left, right), "int"), items)
 
 
+@remembered
 def simplify(expr: Expr) -> Expr:
     return _expression(polynomial(expr)) if expr.type == "int" else expr
 
@@ -121,7 +126,7 @@ def exact_quotient(left: Expr, right: Expr) -> Expr | None:
     if len(divisor) != 1:
         return None
     ((divisor_factors, divisor_count),) = divisor.items()
-    quotient: Polynomial = {}
+    quotient = {}
     for factors, count in polynomial(left).items():
         rest = list(factors)
         for factor in divisor_factors:
@@ -203,7 +208,7 @@ def unflatten(position: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...]:
 
 def stride(expr: Expr, index: Var) -> Expr | None:
     """How much `expr` grows when `index` grows by one, if that is the same everywhere."""
-    slope: Polynomial = {}
+    slope = {}
     for factors, count in polynomial(expr).items():
         moving = [factor for factor in factors if index in variables(factor)]
         if moving == [index]:

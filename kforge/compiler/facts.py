@@ -6,12 +6,13 @@ Every answer errs on one side: what cannot be proved may still be true.
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from kforge.compiler import algebra, walk
-from kforge.compiler.algebra import ONE, add, mul, sub
+from kforge.compiler.algebra import ONE, add, mul, polynomial, sub
 from kforge.compiler.ir import Const, Expr, Loop, Op, Select, Var
 
 _MAX_ROWS = 300
@@ -32,8 +33,7 @@ class Facts:
         return Facts((*self.known, *filter(walk.is_fixed, nonnegative)))
 
     def within(self, *loops: Loop) -> Facts:
-        ends = ((sub(x.index, x.start), sub(x.stop, add(x.index, ONE))) for x in loops)
-        return self.given(*(end for pair in ends for end in pair))
+        return Facts((*self.known, *(fact for loop in loops for fact in _inside(loop).known)))
 
     def assuming(self, condition: Expr, holds: bool = True) -> Facts:
         return self.given(*_consequences(condition, holds))
@@ -43,8 +43,8 @@ class Facts:
         return _possible(_related(nonnegative, self.known))
 
     def at_least(self, left: Expr, right: Expr) -> bool:
-        gap = algebra.constant(sub(left, right))
-        return gap >= 0 if gap is not None else not self.allows(sub(right, add(left, ONE)))
+        gap = _shortfall(left, right)
+        return gap.value < 0 if isinstance(gap, Const) else not self.allows(gap)
 
     def equal(self, left: Expr, right: Expr) -> bool:
         return left == right or (self.at_least(left, right) and self.at_least(right, left))
@@ -66,6 +66,17 @@ class Facts:
 def both_ways(left: Expr, right: Expr) -> list[Expr]:
     """The two inequalities that make an equality."""
     return [sub(left, right), sub(right, left)]
+
+
+@lru_cache(maxsize=4096)
+def _shortfall(left: Expr, right: Expr) -> Expr:
+    """Negative exactly if `left` is at least `right`."""
+    return sub(right, add(left, ONE))
+
+
+@walk.remembered
+def _inside(loop: Loop) -> Facts:
+    return Facts().given(sub(loop.index, loop.start), sub(loop.stop, add(loop.index, ONE)))
 
 
 def _consequences(condition: Expr, holds: bool) -> list[Expr]:
@@ -93,12 +104,9 @@ def _related(goals: Sequence[Expr], known: Sequence[Expr]) -> tuple[Expr, ...]:
     return tuple(found)
 
 
-@lru_cache(maxsize=4096)
+@walk.remembered
 def _variables(expr: Expr) -> frozenset[Var]:
     return frozenset(walk.variables(expr))
-
-
-_terms = lru_cache(maxsize=4096)(algebra.polynomial)
 
 
 @lru_cache(maxsize=4096)
@@ -120,7 +128,7 @@ def _some_case(rows: tuple[Expr, ...], choices: Sequence[list[list[Expr]]]) -> b
 def _atoms(rows: Iterable[Expr]) -> Iterator[Expr]:
     """The factors of the rows' terms, each before those of its own operands."""
     for row in rows:
-        for factor in (factor for factors in _terms(row) for factor in factors):
+        for factor in (factor for factors in polynomial(row) for factor in factors):
             yield factor
             if isinstance(factor, Op | Select) and not (
                 isinstance(factor, Op) and factor.name == "mul"
@@ -152,15 +160,17 @@ def _axioms(atom: Expr, rows: Sequence[Expr]) -> list[Expr]:
 
 def _products(rows: Sequence[Expr]) -> Iterator[Expr]:
     """Linear facts about one factor of a product, times its other factors."""
-    linear = [row for row in rows if all(len(factors) < 2 for factors in _terms(row))]
-    products = dict.fromkeys(factors for row in rows for factors in _terms(row) if len(factors) > 1)
+    linear = [row for row in rows if all(len(factors) < 2 for factors in polynomial(row))]
+    products = dict.fromkeys(
+        factors for row in rows for factors in polynomial(row) if len(factors) > 1
+    )
     factors = dict.fromkeys(factor for product in products for factor in product)
     signed = {factor for factor in factors if not _is_at_least(factor, 0, linear)}
     for product in products:
         for at, factor in enumerate(product):
             others = product[:at] + product[at + 1 :]
             if signed.isdisjoint(others):
-                yield from (mul(row, *others) for row in linear if (factor,) in _terms(row))
+                yield from (mul(row, *others) for row in linear if (factor,) in polynomial(row))
 
 
 def _cases(atom: Expr) -> list[list[Expr]]:
@@ -177,7 +187,7 @@ def _cases(atom: Expr) -> list[list[Expr]]:
 
 
 def _has_solution(expressions: Sequence[Expr]) -> bool:
-    polynomials = [_terms(expr) for expr in expressions]
+    polynomials = [polynomial(expr) for expr in expressions]
     products = list(dict.fromkeys([(), *(factors for p in polynomials for factors in p)]))
     numbers = {factors: number for number, factors in enumerate(products)}
     rows: set[_Row] = set()
@@ -188,9 +198,10 @@ def _has_solution(expressions: Sequence[Expr]) -> bool:
         rows.add(_tightened(row))
     left = list(range(1, len(products)))
     while not any(row[0] < 0 and not any(row[1:]) for row in rows):
-        if not left or len(rows) > _MAX_ROWS:
+        if not left or not 0 < len(rows) <= _MAX_ROWS:
             return True
-        at = min(left, key=lambda n: sum(r[n] > 0 for r in rows) * sum(r[n] < 0 for r in rows))
+        columns = list(zip(*rows, strict=True))
+        at = min(left, key=lambda n: _opposite_pairs(columns[n]))
         left.remove(at)
         lower, upper = [row for row in rows if row[at] > 0], [row for row in rows if row[at] < 0]
         rows = {row for row in rows if not row[at]} | {
@@ -199,6 +210,11 @@ def _has_solution(expressions: Sequence[Expr]) -> bool:
             for high in upper
         }
     return False
+
+
+def _opposite_pairs(column: Sequence[int]) -> int:
+    negative = bisect_left(sorted(column), 0)
+    return negative * (len(column) - negative - column.count(0))
 
 
 def _tightened(row: Sequence[int]) -> _Row:

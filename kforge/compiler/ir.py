@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal
 
 from kforge.compiler.source import Span
@@ -88,6 +89,13 @@ class Op:
     name: str
     args: tuple[Expr, ...]
     type: Type
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.args, self.type))
 
 
 @dataclass(frozen=True)

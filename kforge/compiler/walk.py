@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
+from typing import TypeVar
 
 from kforge.compiler.ir import (
     Alloc,
@@ -32,6 +34,23 @@ from kforge.compiler.source import Span
 
 Rewrite = Callable[[Expr], Expr]
 Subscripts = Callable[[tuple[Expr, ...]], tuple[Expr, ...]]
+
+_Node = TypeVar("_Node", bound=Expr | Loop | Stmt)
+_Fact = TypeVar("_Fact")
+
+
+def remembered(find: Callable[[_Node], _Fact]) -> Callable[[_Node], _Fact]:
+    """Keeps the answer in the node, as a cache's key would take a walk of its own to hash."""
+    key = f"{find.__module__}.{find.__name__}"
+
+    @wraps(find)
+    def recall(node: _Node) -> _Fact:
+        known: dict[str, _Fact] = node.__dict__
+        if key not in known:
+            known[key] = find(node)
+        return known[key]
+
+    return recall
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
@@ -285,6 +304,12 @@ def changed(block: Iterable[Stmt]) -> set[Buffer | Var]:
 def accesses(block: Block, buffer: Buffer) -> list[tuple[Expr, ...]]:
     """The subscripts of every read and write of `buffer`."""
     return accesses_by_buffer(block).get(buffer, [])
+
+
+@remembered
+def buffers(stmt: Stmt) -> frozenset[Buffer]:
+    """Those that the statement reads or writes."""
+    return frozenset(accesses_by_buffer((stmt,)))
 
 
 def accesses_by_buffer(block: Block) -> dict[Buffer, list[tuple[Expr, ...]]]:

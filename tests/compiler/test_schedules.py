@@ -139,7 +139,7 @@ def long_program(statement, count):
 @pytest.mark.parametrize("statement", LONG_PROGRAMS.values(), ids=LONG_PROGRAMS)
 def test_the_compilers_work_grows_in_step_with_the_program(compile_tl, statement, backend):
     def function_calls(count):
-        with cProfile.Profile() as profile:
+        with cProfile.Profile(subcalls=False) as profile:
             compile_tl(long_program(statement, count), "(x: f32[N]) -> (y: f32[N])", backend)
         return sum(entry.callcount for entry in profile.getstats())
 

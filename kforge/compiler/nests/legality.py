@@ -17,13 +17,19 @@ class _Access(NamedTuple):
     loops: tuple[Loop, ...]
 
 
-def reads(stmt: Stmt) -> set[Buffer | Var]:
-    return walk.reads(*walk.expressions((stmt,))) - set(walk.inner_loops((stmt,)))
+@walk.remembered
+def reads(stmt: Stmt) -> frozenset[Buffer | Var]:
+    return frozenset(walk.reads(*walk.expressions((stmt,))) - set(walk.inner_loops((stmt,))))
 
 
-def conflicts(first: Stmt, second: Stmt) -> set[Buffer | Var]:
+@walk.remembered
+def _changes(stmt: Stmt) -> frozenset[Buffer | Var]:
+    return frozenset(walk.changed((stmt,)))
+
+
+def conflicts(first: Stmt, second: Stmt) -> frozenset[Buffer | Var]:
     """What one of them writes and the other uses. A check guards all that comes after it."""
-    earlier, later = walk.changed((first,)), walk.changed((second,))
+    earlier, later = _changes(first), _changes(second)
     if isinstance(first, Require):
         return reads(second) | later
     return (earlier & (reads(second) | later)) | (reads(first) & later)

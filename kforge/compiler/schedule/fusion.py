@@ -52,7 +52,7 @@ class _Slots:
     def put(self, position: int, stmt: Stmt) -> None:
         self._forget(position)
         self._statements[position] = stmt
-        for buffer in walk.accesses_by_buffer((stmt,)):
+        for buffer in walk.buffers(stmt):
             self._users[buffer].add(position)
 
     def remove(self, position: int) -> None:
@@ -61,7 +61,7 @@ class _Slots:
 
     def _forget(self, position: int) -> None:
         if position in self._statements:
-            for buffer in walk.accesses_by_buffer((self[position],)):
+            for buffer in walk.buffers(self[position]):
                 self._users[buffer].discard(position)
 
     def users(self, buffer: Buffer) -> list[int]:
@@ -104,7 +104,7 @@ def inline(
 ) -> Block | None:
     """The block with a tensor's definition in place of its uses, if that is legal and wanted."""
     buffer = alloc.buffer
-    users = [position for position, stmt in enumerate(block) if walk.accesses((stmt,), buffer)]
+    users = [position for position, stmt in enumerate(block) if buffer in walk.buffers(stmt)]
     if len(users) < 2:
         return None
     loops, definition = walk.perfect_loops(block[users[0]])
@@ -129,8 +129,12 @@ def inline(
     def read(indices: tuple[Expr, ...]) -> Expr:
         return walk.substitute(value, dict(zip(axes, indices, strict=True)))
 
-    rest = tuple(s for n, s in enumerate(block) if n != users[0] and s is not alloc)
-    return walk.map_expressions(rest, lambda expr: walk.replace_loads(expr, buffer, read))
+    def rewrite(stmt: Stmt) -> Stmt:
+        if buffer not in walk.buffers(stmt):
+            return stmt
+        return walk.map_expressions((stmt,), lambda x: walk.replace_loads(x, buffer, read))[0]
+
+    return tuple(rewrite(s) for n, s in enumerate(block) if n != users[0] and s is not alloc)
 
 
 def _covers(loops: Sequence[Loop], store: Store) -> bool:
@@ -186,7 +190,7 @@ def _fuse(first: Stmt, second: Stmt, local: set[Buffer]) -> Stmt | None:
     passed = {store.buffer for store in stores}
     if not all(map(_is_elementwise, (first, second))):
         passed &= local
-    if len(stores) >= _MAX_FUSED or passed.isdisjoint(walk.accesses_by_buffer((second,))):
+    if len(stores) >= _MAX_FUSED or passed.isdisjoint(walk.buffers(second)):
         return None
     loops: list[Loop] = []
     renamed: dict[Var, Expr] = {}
