@@ -31,13 +31,17 @@ def settings_of(options):
     """A kernel's `via` and `fusion`, with their defaults."""
     return {"via": options.via or "mlir", "fusion": read_fusion("auto" if options.fusion == None else options.fusion)}
 
+def _translated(ctx, src, unit):
+    job = mlir.job(ctx, unit.folder + "/", src.short_path, unit.status)
+    source = ctx.actions.declare_file("%s/%s.%s" % (unit.folder, unit.op.name, "c" if unit.via == "c" else "f90"))
+    translate(job, unit, "python", {"source": source})
+    return source
+
 def compile_translated(ctx, src, unit):
     """Through C or Fortran."""
     if not holds_the_kernel(src, unit):
         return struct(files = [], ir = [], links = [])
-    job = mlir.job(ctx, unit.folder + "/", src.short_path, unit.status)
-    source = ctx.actions.declare_file("%s/%s.%s" % (unit.folder, unit.op.name, "c" if unit.via == "c" else "f90"))
-    translate(job, unit, "python", {"source": source})
+    source = unit.once("translated", lambda: _translated(ctx, src, unit))
     flags, links = list(_FLAGS[unit.via]), [cc.linkable(flags = ["-lm"])]
     if unit.via == "fortran":
         # Without its prelude, gfortran does not swap `sin` for a vector form that rounds otherwise.
