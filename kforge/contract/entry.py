@@ -154,8 +154,14 @@ class Entry:
         return [c for c in self.contract.where if c.alignments()]
 
     @property
-    def apart(self) -> list[tuple[Parameter, Parameter]]:
-        pairs = itertools.combinations(self.contract.signature.tensors, 2)
+    def contiguous(self) -> list[Parameter]:
+        return [p for p in self.contract.signature.tensors if p not in self.strided]
+
+    @property
+    def interleaved(self) -> list[tuple[Parameter, Parameter]]:
+        """The pairs that may lie in each other's gaps. The first of each is written."""
+        every = itertools.combinations(self.contract.signature.tensors, 2)
+        pairs = [(a, b) for a, b in every if a in self.strided or b in self.strided]
         ordered = [(a, b) if b.role == "input" else (b, a) for a, b in pairs]
         return [(written, other) for written, other in ordered if written.role != "input"]
 

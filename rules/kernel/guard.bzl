@@ -6,7 +6,10 @@ load(":compile.bzl", "headers_of")
 def compile_for_any_cpu(ctx, name, source, headers = None):
     """`headers` is a CcInfo; by default that of <kforge/...>."""
     baseline = ["-march=x86-64"] if ctx.var["TARGET_CPU"] == "x86_64" else []
-    return cc.compile(ctx, name, source, headers or headers_of(ctx), flags = baseline + ["-std=gnu11", "-fwrapv"])
+
+    # Its loops run over a tensor's few axes, so widening them would only take time to compile.
+    flags = ["-std=gnu11", "-fwrapv", "-fno-unroll-loops", "-fno-tree-vectorize"]
+    return cc.compile(ctx, name, source, headers or headers_of(ctx), flags = baseline + flags)
 
 def _objects_impl(ctx):
     headers = ctx.attr.headers[CcInfo]

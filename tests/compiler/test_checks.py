@@ -303,3 +303,15 @@ def test_no_division_of_integers_stops_the_process(kernels):
             quotient, rest = divided(np.array(x), k)
             assert quotient.tolist() == [(a // k + 2**63) % 2**64 - 2**63 if k else 0 for a in x]
             assert rest.tolist() == [a % k if k else a for a in x]
+
+
+def test_results_are_right_where_they_overlap_an_input_and_may_not_overlap_each_other(kernels):
+    divided = load(kernels, "tl", "divided")["divided"]
+    for starts in [(4, 0, 8), (0, 1, 8), (6, 0, 7)]:
+        whole = np.arange(12)
+        x, *out = (whole[start : start + 4] for start in starts)
+        expected = np.divmod(x, 3)
+        divided(x, 3, out=tuple(out))
+        assert np.array_equal(out, expected)
+    with pytest.raises(CallError, match="rest is written, and overlaps quotient"):
+        divided(whole[:4], 3, out=(whole[8:], whole[5:9]))

@@ -209,22 +209,34 @@ KF_INLINE int32_t kfi_check_same_device(KfEntry* entry, const DLTensor* a, const
                     b->device.device_id);
 }
 
-// The address after a tensor's last byte.
-KF_INLINE uintptr_t kfi_end(const DLTensor* tensor, KfType type) {
+// The bytes of a contiguous tensor. An optional one that is left out has none.
+typedef struct {
+  const char* name;
+  bool is_written;
+  uintptr_t start, end;
+} KfRange;
+
+KF_INLINE KfRange kfi_range(const DLTensor* tensor, KfType type, const char* name,
+                            bool is_written) {
+  if (!tensor) return (KfRange){0};
+  const uintptr_t start = (uintptr_t)kfi_data(tensor);
   const uint64_t count = kfi_product(tensor->shape, tensor->ndim);
-  return (uintptr_t)kfi_data(tensor) +
-         (kfi_types[type].block > 1 ? count / kfi_types[type].block : count) *
-             kfi_types[type].bytes;
+  const uint64_t blocks = kfi_types[type].block > 1 ? count / kfi_types[type].block : count;
+  return (KfRange){name, is_written, start, start + blocks * kfi_types[type].bytes};
 }
 
 // The oracle check never passes one buffer twice, so no kernel is known to be right if they
 // overlap.
-KF_INLINE int32_t kfi_check_apart(KfEntry* entry, const DLTensor* a, KfType a_type,
-                                  const char* a_name, const DLTensor* b, KfType b_type,
-                                  const char* b_name) {
-  const uintptr_t start = KF_MAX((uintptr_t)kfi_data(a), (uintptr_t)kfi_data(b));
-  if (start >= kfi_end(a, a_type) || start >= kfi_end(b, b_type)) return KF_OK;
-  return kfi_refuse(entry, KF_OVERLAP, "%s is written, and overlaps %s", a_name, b_name);
+static inline int32_t kfi_check_apart(KfEntry* entry, const KfRange* ranges, int32_t count) {
+  for (const KfRange* a = ranges; a < ranges + count; a++) {
+    for (const KfRange* b = a + 1; b < ranges + count; b++) {
+      const uintptr_t start = KF_MAX(a->start, b->start);
+      if (!(a->is_written || b->is_written) || start >= a->end || start >= b->end) continue;
+      return kfi_refuse(entry, KF_OVERLAP, "%s is written, and overlaps %s",
+                        (b->is_written ? b : a)->name, (b->is_written ? a : b)->name);
+    }
+  }
+  return KF_OK;
 }
 
 // Fills in an output. A folded one takes its leading axes from `like`, if there is one.
