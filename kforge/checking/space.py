@@ -37,6 +37,7 @@ class Space:
         self.extra = extra
         self.fixed = {**contract.all_present, **(fixed or {})}
         self.random = random.Random(0)
+        self._futile: set[object] = set()  # moves for which every candidate has been tried
 
     @cached_property
     def names(self) -> list[str]:
@@ -127,6 +128,9 @@ class Space:
         mine = [c for c in self.constraints if name in c.names and (careful or len(c.names) == 1)]
         holding = [constraint for constraint in mine if constraint(values)]
         before, allowed = values[name], self._range(name)
+        move = name, *((c.text, *map(values.get, c.names)) for c in (broken, *holding))
+        if move in self._futile:
+            return False
 
         def take(size: int) -> bool:
             values[name] = size
@@ -138,6 +142,7 @@ class Space:
                 slack = self.random.choice((0, 0, 1, 2, 5)) * (1 if candidate > before else -1)
                 return take(candidate + slack) or take(candidate)
         values[name] = before
+        self._futile.add(move)
         return False
 
     def _candidates(self, values: Values, name: str, broken: Expression) -> list[int]:
