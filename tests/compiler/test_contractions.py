@@ -90,7 +90,8 @@ OPS = {
     "distances": "(a: f32[M, K], b: f32[N, K]) -> (y: f32[M, N])",
     "loops": "(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N])",
 }
-WHERE = {"conv": ["H >= R", "W >= S"]}
+# Unbounded, a check steers attention to calls of seconds each, which no oracle can judge.
+WHERE = {"conv": ["H >= R", "W >= S"], "attend": [f"T * S * (D + E) <= {2**31}"]}
 # So that small calls have several tiles along every loop.
 SMALL = {"PRODUCT_ROWS": 72, "PRODUCT_COLUMNS": 32, "PRODUCT_DEPTH": 32}
 BUILD = f"""
