@@ -135,7 +135,7 @@ def _check(job: Job, route: Route) -> Verdict:
     if trouble and trouble[0] == "timeout":
         return Verdict("timeout", route.device, trouble[1])
     if job.probe and not trouble:
-        instrumented.append(replace(subject, library=job.probe))
+        instrumented.append(replace(subject, library=job.probe, probes_on_few_pages=True))
     shared = read_suite(job.suite)
     suite = subject.suite(subject.select([case for case, _ in shared]), shared)
     verdict = judge(subject if job.shipped else None, instrumented, suite, tuple(job.ignored))

@@ -36,7 +36,7 @@ class EmulatedRig(Rig):
     def __init__(self, library: ctypes.CDLL, contract: Contract | None = None) -> None:
         super().__init__(Emulator(library))
         self._library, self._contract = library, contract
-        self.is_instrumented = contract is not None
+        self.is_instrumented = self.needs_own_pages = contract is not None
 
     def lend(self, buffer: Buffer, name: str, *, written: bool) -> None:
         if self._contract:

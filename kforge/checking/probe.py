@@ -35,9 +35,12 @@ def is_probe(library: ctypes.CDLL) -> bool:
 class Probe(Rig):
     is_instrumented, gives_results = True, False
 
-    def __init__(self, library: ctypes.CDLL, on_stop: Callable[[str | None], None]) -> None:
+    def __init__(
+        self, library: ctypes.CDLL, on_stop: Callable[[str | None], None], *, few_pages: bool
+    ) -> None:
         """`on_stop` gets the fault, or None if the run was cut short. It must not return."""
         super().__init__(FencedCpu())
+        self.needs_own_pages = not few_pages
         self._library, self._calls, self._most_steps = library, 0, 0
         self._listener = _Listener(
             lambda cut, message: on_stop(None if cut else message.decode(errors="replace"))

@@ -42,6 +42,7 @@ class Buffer:
 
 class Rig:
     is_instrumented = False  # it traces the kernel, and bounds its steps
+    needs_own_pages = False  # for all that a large call writes: see sparse.py
     takes_strides = True  # to the kernel, unlike a host that knows only contiguous tensors
     gives_results = True  # as opposed to running a build that differs from the one that ships
 

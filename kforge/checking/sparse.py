@@ -59,7 +59,7 @@ class Sparse:
             name, real = tensor.name, inputs.real_shapes[tensor.name]
             content = inputs.stored.get(name, np.full(1, POISON[0], np.uint8))
             # Private pages are copied when they are written, which only a sampled run can afford.
-            is_sink = tensor.role != "input" and not self._rig.is_instrumented
+            is_sink = tensor.role != "input" and not self._rig.needs_own_pages
             mapping = self._mappings[name] = _Mapping(size_of(real, dtype))
             mapping.repeat(content, dtype.size, shared=is_sink)
             if self._judged:

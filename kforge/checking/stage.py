@@ -79,7 +79,12 @@ def run_stage(subject: Subject, suite: Suite, findings: Findings, save: str = ""
     _import_for_children(subject)
     whole = Stage(findings)
     while True:  # A run that is cut short ends its process.
-        part = _run_in_child(subject, suite[whole.done :], whole.findings, save, len(suite) == 1)
+        rest = suite[whole.done :], whole.findings, save, len(suite) == 1
+        part = _run_in_child(subject, *rest)
+        scene = part.failure and part.failure.scene
+        if subject.probes_on_few_pages and scene and elements(subject.op, scene.case.sizes) > HEAVY:
+            # A right kernel may read its outputs back, so it is blamed only on pages of their own.
+            part = _run_in_child(replace(subject, probes_on_few_pages=False), *rest)
         whole.add(part)
         if whole.failure or whole.done == len(suite):
             return whole
@@ -169,7 +174,11 @@ class _Child:
             library = subject.load()
         except OSError as error:
             self._end("crashed", f"the library does not load: {error}")
-        rig = Probe(library, self._on_stop) if is_probe(library) else subject.open_rig(library)
+        rig = (
+            Probe(library, self._on_stop, few_pages=subject.probes_on_few_pages)
+            if is_probe(library)
+            else subject.open_rig(library)
+        )
         self._rig, findings.device = rig, rig.device.name
         self._trace = Trace(library) if rig.is_instrumented else None
 

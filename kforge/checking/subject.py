@@ -33,6 +33,7 @@ class Subject:
     multiprocessors: int = 0  # that the emulator has, if not its usual few
     has_siblings: bool = False  # other kernels of its op, in the same library
     paced_by_the_clock: bool = False
+    probes_on_few_pages: bool = False  # as the probe's steps do not bound what a library writes
 
     @cached_property
     def contract(self) -> Contract:

@@ -154,6 +154,37 @@ def test_large_shapes_are_checked_within_memory_or_refused(project):
     assert tests["whole"]["status"] == "passed" and "y[4095, 4095]" in tests["short"]["reason"]
 
 
+LIBRARY = """#include <stdio.h>
+#include <stdlib.h>
+void lean(const float* x, float* y, long n) {
+  for (long i = 0; i < n; i++) y[i] = 2 * x[i];
+  char line[99];
+  long kb = 0;
+  FILE* status = fopen("/proc/self/status", "r");
+  while (fgets(line, sizeof line, status)) sscanf(line, "RssAnon: %ld", &kb);
+  fclose(status);
+  if (kb > 400 << 10) abort();
+}
+void rereading(const float* x, float* y, long n) {
+  for (long i = 0; i < n; i++) y[i] = i;
+  if (n && y[0]) abort();
+  for (long i = 0; i < n; i++) y[i] = 2 * x[i];
+}"""
+
+
+def test_a_loop_in_a_library_takes_little_memory_and_may_read_its_outputs(project):
+    caller = "void G(const float*, float*, long);\nvoid f(const float* x, float* y, int64_t N) { G(x, y, N); }"  # noqa: E501
+    project.write({"library.c": LIBRARY})
+    tests = declare(
+        project,
+        {f"{name}.c": caller.replace("G", name) for name in ("lean", "rereading")},
+        op='where = ["N <= 120000000"]',
+        kernel='deps = [":library"]',
+        more='cc_library(name = "library", srcs = ["library.c"])',
+    )
+    assert [test["status"] for test in tests.values()] == ["passed"] * 2
+
+
 def test_a_call_larger_than_any_check_is_refused(project, tmp_path):
     declare(project, {"k.c": twice()})
     x, y = (np.memmap(tmp_path / name, np.float32, "w+", shape=2**31) for name in "xy")
