@@ -302,6 +302,23 @@ def test_a_build_that_is_stopped_as_it_forks_leaves_no_child_and_no_traceback(ws
     assert built(ws.write({"BUILD": COPY})) == {"executed": 1}
 
 
+UNNOTICED_SIGNAL = """
+import _thread, os, threading
+from kforge.cli.main import main
+
+os.register_at_fork(after_in_parent=threading.Timer(0.05, _thread.interrupt_main).start)
+main()
+"""
+
+
+def test_an_interrupt_that_ends_no_system_call_still_stops_analysis(ws):
+    """As does a signal that comes just before the call."""
+    ws.write({"BUILD": '[n for n in range(1 << 25) if n < 0]\nprint("ran")'})
+    command = [sys.executable, "-c", UNNOTICED_SIGNAL, "build", "//..."]
+    done = subprocess.run(command, cwd=ws.path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (8, "error: interrupted\n")
+
+
 def test_a_second_command_waits_for_the_first(ws, tmp_path):
     gate = Gate(ws, tmp_path)
     with ws.start("build", "//...", gate.flag) as first:

@@ -11,12 +11,13 @@ import marshal
 import mmap
 import os
 import resource
+import select
 import signal
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from kforge.engine.state.lifetime import die_with_parent
+from kforge.engine.state.lifetime import LONGEST_WAIT_SECONDS, die_with_parent
 from kforge.errors import KforgeError, UsageError, from_os_error
 
 MAX_MEMORY_BYTES = 4 << 30
@@ -52,6 +53,8 @@ def start_isolated(job: Job) -> Callable[[], Any]:
 def _wait(child: int, read_end: int, place: mmap.mmap) -> Any:
     try:
         with open(read_end, "rb") as pipe:
+            while not select.select([pipe], [], [], LONGEST_WAIT_SECONDS)[0]:
+                pass
             reply = pipe.read()
     except BaseException:
         os.kill(child, signal.SIGKILL)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from kforge.engine.execution.files import Files
 from kforge.engine.execution.freshness import Freshness
 from kforge.engine.execution.ledger import bottom_up
-from kforge.engine.state.lifetime import die_with_parent
+from kforge.engine.state.lifetime import LONGEST_WAIT_SECONDS, die_with_parent
 
 Handler = Callable[[int], bool]  # runs an action, and says whether it succeeded
 
@@ -130,7 +130,7 @@ class Schedule:
             poller.register(descriptor, select.POLLIN)
         printed = partial = b""
         while True:
-            for descriptor, _ in poller.poll():
+            for descriptor, _ in poller.poll(1000 * LONGEST_WAIT_SECONDS):
                 data = os.read(descriptor, 1 << 16)
                 if descriptor == asks:
                     *nodes, partial = (partial + data).split(b"\n")

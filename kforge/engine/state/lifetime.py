@@ -7,6 +7,9 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+# For the main thread. A signal that comes just before a wait does not end it, so each is short.
+LONGEST_WAIT_SECONDS = 0.05
+
 _PR_SET_PDEATHSIG = 1
 
 
