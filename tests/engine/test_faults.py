@@ -285,7 +285,7 @@ main()
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_build_that_is_stopped_as_it_forks_leaves_no_child_and_no_traceback(ws, stop):
-    ws.write({"BUILD": COPY + '[n for n in range(1 << 25) if n < 0]\nprint("ran")', "in.txt": ""})
+    ws.write({"BUILD": COPY + '[n for n in range(1 << 28) if n < 0]\nprint("ran")', "in.txt": ""})
     command = [sys.executable, "-c", STOP_AT_FORK, "build", "//...", str(int(stop))]
     done = subprocess.run(
         command,
@@ -313,7 +313,7 @@ main()
 
 def test_an_interrupt_that_ends_no_system_call_still_stops_analysis(ws):
     """As does a signal that comes just before the call."""
-    ws.write({"BUILD": '[n for n in range(1 << 25) if n < 0]\nprint("ran")'})
+    ws.write({"BUILD": '[n for n in range(1 << 28) if n < 0]\nprint("ran")'})
     command = [sys.executable, "-c", UNNOTICED_SIGNAL, "build", "//..."]
     done = subprocess.run(command, cwd=ws.path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (8, "error: interrupted\n")
